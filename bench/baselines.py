@@ -1,0 +1,86 @@
+"""DNSD without our kernels, written from the paper's equations. All three flags are on.
+
+Each baseline wraps a dnsd model and uses its weights, so their outputs can be compared.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch_geometric.nn import MessagePassing
+
+
+def node_update(conv: Any, norm: nn.Module, x: Tensor, message: Tensor) -> Tensor:
+    step = torch.tanh(conv.W1 @ message @ conv.W2)
+    step = step * torch.sigmoid(conv.gate_lin(torch.cat([x, message], dim=2)))
+    return norm(((1 + conv.eps[:, None]) * x - step).flatten(1))
+
+
+def inverse_root_degree(edge_index: Tensor, x: Tensor) -> Tensor:
+    ones = x.new_ones(edge_index.shape[1])
+    return x.new_zeros(len(x)).index_add(0, edge_index[1], ones).clamp(min=1).rsqrt()
+
+
+class _EdgeMessages(MessagePassing):
+    def __init__(self) -> None:
+        super().__init__(aggr="add", flow="target_to_source", node_dim=0)
+
+    def forward(self, x: Tensor, edge_index: Tensor, a: Tensor, b: Tensor, w: Tensor) -> Tensor:
+        return self.propagate(edge_index, x=x, a=a, b=b, w=w)
+
+    def message(self, x_j: Tensor, a: Tensor, b: Tensor, w: Tensor) -> Tensor:
+        return w[:, None, None] * torch.bmm(a.mT, torch.bmm(b, x_j))
+
+
+class EdgeByEdge(nn.Module):
+    """The published form: gather both ends, build a d x d map per edge end, pass messages in PyG."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, self.messages = model, _EdgeMessages()
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        model, d = self.model, self.model.num_stalks
+        i, j = edge_index
+        r = inverse_root_degree(edge_index, x)
+        w = r[i] * r[j]
+        h = model.lin_in(x)
+        for layer, conv in enumerate(model.convs):
+            pair = torch.cat([h.index_select(0, i), h.index_select(0, j)], dim=1)
+            a = self._maps(model.source_builders[layer].lin(pair), d)
+            b = self._maps(model.target_builders[layer].lin(pair), d)
+            state = h.view(len(h), d, -1)
+            message = self.messages(state, edge_index, a, b, w)
+            h = node_update(conv, model.norms[layer], state, message)
+        return model.lin_out(h)
+
+    @staticmethod
+    def _maps(raw: Tensor, d: int) -> Tensor:
+        return torch.diag_embed(raw.tanh()) if raw.shape[1] == d else raw.tanh().view(-1, d, d)
+
+
+class PlainTorch(nn.Module):
+    """The best form we know in plain torch, for diagonal maps: the builders applied per node, and
+    the maps kept as vectors."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        model, d = self.model, self.model.num_stalks
+        i, j = edge_index
+        r = inverse_root_degree(edge_index, x)
+        w = (r[i] * r[j])[:, None]
+        h = model.lin_in(x)
+        for layer, conv in enumerate(model.convs):
+            source, target = model.source_builders[layer].lin, model.target_builders[layer].lin
+            own, other = torch.cat([source.weight, target.weight]).chunk(2, dim=1)
+            p, q = F.linear(h, own, torch.cat([source.bias, target.bias])), F.linear(h, other)
+            a, b = (p.index_select(0, i) + q.index_select(0, j)).tanh().chunk(2, dim=1)
+            state = h.view(len(h), d, -1)
+            sent = (w * a * b)[:, :, None] * state.index_select(0, j)
+            message = torch.zeros_like(state).index_add(0, i, sent)
+            h = node_update(conv, model.norms[layer], state, message)
+        return model.lin_out(h)

@@ -1,0 +1,67 @@
+"""The benchmarks' graphs: the real ones from DNSD_DATA, or else generated stand-ins."""
+
+import functools
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from dnsd._data.edges import symmetrised
+from dnsd._data.npz import read_npz
+from dnsd._data.synthetic import community_task
+
+
+class BenchGraph(NamedTuple):
+    name: str  # ends in "-sized" for a stand-in
+    edge_index: torch.Tensor
+    num_nodes: int
+
+
+def grid(side: int) -> np.ndarray:
+    """Each cell joined to its eight neighbours, as in minesweeper."""
+    cells = np.arange(side * side).reshape(side, side)
+    shifts = [
+        (cells[:, :-1], cells[:, 1:]),
+        (cells[:-1], cells[1:]),
+        (cells[:-1, :-1], cells[1:, 1:]),
+        (cells[:-1, 1:], cells[1:, :-1]),
+    ]
+    return np.concatenate([np.stack([a.ravel(), b.ravel()]) for a, b in shifts], axis=1)
+
+
+def skewed(nodes: int, pairs: int, spread: float) -> np.ndarray:
+    """Distinct random pairs with log-normal degrees and no locality, the worst case for caches."""
+    rng = np.random.default_rng(0)
+    share = rng.lognormal(sigma=spread, size=nodes)
+    ends = np.sort(rng.choice(nodes, size=(2, pairs + pairs // 4), p=share / share.sum()), axis=0)
+    keys = np.unique((ends[0] * nodes + ends[1])[ends[0] != ends[1]])
+    return np.stack(np.divmod(rng.choice(keys, pairs, replace=False), nodes))
+
+
+def star(leaves: int) -> np.ndarray:
+    return np.stack([np.zeros(leaves, dtype=np.int64), np.arange(1, leaves + 1)])
+
+
+# Nodes, and undirected edges.
+STAND_INS = {
+    "minesweeper": (10_000, lambda: grid(100)),
+    "tolokers": (11_758, lambda: skewed(11_758, 519_000, 1.15)),
+    "penn94": (41_554, lambda: skewed(41_554, 1_362_229, 1.0)),
+}
+
+
+@functools.cache
+def load(name: str) -> BenchGraph:
+    if name == "synthetic":
+        data, _ = community_task(level=5, seed=0)
+        return BenchGraph(name, data.edge_index, data.num_nodes)
+    if name == "star":
+        return BenchGraph(name, torch.from_numpy(symmetrised(star(200_000), 200_001)), 200_001)
+    path = Path(os.environ.get("DNSD_DATA", ""), f"{name}.npz")
+    if "DNSD_DATA" in os.environ and path.exists():
+        data = read_npz(path)
+        return BenchGraph(name, data.edge_index, data.num_nodes)
+    nodes, pairs = STAND_INS[name]
+    return BenchGraph(f"{name}-sized", torch.from_numpy(symmetrised(pairs(), nodes)), nodes)

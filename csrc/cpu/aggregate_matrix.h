@@ -1,0 +1,178 @@
+// The aggregate for d x d maps. Each lane takes one edge, and a batch runs on from one row into the
+// next, so short rows fill the vectors as well as long ones.
+#pragma once
+
+#include "elementary.h"
+#include "maps.h"
+#include "sweep.h"
+#include "tile.h"
+
+namespace dnsd::DNSD_ISA {
+
+template <class T, Sweep S>
+class MatrixKernel {
+  using V = Vector<T>;
+  static constexpr int kWidth = kLanes<V>;
+
+ public:
+  explicit MatrixKernel(const SweepView<T, S>& view)
+      : view_(view), d_(view.map.d), f_(view.f), width_(view.map.width) {
+    const auto tile = [&](Index n) { return take<V>(scratch_, n); };
+    V* raw = tile(2 * width_);
+    a_ = {raw, tile(d_ * d_)};
+    b_ = {raw + width_, tile(d_ * d_)};
+    x_sender_ = tile(view.channels);
+    x_receiver_ = tile(view.channels);
+    delta_ = tile(view.channels);
+    result_ = tile(view.channels);
+    grad_ = tile(view.channels);
+    grad_map_ = tile(d_ * d_);
+    grad_raw_ = tile(2 * width_);
+    T* discard = take<T>(scratch_, larger(view.channels, 2 * width_));
+    discard_ = {discard, discard};
+  }
+
+  void add(Index near, Index begin, Index end, Sums<T> sums) {
+    for (Index e = begin; e < end; ++e) {
+      view_.prefetch_raw(e + kWidth, width_);
+      view_.prefetch_state(e + kWidth, view_.channels);
+      if (far_sums) view_.prefetch_lines(far_sums + view_.far_node(e) * 2 * width_, 2 * width_);
+      push(near, e, sums);
+      if (pending_ == kWidth) run(kWidth);
+    }
+  }
+
+  // Spare lanes repeat the first edge and write to a row that nobody reads.
+  void flush() {
+    const int count = pending_;
+    if (count == 0) return;
+    while (pending_ < kWidth) push(near_[0], edge_[0], discard_);
+    run(count);
+  }
+
+  T* far_sums = nullptr;
+
+ private:
+  DNSD_INLINE void push(Index near, Index e, Sums<T> sums) {
+    const int lane = pending_++;
+    near_[lane] = near;
+    far_[lane] = view_.rows.other[e];
+    edge_[lane] = e;
+    scale_[lane] = view_.node_scale(near) * view_.node_scale(far_[lane]);
+    weight_[lane] = view_.weighted(scale_[lane], e);
+    state_sums_[lane] = sums.state;
+    raw_sums_[lane] = sums.raw;
+  }
+
+  void run(int count) {
+    pending_ = 0;
+    one_row_ = count == kWidth && near_[0] == near_[kWidth - 1];
+    build_maps();
+    build_delta();
+    const V weight = load<V>(weight_);
+    if constexpr (S == Sweep::forward) {
+      product(result_, transposed(a_.map, d_), row_major(delta_, f_), d_, f_, d_);
+      add_to(state_sums_, result_, view_.channels, weight);
+    } else {
+      pull_back(weight, count);
+    }
+  }
+
+  void build_maps() {
+    const Index n = maps_used() * width_;
+    gather(a_.raw, n, view_.far_raw, far_, view_.raw_stride);
+    gather_near<true>(a_.raw, n, view_.near_raw, view_.raw_stride);
+    with_family(view_.map.family, [&](auto family) {
+      family.build(view_.map, a_);
+      if (view_.cross != 0) family.build(view_.map, b_);
+    });
+  }
+
+  // delta = own * A X_i + B (cross * X_j)
+  void build_delta() {
+    if (view_.cross != 0) {
+      gather_end(x_sender_, view_.x, S == Sweep::senders);
+      if (view_.cross < 0)
+        for (Index k = 0; k < view_.channels; ++k) x_sender_[k] = -x_sender_[k];
+      product(delta_, row_major(b_.map, d_), row_major(x_sender_, f_), d_, f_, d_);
+    }
+    if (view_.own) {
+      gather_end(x_receiver_, view_.x, S != Sweep::senders);
+      const auto a = row_major(a_.map, d_), x = row_major(x_receiver_, f_);
+      if (view_.cross != 0) product<true>(delta_, a, x, d_, f_, d_);
+      else product(delta_, a, x, d_, f_, d_);
+    }
+  }
+
+  // Everything is linear in the edge's weight, which is applied as the sums are written.
+  void pull_back(V weight, int count) {
+    gather_end(grad_, view_.grad_out, S != Sweep::senders);
+    product(result_, row_major(a_.map, d_), row_major(grad_, f_), d_, f_, d_);
+    const auto grad_delta = row_major(result_, f_);
+
+    if (view_.grad_edge_weight) {
+      T by_weight[kWidth];
+      store(by_weight, load<V>(scale_) * dot(result_, delta_, view_.channels));
+      for (int lane = 0; lane < count; ++lane)
+        view_.grad_edge_weight[view_.rows.edge[edge_[lane]]] = by_weight[lane];
+    }
+
+    with_family(view_.map.family, [&](auto family) {
+      product(grad_map_, row_major(delta_, f_), transposed(grad_, f_), d_, d_, f_);
+      if (view_.own) product<true>(grad_map_, grad_delta, transposed(x_receiver_, f_), d_, d_, f_);
+      family.pull(view_.map, a_, grad_map_, grad_raw_);
+      if (view_.cross == 0) return;
+      product(grad_map_, grad_delta, transposed(x_sender_, f_), d_, d_, f_);
+      family.pull(view_.map, b_, grad_map_, grad_raw_ + width_);
+    });
+    add_to(raw_sums_, grad_raw_, maps_used() * width_, weight);
+    if (far_sums) {
+      T* rows[kWidth];
+      for (int lane = 0; lane < kWidth; ++lane)
+        rows[lane] = lane < count ? far_sums + far_[lane] * 2 * width_ : discard_.raw;
+      scatter<true>(rows, grad_raw_, 2 * width_, weight);
+    }
+
+    constexpr bool by_sender = S == Sweep::senders;
+    if (by_sender ? view_.cross != 0 : view_.own) {
+      V* grad_x = grad_;
+      product(grad_x, transposed(by_sender ? b_.map : a_.map, d_), grad_delta, d_, f_, d_);
+      add_to(state_sums_, grad_x, view_.channels, by_sender ? view_.cross * weight : weight);
+    }
+  }
+
+  Index maps_used() const { return view_.cross != 0 ? 2 : 1; }
+
+  template <bool Add>
+  void gather_near(V* tile, Index n, const T* base, Index stride) {
+    if (!one_row_) return gather<Add>(tile, n, base, near_, stride);
+    const T* row = base + near_[0] * stride;
+#pragma GCC unroll 4
+    for (Index k = 0; k < n; ++k) tile[k] = Add ? tile[k] + row[k] : splat<V>(row[k]);
+  }
+
+  void gather_end(V* tile, const T* states, bool near) {
+    if (near) gather_near<false>(tile, view_.channels, states, view_.channels);
+    else gather(tile, view_.channels, states, far_, view_.channels);
+  }
+
+  void add_to(T* const* rows, const V* tile, Index n, V factor) {
+    if (one_row_) add_lanes(rows[0], tile, n, factor);
+    else scatter<true>(rows, tile, n, factor);
+  }
+
+  const SweepView<T, S>& view_;
+  const Index d_, f_, width_;
+  Scratch scratch_;
+  MapTiles<V> a_, b_;
+  V *x_sender_, *x_receiver_, *delta_, *result_, *grad_, *grad_map_, *grad_raw_;
+  Sums<T> discard_;
+
+  int pending_ = 0;
+  bool one_row_ = false;
+  Index near_[kWidth], far_[kWidth], edge_[kWidth];
+  T scale_[kWidth], weight_[kWidth];
+  T *state_sums_[kWidth], *raw_sums_[kWidth];
+};
+
+}  // namespace dnsd::DNSD_ISA

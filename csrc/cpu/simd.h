@@ -1,0 +1,189 @@
+// Vectors for the instruction set that this file is being compiled for.
+//
+// Everything built per instruction set lives in the namespace DNSD_ISA and instantiates no run-time
+// code of the standard library: the linker keeps one copy of a shared inline function, and that
+// copy could hold instructions that the machine lacks.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "problem.h"
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+namespace dnsd::DNSD_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T, int Bytes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(Bytes)));
+};
+template <class T, int Bytes = kVectorBytes>
+using Vector = typename VectorOf<T, Bytes>::type;
+template <class V>
+using Scalar = std::decay_t<decltype(std::declval<V>()[0])>;
+template <class V>
+constexpr bool kSingle = sizeof(Scalar<V>) == 4;
+template <class V>
+using Bits = Vector<std::conditional_t<kSingle<V>, std::uint32_t, std::uint64_t>, sizeof(V)>;
+template <class V>
+constexpr int kLanes = sizeof(V) / sizeof(Scalar<V>);
+// Shuffles are cheap inside a 16-byte granule and dear across granules.
+template <class V>
+constexpr int kGranule = 16 / sizeof(Scalar<V>);
+
+DNSD_INLINE Index smaller(Index a, Index b) { return a < b ? a : b; }
+DNSD_INLINE Index larger(Index a, Index b) { return a > b ? a : b; }
+
+template <class V>
+DNSD_INLINE V splat(Scalar<V> value) {
+  return value - V{};
+}
+
+template <class V>
+DNSD_INLINE V load(const Scalar<V>* from) {
+  V v;
+  std::memcpy(&v, from, sizeof v);
+  return v;
+}
+
+template <class V>
+DNSD_INLINE void store(Scalar<V>* to, V v) {
+  std::memcpy(to, &v, sizeof v);
+}
+
+// The first `count` lanes of a vector in memory. The rest read as zero and are never touched.
+template <class V>
+struct Prefix {
+  using T = Scalar<V>;
+#if defined(__AVX512F__)
+  static_assert(kLanes<V> == 8);
+  __mmask8 mask;
+  DNSD_INLINE explicit Prefix(Index count) : mask((1u << count) - 1) {}
+  DNSD_INLINE V load(const T* from) const {
+    if constexpr (kSingle<V>) return _mm256_maskz_loadu_ps(mask, from);
+    else return _mm512_maskz_loadu_pd(mask, from);
+  }
+  DNSD_INLINE void store(T* to, V v) const {
+    if constexpr (kSingle<V>) _mm256_mask_storeu_ps(to, mask, v);
+    else _mm512_mask_storeu_pd(to, mask, v);
+  }
+#elif defined(__AVX2__)
+  __m256i mask;
+  DNSD_INLINE explicit Prefix(Index count)
+      : mask(_mm256_cmpgt_epi32(_mm256_set1_epi32(int(count * sizeof(T) / 4)),
+                                _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7))) {}
+  DNSD_INLINE V load(const T* from) const {
+    if constexpr (kSingle<V>) return _mm256_maskload_ps(from, mask);
+    else return _mm256_maskload_pd(from, mask);
+  }
+  DNSD_INLINE void store(T* to, V v) const {
+    if constexpr (kSingle<V>) _mm256_maskstore_ps(to, mask, v);
+    else _mm256_maskstore_pd(to, mask, v);
+  }
+#else
+  Index count;
+  DNSD_INLINE explicit Prefix(Index count) : count(count) {}
+  DNSD_INLINE V load(const T* from) const {
+    V v{};
+#pragma GCC unroll 4
+    for (int lane = 0; lane < kLanes<V>; ++lane)
+      if (lane < count) v[lane] = from[lane];
+    return v;
+  }
+  DNSD_INLINE void store(T* to, V v) const {
+#pragma GCC unroll 4
+    for (int lane = 0; lane < kLanes<V>; ++lane)
+      if (lane < count) to[lane] = v[lane];
+  }
+#endif
+};
+
+// to [Count] += the first lanes of v, in pieces whose sizes are powers of two.
+template <int Count, int From = 0, class V>
+DNSD_INLINE void add_prefix(Scalar<V>* to, V v) {
+  constexpr int left = Count - From;
+  constexpr int piece = left >= 8 ? 8 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
+  using Piece = Vector<Scalar<V>, piece * sizeof(Scalar<V>)>;
+  Piece part;
+  std::memcpy(&part, reinterpret_cast<const char*>(&v) + From * sizeof(Scalar<V>), sizeof part);
+  store(to + From, load<Piece>(to + From) + part);
+  if constexpr (left > piece) add_prefix<Count, From + piece>(to, v);
+}
+
+// Prefix's interface for all lanes.
+template <class V>
+struct Whole {
+  DNSD_INLINE explicit Whole(Index = 0) {}
+  DNSD_INLINE V load(const Scalar<V>* from) const { return DNSD_ISA::load<V>(from); }
+  DNSD_INLINE void store(Scalar<V>* to, V v) const { DNSD_ISA::store(to, v); }
+};
+
+template <class Pattern, class V, int... Lane>
+DNSD_INLINE V shuffle(V a, V b, std::integer_sequence<int, Lane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Pattern::source(Lane, kLanes<V>, kGranule<V>)...);
+#else
+  return __builtin_shuffle(a, b, Bits<V>{Pattern::source(Lane, kLanes<V>, kGranule<V>)...});
+#endif
+}
+
+// Lane l of the result is lane Pattern::source(l) of a followed by b.
+template <class Pattern, class V>
+DNSD_INLINE V shuffle(V a, V b) {
+  return shuffle<Pattern>(a, b, std::make_integer_sequence<int, kLanes<V>>{});
+}
+
+// In each granule: a's even (or odd) lanes, then b's.
+template <int Odd>
+struct Alternate {
+  static constexpr unsigned source(int lane, int lanes, int granule) {
+    const int pick = 2 * (lane % granule) + Odd;
+    return lane / granule * granule + pick % granule + pick / granule * lanes;
+  }
+};
+
+// From b where the lane has the bit Span and from a elsewhere, with the lane's bits Flip flipped.
+template <int Span, int Flip>
+struct Fold {
+  static constexpr unsigned source(int lane, int lanes, int) {
+    return (lane ^ Flip) + (lane & Span ? lanes : 0);
+  }
+};
+
+// Lane l of the result is the sum of the lanes of v[l], for l < Count; later lanes are zero.
+template <int Count, class V, int Span = kLanes<V>>
+DNSD_INLINE V sum_each(const V* v) {
+  if constexpr (Count <= 0) {
+    return V{};
+  } else if constexpr (Span == 1) {
+    return v[0];
+  } else {
+    constexpr int half = Span / 2;
+    const V a = sum_each<Count, V, half>(v);
+    V b{};
+    if constexpr (Count > half) b = sum_each<Count - half, V, half>(v + half);
+    if constexpr (half < kGranule<V>)
+      return shuffle<Alternate<0>>(a, b) + shuffle<Alternate<1>>(a, b);
+    else
+      return shuffle<Fold<half, 0>>(a, b) + shuffle<Fold<half, half>>(a, b);
+  }
+}
+
+template <class V>
+DNSD_INLINE Scalar<V> sum_lanes(V v) {
+  return sum_each<1>(&v)[0];
+}
+
+}  // namespace dnsd::DNSD_ISA

@@ -1,0 +1,88 @@
+// Runs the node update over blocks of nodes. Compiled once per instruction set.
+#include "elementary.h"
+#include "runtime.h"
+#include "tile.h"
+// After the lane functions, which it uses.
+#include "update.h"
+
+namespace dnsd::DNSD_ISA {
+namespace {
+
+template <class T, class Shape>
+class UpdateKernel {
+  using V = Vector<T>;
+  static constexpr int kWidth = kLanes<V>;
+
+ public:
+  explicit UpdateKernel(const UpdateProblem& p)
+      : p_(p),
+        channels_(p.d * p.f),
+        discard_(take<T>(scratch_, channels_)),
+        update_(p, [this](Index n) { return take<V>(scratch_, n); }) {}
+
+  void run_block(Index block) {
+    const Index end = smaller(p_.nodes, (block + 1) * kUpdateBlock);
+    for (Index first = block * kUpdateBlock; first < end; first += kWidth)
+      run_nodes(first, smaller(kWidth, end - first));
+    if (!p_.backward) return;
+    T* sums = static_cast<T*>(p_.grad_parameters) + block * update_.parameters;
+    std::memset(sums, 0, update_.parameters * sizeof(T));
+    add_lanes(sums, update_.grad_parameters, update_.parameters, splat<V>(1));
+    std::memset(update_.grad_parameters, 0, update_.parameters * sizeof(V));
+  }
+
+ private:
+  // Spare lanes repeat the first node, with no gradient, and write to a row that nobody reads.
+  void run_nodes(Index first, Index count) {
+    Index nodes[kWidth];
+    for (int lane = 0; lane < kWidth; ++lane) nodes[lane] = first + (lane < count ? lane : 0);
+    const auto read = [&](V* tile, const void* from, Index n) {
+      gather<false, true>(tile, n, static_cast<const T*>(from), nodes, n);
+    };
+    const auto write = [&](void* to, const V* tile) {
+      T* rows[kWidth];
+      for (int lane = 0; lane < kWidth; ++lane)
+        rows[lane] = lane < count ? static_cast<T*>(to) + nodes[lane] * channels_ : discard_;
+      scatter<false, true>(rows, tile, channels_, splat<V>(1));
+    };
+
+    read(update_.x, p_.x, channels_);
+    read(update_.message, p_.message, channels_);
+    if (p_.keep) read(update_.keep, p_.keep, p_.d);
+    if (!p_.backward) return write(p_.out, update_.forward());
+
+    read(update_.grad, p_.grad_out, channels_);
+    // Not grad[k][lane] = 0: GCC 12 vectorises that into misaligned stores.
+    for (Index k = 0; count < kWidth && k < channels_; ++k)
+      std::memset(reinterpret_cast<T*>(update_.grad + k) + count, 0, (kWidth - count) * sizeof(T));
+    update_.backward();
+    write(p_.out, update_.x);
+    write(p_.grad_message, update_.message);
+  }
+
+  const UpdateProblem& p_;
+  const Index channels_;
+  Scratch scratch_;
+  T* discard_;
+  NodeUpdate<V, Shape> update_;
+};
+
+template <class T>
+void run(const UpdateProblem& problem, Threads threads) {
+  const Index blocks = (problem.nodes + kUpdateBlock - 1) / kUpdateBlock;
+  with_shape<T>(problem.d, problem.f, [&](auto shape) {
+    run_workers(threads, blocks, [&](BlockQueue& queue) {
+      UpdateKernel<T, decltype(shape)> kernel(problem);
+      for (Index block; queue.take(block);) kernel.run_block(block);
+    });
+  });
+}
+
+}  // namespace
+
+void update(const UpdateProblem& problem, bool is_double, Threads threads) {
+  if (is_double) run<double>(problem, threads);
+  else run<float>(problem, threads);
+}
+
+}  // namespace dnsd::DNSD_ISA

@@ -1,0 +1,77 @@
+// What a kernel is asked to do, as plain data. All arrays are contiguous and already checked.
+#pragma once
+
+#include <cstdint>
+
+#define DNSD_INLINE inline __attribute__((always_inline))
+
+namespace dnsd {
+
+// Sizes and offsets are 64-bit: nodes * channels passes 2^31 long before nodes does.
+using Index = std::int64_t;
+
+// The edges grouped by one of their ends (CSR).
+struct Rows {
+  Index count;
+  const std::int32_t* start;  // [count + 1]
+  const std::int32_t* other;  // [edges] the node at the other end
+  const std::int32_t* edge;   // [edges] the position in the user's edge_index
+};
+
+enum class Family { diagonal, full };
+
+struct MapShape {
+  Family family;
+  Index d;
+  Index width;  // raw values per map
+};
+
+// out_i = sum_e w_e A_e^T (own * A_e X_i + cross * B_e X_j), w_e = scale_i scale_j edge_weight_e.
+// The receivers are the first by_receiver.count of the by_sender.count nodes.
+struct AggregateProblem {
+  bool backward;
+  Rows by_receiver, by_sender;
+  MapShape map;
+  Index f;
+  int own;                  // 0 or 1
+  int cross;                // -1, 0 or 1
+  const void* x;            // [nodes, d, f]
+  const void* raw;          // [nodes, 4, width]: Pa, Pb, Qa, Qb
+  const void* scale;        // [nodes] or null
+  const void* edge_weight;  // [edges] or null
+  const void* grad_out;     // [receivers, d, f]
+  void* out;                // forward: [receivers, d, f]; backward: the gradient of x
+  void* grad_raw;
+  void* grad_edge_weight;  // null when not wanted
+};
+
+enum class Norm { none, embedding, stalk };
+
+// out = norm((1 + eps) X - keep * gate * act(W1 M W2)), for each node.
+struct UpdateProblem {
+  bool backward;
+  Index nodes, d, f;
+  bool odd;         // tanh, else ReLU
+  bool as_printed;  // act(W1 M) W2
+  Norm norm;
+  const void* x;            // [nodes, d, f]
+  const void* message;      // [nodes, d, f]
+  const void* w1;           // [d, d]
+  const void* w2;           // [f, f]
+  const void* eps;          // [d]
+  const void* gate_weight;  // [2f] or null
+  const void* gate_bias;    // [1] or null
+  const void* norm_weight;  // [d * f], [f] or null
+  const void* norm_bias;
+  const void* keep;      // [nodes, d] dropout factors, or null
+  const void* grad_out;  // [nodes, d, f]
+  void* out;             // forward: the new state; backward: the gradient of x
+  void* grad_message;
+  // [blocks, parameters]: each block of nodes sums its own row, in the order w1 ... norm_bias.
+  void* grad_parameters;
+};
+
+constexpr Index kUpdateBlock = 512;  // nodes
+constexpr double kNormEpsilon = 1e-5;  // torch.nn.LayerNorm's default
+
+}  // namespace dnsd

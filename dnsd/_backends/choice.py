@@ -1,0 +1,121 @@
+"""Which back end runs: the user's choice, what "auto" makes of it, and a record of what ran."""
+
+import contextlib
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._checks import check_choice
+from . import cpp
+
+# The back ends with kernels, in the order in which "auto" tries them on each kind of device.
+KERNELS: dict[str, Any] = {"cpp": cpp}
+PREFERENCE = {"cpu": ("cpp",)}
+NAMES = ("auto", "reference", *KERNELS)
+
+
+# Thread-local, because the compiler cannot trace a ContextVar.
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.choice: str | None = None
+        self.ran: set[str] | None = None
+
+
+_state = _State()
+_warned: set[str] = set()
+
+
+@contextlib.contextmanager
+def use_backend(name: str | None = None) -> Iterator[set[str]]:
+    """Chooses the back end for this thread, and records which ones run.
+
+    Args:
+        name: `"auto"` takes the fastest that can run; any other name runs that back end or raises.
+            `None` keeps the current choice, which starts as `DNSD_BACKEND` or `"auto"`.
+
+    Yields:
+        A set that gains the name of each back end as it runs a forward pass. A backward pass always
+        uses the back end of its forward pass.
+
+    Example:
+        >>> with dnsd.use_backend("auto") as ran:
+        ...     logits = model(x, edge_index)
+        >>> ran
+        {'cpp'}
+    """
+    if name is not None:
+        check_choice("the back end", name, NAMES)
+    outer_choice, outer_ran = _state.choice, _state.ran
+    ran: set[str] = set()
+    _state.choice, _state.ran = name or outer_choice, ran
+    try:
+        yield ran
+    finally:
+        _state.choice, _state.ran = outer_choice, outer_ran
+        if outer_ran is not None:
+            outer_ran.update(ran)
+
+
+def record(name: str) -> None:
+    if _state.ran is not None:
+        _state.ran.add(name)
+
+
+def current() -> str:
+    return _state.choice or os.environ.get("DNSD_BACKEND") or "auto"
+
+
+def resolve(tensor: Tensor, lacking: str | None = None) -> str:
+    """The back end for an operator on `tensor`. `lacking` names a need that no kernel meets."""
+    name = _resolve(current(), tensor.device.type, lacking)
+    if name != "reference" and torch._C._are_functorch_transforms_active():
+        raise RuntimeError(
+            f"the {name} back end does not support torch.func transforms (grad, vmap, jvp); "
+            'run them inside `with dnsd.use_backend("reference"):`'
+        )
+    return name
+
+
+def _resolve(choice: str, device_type: str, lacking: str | None) -> str:
+    check_choice("DNSD_BACKEND", choice, NAMES)
+    if choice == "auto":
+        choice = "reference" if lacking else _fastest_with_warning(device_type)
+    elif choice != "reference":
+        reason = KERNELS[choice].why_not(device_type)
+        if reason or lacking:
+            reason = reason or f"it has no kernel for {lacking}"
+            raise RuntimeError(f"the {choice} back end cannot run: {reason}")
+    if choice == "reference":
+        record(choice)
+    return choice
+
+
+# What torch.compiler.assume_constant_result does, without the seconds it takes to import: the
+# compiler calls this function while tracing, and keeps the result.
+_resolve._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def fastest(device_type: str) -> tuple[str, list[str]]:
+    """What "auto" picks, and why it passed over the faster ones."""
+    skipped: list[str] = []
+    for name in PREFERENCE.get(device_type, ()):
+        reason = KERNELS[name].why_not(device_type)
+        if reason is None:
+            return name, skipped
+        skipped.append(f"{name}: {reason}")
+    return "reference", skipped or [f"there are no kernels for {device_type} tensors"]
+
+
+def _fastest_with_warning(device_type: str) -> str:
+    chosen, skipped = fastest(device_type)
+    if skipped and device_type != "meta" and device_type not in _warned:
+        _warned.add(device_type)
+        slow = ", which is slow and stores every edge's maps" if chosen == "reference" else ""
+        message = f"dnsd is running its {chosen} back end{slow} ({'; '.join(skipped)})"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return chosen

@@ -1,0 +1,80 @@
+"""Argument checks whose messages name the argument and its value."""
+
+import difflib
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def suggestion(word: object, known: Iterable[object]) -> str:
+    close = difflib.get_close_matches(str(word), [str(name) for name in known], n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
+    allowed = list(choices)
+    if value not in allowed:
+        listed = ", ".join(repr(choice) for choice in allowed)
+        raise ValueError(
+            f"{name} must be one of {listed}, not {value!r}.{suggestion(value, allowed)}"
+        )
+
+
+def check_options(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
+    allowed = list(known)
+    for name in given:
+        if name not in allowed:
+            raise TypeError(f"{owner} has no option {name!r}.{suggestion(name, allowed)}")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral, torch.SymInt)):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+
+
+def check_flag(name: str, value: Any) -> None:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+
+
+def check_probability(name: str, value: Any) -> None:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")
+
+
+def check_tensor(name: str, value: object, *shape: int | str) -> None:
+    """`value` must be a floating-point tensor of that shape; a word stands for any size."""
+    if isinstance(value, (tuple, list)):
+        raise TypeError(
+            f"{name} must be one tensor, not a {type(value).__name__}: "
+            "bipartite input (x_src, x_dst) is not supported"
+        )
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+    if value.dtype not in FLOAT_TYPES:
+        raise TypeError(f"{name} must be float32, float64, float16 or bfloat16, not {value.dtype}")
+    fits = value.dim() == len(shape)
+    for size, wanted in zip(value.shape, shape, strict=False):
+        fits = fits and (isinstance(wanted, str) or size == wanted)
+    if not fits:
+        expected = ", ".join(str(size) for size in shape)
+        raise ValueError(f"{name} must have shape [{expected}], not {list(value.shape)}")
+
+
+def check_matches(name: str, value: Tensor, other_name: str, other: Tensor) -> None:
+    """Both must share a device, and a dtype unless autocast is on."""
+    if value.device != other.device:
+        raise ValueError(f"{name} is on {value.device} but {other_name} is on {other.device}")
+    if value.dtype != other.dtype and not autocasting(value):
+        raise TypeError(f"{name} is {value.dtype} but {other_name} is {other.dtype}")
+
+
+def autocasting(tensor: Tensor) -> bool:
+    return tensor.device.type != "meta" and torch.is_autocast_enabled(tensor.device.type)

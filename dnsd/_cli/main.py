@@ -1,0 +1,39 @@
+"""Parses the command line, and turns a user's mistake into one line on stderr."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from .. import __version__
+from . import info, train
+
+COMMANDS = {"train": train, "info": info}
+
+
+def _one_line(message: Any, *details: Any, **more: Any) -> None:
+    print(f"dnsd: warning: {message}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("dnsd", description="Train sheaf neural networks.")
+    parser.add_argument("--version", action="version", version=f"dnsd {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in COMMANDS.items():
+        command.add_arguments(
+            commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        )
+    parsed = parser.parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _one_line
+            COMMANDS[parsed.command].run(parsed)
+    except KeyboardInterrupt:
+        print("dnsd: interrupted", file=sys.stderr)
+        return 130
+    except (ValueError, RuntimeError, OSError, FloatingPointError, MemoryError) as error:
+        message = " ".join(str(error).split()) or type(error).__name__
+        print(f"dnsd: error: {message}", file=sys.stderr)
+        return 1
+    return 0

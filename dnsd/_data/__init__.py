@@ -1,0 +1,1 @@
+"""Graphs: generated, and read from files."""

@@ -1,0 +1,59 @@
+"""The `.npz` format of the heterophilous graphs of Platonov et al. (2023)."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .edges import symmetrised
+from .files import FileError, read_archive
+
+REQUIRED = ("node_features", "node_labels", "edges")
+MASKS = ("train_masks", "val_masks", "test_masks")
+
+
+def read_npz(path: Path) -> Any:
+    """A `Data` with masks [N, splits]. The file has each edge once, so edges are symmetrised."""
+    from torch_geometric.data import Data
+
+    arrays, names = read_archive(path, REQUIRED + MASKS)
+    lacking = [name for name in REQUIRED + MASKS if name not in arrays]
+    if lacking:
+        raise FileError(path, f"lacks {', '.join(lacking)}; it has {', '.join(names) or 'nothing'}")
+
+    def checked(name: str, kinds: str, *shape: int | str) -> np.ndarray:
+        array = arrays[name]
+        fits = array.ndim == len(shape) and all(
+            isinstance(wanted, str) or size == wanted
+            for size, wanted in zip(array.shape, shape, strict=True)
+        )
+        if not fits:
+            expected = ", ".join(map(str, shape))
+            raise FileError(path, f"{name} must have shape [{expected}], not {list(array.shape)}")
+        if array.dtype.kind not in kinds:
+            raise FileError(path, f"{name} cannot be of type {array.dtype}")
+        return array
+
+    x = checked("node_features", "biuf", "N", "features").astype(np.float32)
+    size = len(x)
+    y = checked("node_labels", "biu", size).astype(np.int64)
+    edges = checked("edges", "iu", "E", 2)
+    if not np.isfinite(x).all():
+        node = np.flatnonzero(~np.isfinite(x).all(1))[0]
+        raise FileError(path, f"node_features has NaN or infinity at node {node}")
+    outside = np.flatnonzero(((edges < 0) | (edges >= size)).any(1))
+    if len(outside):
+        row = outside[0]
+        raise FileError(path, f"edges[{row}] is {edges[row].tolist()}, but there are {size} nodes")
+
+    data = Data(
+        x=torch.from_numpy(x),
+        edge_index=torch.from_numpy(symmetrised(edges.T, size)),
+        y=torch.from_numpy(y),
+    )
+    splits = len(checked(MASKS[0], "biu", "splits", size))
+    for name in MASKS:
+        mask = checked(name, "biu", splits, size)
+        data[name.removesuffix("s")] = torch.from_numpy(mask.T.astype(bool))
+    return data

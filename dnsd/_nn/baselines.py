@@ -1,0 +1,127 @@
+"""The DNSD paper's baselines. They are plain torch and PyG, and use none of our kernels."""
+
+import itertools
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .._backends.reference import add_up, take
+from .._checks import check_count, check_matches, check_options, check_probability, check_tensor
+from .._graph import Graph, as_graph
+from .diffusion import OPTION_NAMES
+
+
+class _Baseline(nn.Module):
+    def __init__(
+        self, input_dim: int, hidden_dim: int, output_dim: int, num_layers: int, ignored: Any
+    ) -> None:
+        super().__init__()
+        check_count("input_dim", input_dim)
+        check_count("hidden_dim", hidden_dim)
+        check_count("output_dim", output_dim)
+        check_count("num_layers", num_layers)
+        check_options(type(self).__name__, ignored, (*OPTION_NAMES, "num_stalks"))
+        self.input_dim = input_dim
+
+    def reset_parameters(self) -> None:
+        for module in self.modules():
+            if module is not self and hasattr(module, "reset_parameters"):
+                module.reset_parameters()  # type: ignore[operator]
+
+    def _check(self, x: Tensor) -> None:
+        check_tensor("x", x, "N", self.input_dim)
+        check_matches("x", x, "the model", next(self.parameters()))
+
+
+class MLP(_Baseline):
+    """Linear layers with ReLU and dropout between them. It ignores the edges."""
+
+    def __init__(
+        self,
+        input_dim: int,
+        hidden_dim: int,
+        output_dim: int,
+        num_layers: int = 2,
+        dropout: float = 0.5,
+        **sheaf_options: Any,
+    ) -> None:
+        super().__init__(input_dim, hidden_dim, output_dim, num_layers, sheaf_options)
+        check_probability("dropout", dropout)
+        widths = [input_dim, *[hidden_dim] * (num_layers - 1), output_dim]
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(widths))
+        self.dropout = dropout
+
+    def forward(self, x: Tensor, edge_index: Tensor | Graph | None = None) -> Tensor:
+        self._check(x)
+        for position, layer in enumerate(self.layers):
+            x = layer(F.dropout(x.relu(), self.dropout, self.training) if position else x)
+        return x
+
+
+class GAT(_Baseline):
+    """PyG's GATConv with ELU; the last layer has one head and gives the classes.
+
+    `heads` is lowered until it divides `hidden_dim`.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        hidden_dim: int,
+        output_dim: int,
+        num_layers: int = 2,
+        heads: int = 3,
+        **sheaf_options: Any,
+    ) -> None:
+        from torch_geometric.nn import GATConv
+
+        super().__init__(input_dim, hidden_dim, output_dim, num_layers, sheaf_options)
+        check_count("heads", heads)
+        heads = max(count for count in range(1, heads + 1) if hidden_dim % count == 0)
+        widths = [input_dim, *[hidden_dim] * (num_layers - 1)]
+        self.convs = nn.ModuleList(
+            GATConv(width, hidden_dim // heads, heads) for width in widths[:-1]
+        )
+        self.convs.append(GATConv(widths[-1], output_dim))
+
+    def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
+        self._check(x)
+        edges = as_graph(edge_index, x).edge_index
+        for position, conv in enumerate(self.convs):
+            x = conv(F.elu(x) if position else x, edges)
+        return x
+
+
+class MPNN(_Baseline):
+    """Each layer sums an MLP of [h_i ; h_j] over the edges into i, then applies ReLU.
+
+    Messages go from `edge_index[0]` to `edge_index[1]`, as in PyG.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        hidden_dim: int,
+        output_dim: int,
+        num_layers: int = 2,
+        **sheaf_options: Any,
+    ) -> None:
+        super().__init__(input_dim, hidden_dim, output_dim, num_layers, sheaf_options)
+        self.messages = nn.ModuleList(
+            nn.Sequential(
+                nn.Linear(2 * width, hidden_dim), nn.ReLU(), nn.Linear(hidden_dim, hidden_dim)
+            )
+            for width in [input_dim, *[hidden_dim] * (num_layers - 1)]
+        )
+        self.lin_out = nn.Linear(hidden_dim, output_dim)
+
+    def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
+        self._check(x)
+        rows = as_graph(edge_index, x)._flow(1).by_receiver
+        i, j = rows.owners(), rows.other
+        for message in self.messages:
+            x = add_up(message(torch.cat([take(x, i), take(x, j)], dim=1)), i, rows.size).relu()
+        logits: Tensor = self.lin_out(x)
+        return logits

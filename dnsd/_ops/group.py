@@ -1,0 +1,52 @@
+"""Checks an edge_index and groups it by each end, as one op whose shapes follow from N and E."""
+
+import torch
+from torch import Tensor
+
+from .._backends import cpp, reference
+from .._backends.interface import Flow, Rows
+from .library import define
+
+
+def group_rows(keys: Tensor, others: Tensor, size: int) -> Rows:
+    """Both ways give the same arrays, so the chosen back end plays no part. Checks nothing."""
+    way = cpp if cpp.why_not(keys.device.type) is None else reference
+    rows: Rows = way.group(keys, others, size)
+    return rows
+
+
+def _run(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, ...]:
+    if edge_index.numel():
+        low, high = torch.stack(edge_index.aminmax()).tolist()
+        if low < 0 or high >= num_nodes:
+            bad = low if low < 0 else high
+            row, column = (edge_index == bad).nonzero()[0].tolist()
+            raise IndexOutOfRange(
+                f"edge_index[{row}, {column}] is {bad}, but with {num_nodes} nodes "
+                f"an index must be at least 0 and below {num_nodes}"
+            )
+    first, second = edge_index
+    return (*group_rows(first, second, num_nodes), *group_rows(second, first, num_nodes))
+
+
+class IndexOutOfRange(IndexError, ValueError):
+    """An IndexError as in PyG, and a ValueError like every other bad argument."""
+
+
+def _fake(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, ...]:
+    edges = edge_index.shape[1]
+    sizes = (num_nodes + 1, edges, edges) * 2
+    return tuple(edge_index.new_empty(size, dtype=torch.int32) for size in sizes)
+
+
+_OP = define(
+    "group",
+    "(Tensor edge_index, SymInt num_nodes) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _run,
+    _fake,
+)
+
+
+def group(edge_index: Tensor, num_nodes: int) -> Flow:
+    """The flow in which edge_index[0] receives."""
+    return Flow.of(*_OP(edge_index, num_nodes))

@@ -1,0 +1,90 @@
+"""DNSD's node update: weights, activation, gate, residual and norm in one pass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._backends import choice, reference
+from .._backends.interface import UpdateForm, UpdateWeights, sum_type
+from .library import cast, define, differentiate, without_autocast
+
+_ARGUMENTS = (
+    "Tensor x, Tensor message, Tensor? keep, Tensor w1, Tensor w2, Tensor eps, "
+    "Tensor? gate_weight, Tensor? gate_bias, Tensor? norm_weight, Tensor? norm_bias, "
+    "bool odd, bool as_printed, str norm, str backend"
+)
+_TENSORS = 10
+
+
+def _unpack(*arguments: Any) -> tuple[Any, ...]:
+    return *arguments[:3], UpdateWeights(*arguments[3:10]), UpdateForm(*arguments[10:13])
+
+
+def _run(*arguments: Any) -> Tensor:
+    choice.record(arguments[-1])
+    out: Tensor = choice.KERNELS[arguments[-1]].update(*_unpack(*arguments))
+    return out
+
+
+def _fake(x: Tensor, *rest: Any) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+def _run_backward(grad: Tensor, *arguments: Any) -> Any:
+    return choice.KERNELS[arguments[-1]].update_backward(grad, *_unpack(*arguments))
+
+
+def _fake_backward(grad: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    x, _, _, weights, _ = _unpack(*arguments)
+    packed = x.new_empty(weights.total_size(), dtype=sum_type(x.dtype))
+    return x.new_empty(x.shape), x.new_empty(x.shape), packed
+
+
+_OP = define("update", f"({_ARGUMENTS}) -> Tensor", _run, _fake)
+_BACKWARD_OP = define(
+    "update_backward",
+    f"(Tensor grad, {_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
+    _run_backward,
+    _fake_backward,
+)
+
+
+class Update(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        Update.save(ctx, inputs, None)
+        return _OP(*inputs)
+
+    @staticmethod
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.save_for_backward(*inputs[:_TENSORS])
+        ctx.settings = inputs[_TENSORS:]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        tensors = ctx.saved_tensors
+        grad_x, grad_message, packed = _BACKWARD_OP(grads[0], *tensors, *ctx.settings)
+        weights = tensors[3:]
+        sizes = [0 if weight is None else weight.numel() for weight in weights]
+        grad_weights = [
+            None if weight is None else part.view(weight.shape)
+            for weight, part in zip(weights, packed.split_with_sizes(sizes), strict=True)
+        ]
+        return grad_x, grad_message, None, *grad_weights, None, None, None, None
+
+
+differentiate(_OP, Update, _BACKWARD_OP)
+
+
+def update(
+    x: Tensor, message: Tensor, keep: Tensor | None, weights: UpdateWeights, form: UpdateForm
+) -> Tensor:
+    """x and message are [N, d, f]; `keep` [N, d] is a constant. The caller has checked them."""
+    backend = choice.resolve(x)
+    wide = sum_type(x.dtype)
+    keep, weights = cast(keep, wide), UpdateWeights(*[cast(weight, wide) for weight in weights])
+    if backend != "reference":
+        return Update.apply(x, message, keep, *weights, *form, backend)
+    with without_autocast(x):
+        return reference.update(cast(x, wide), cast(message, wide), keep, weights, form).to(x.dtype)

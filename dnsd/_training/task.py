@@ -1,0 +1,69 @@
+"""A graph made ready for training: checked, on its device, with its `Graph` built once."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._graph import Graph, as_graph
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    x: Tensor
+    edge_index: Tensor | Graph
+    graph: Graph
+    y: Tensor
+    nodes: dict[str, Tensor]  # for each split that has any, its labelled nodes
+
+    @classmethod
+    def of(cls, data: Any, device: torch.device, name: str = "data") -> "Task":
+        """From a PyG `Data`, which is left as it is. A negative label means unlabelled."""
+        for field in ("x", "edge_index", "y"):
+            if getattr(data, field, None) is None:
+                raise ValueError(f"{name} has no {field}")
+        x, y = data.x.to(device), data.y.to(device)
+        size = x.shape[0]
+        if y.is_floating_point() or y.shape not in ((size,), (size, 1)):
+            raise ValueError(
+                f"{name}.y must hold one integer class for each of the {size} nodes, "
+                f"not {y.dtype} of shape {list(y.shape)}"
+            )
+        y = y.flatten().long()
+        nodes = {}
+        for split in SPLITS:
+            mask = getattr(data, f"{split}_mask", None)
+            if mask is None:
+                continue
+            if mask.dtype != torch.bool or mask.shape != (size,):
+                several = mask.dim() == 2 and mask.shape[0] == size
+                raise ValueError(
+                    f"{name}.{split}_mask must be bool of shape [{size}], not {mask.dtype} of "
+                    f"shape {list(mask.shape)}" + ("; pick one split's column" if several else "")
+                )
+            chosen = (mask.to(device) & (y >= 0)).nonzero().flatten()
+            if len(chosen):
+                nodes[split] = chosen
+        edge_index = data.edge_index.to(device)
+        return cls(x, edge_index, as_graph(edge_index, x), y, nodes)
+
+    def for_testing(self) -> "Task":
+        """A held-out graph: its test nodes, or else all its labelled ones."""
+        labelled = (self.y >= 0).nonzero().flatten()
+        nodes = self.nodes.get("test", labelled)
+        return dataclasses.replace(self, nodes={"test": nodes} if len(nodes) else {})
+
+    @torch.no_grad()
+    def logits(self, model: nn.Module) -> Tensor:
+        """In evaluation mode."""
+        model.eval()
+        return self.run(model)
+
+    def run(self, model: nn.Module) -> Tensor:
+        """A `forward` that is not ours may not know a `Graph`, so it gets the edges as given."""
+        ours = type(model).forward.__module__.startswith("dnsd.")
+        logits: Tensor = model(self.x, self.graph if ours else self.edge_index)
+        return logits

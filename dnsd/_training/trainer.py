@@ -1,0 +1,152 @@
+"""The paper's training protocol, one epoch at a time."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from .._checks import check_count
+from . import metrics
+from .task import Task
+
+
+@dataclasses.dataclass(frozen=True)
+class Protocol:
+    lr: float = 0.01
+    weight_decay: float = 5e-4
+    epochs: int = 500
+    use_scheduler: bool = True
+    scheduler_patience: int = 20
+    scheduler_factor: float = 0.5
+    early_stopping_patience: int | None = 100
+
+    def __post_init__(self) -> None:
+        check_count("epochs", self.epochs, least=0)
+        check_count("scheduler_patience", self.scheduler_patience, least=0)
+        if self.early_stopping_patience is not None:
+            check_count("early_stopping_patience", self.early_stopping_patience)
+        for name in ("lr", "weight_decay"):
+            if not 0 <= getattr(self, name) < math.inf:
+                raise ValueError(f"{name} must be finite and at least 0, not {getattr(self, name)}")
+
+
+class Trainer:
+    """Adam on the cross entropy, with the gradient's norm clipped to 1.
+
+    The best epoch is chosen on the validation nodes, or on the training nodes if there are none.
+    """
+
+    def __init__(
+        self, model: nn.Module, task: Task, protocol: Protocol, test: Task | None = None
+    ) -> None:
+        if "train" not in task.nodes:
+            raise ValueError("there is nothing to train on: train_mask selects no labelled node")
+        self.model, self.task, self.protocol = model, task, protocol
+        self.test = task if test is None else test.for_testing()
+        self.optimizer = torch.optim.Adam(
+            model.parameters(), lr=protocol.lr, weight_decay=protocol.weight_decay
+        )
+        self.scheduler = None
+        if protocol.use_scheduler:
+            self.scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(
+                self.optimizer, "max", protocol.scheduler_factor, protocol.scheduler_patience
+            )
+        self.curves: dict[str, list[float]] = {
+            name: [] for name in ("train_loss", "train_acc", "val_acc", "test_acc", "lr")
+        }
+        self.best_score, self.best_epoch = -math.inf, 0
+        self.best_weights = self._copy_weights()
+        self.seconds = 0.0
+
+    @property
+    def epoch(self) -> int:
+        """How many are done."""
+        return len(self.curves["lr"])
+
+    @property
+    def stalled(self) -> bool:
+        patience = self.protocol.early_stopping_patience
+        return patience is not None and self.epoch - self.best_epoch >= patience
+
+    def run(self, progress: bool = False, after_epoch: Callable[[], None] | None = None) -> None:
+        """Trains to the end. However it ends, the model is left with its best weights."""
+        total = self.protocol.epochs
+        try:
+            with tqdm(total=total, initial=self.epoch, disable=not progress, unit="epoch") as bar:
+                while self.epoch < total and not self.stalled:
+                    self._run_epoch()
+                    if after_epoch is not None:
+                        after_epoch()
+                    loss, best = self.curves["train_loss"][-1], self.best_score
+                    bar.set_postfix(loss=f"{loss:.4f}", best=f"{best:.4f}", refresh=False)
+                    bar.update()
+        finally:
+            self.model.load_state_dict(self.best_weights)
+            self.model.eval()
+
+    def history(self) -> dict[str, Any]:
+        return {
+            **self.curves,
+            "training_time_s": self.seconds,
+            "stopped_epoch": self.epoch,
+            "early_stopped": self.stalled and self.epoch < self.protocol.epochs,
+        }
+
+    def _run_epoch(self) -> None:
+        started = time.perf_counter()
+        rate = self.optimizer.param_groups[0]["lr"]
+        scores = {"train_loss": self._step(), **self._evaluate(), "lr": rate}
+        score = scores["val_acc"]
+        if self.scheduler is not None:
+            self.scheduler.step(score)
+        if score > self.best_score:
+            self.best_weights = self._copy_weights()
+            self.best_score, self.best_epoch = score, self.epoch + 1
+        for name, curve in self.curves.items():
+            curve.append(scores[name])
+        self.seconds += time.perf_counter() - started
+
+    def _step(self) -> float:
+        self.model.train()
+        self.optimizer.zero_grad()
+        logits, nodes = self.task.run(self.model), self.task.nodes["train"]
+        if self.epoch == 0 and int(self.task.y.max()) >= logits.shape[1]:
+            raise ValueError(
+                f"y has the class {int(self.task.y.max())}, "
+                f"but the model has only {logits.shape[1]} outputs"
+            )
+        loss = F.cross_entropy(logits.index_select(0, nodes), self.task.y[nodes])
+        value = loss.item()
+        if not math.isfinite(value):
+            raise FloatingPointError(
+                f"the loss became {value} in epoch {self.epoch + 1}; "
+                "look for NaN or huge features, or lower the learning rate"
+            )
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+        self.optimizer.step()
+        return value
+
+    def _evaluate(self) -> dict[str, float]:
+        logits = self.task.logits(self.model)
+        test_logits = logits if self.test is self.task else self.test.logits(self.model)
+        chooser = "val" if "val" in self.task.nodes else "train"
+        return {
+            "train_acc": _accuracy(self.task, logits, "train"),
+            "val_acc": _accuracy(self.task, logits, chooser),
+            "test_acc": _accuracy(self.test, test_logits, "test"),
+        }
+
+    def _copy_weights(self) -> dict[str, Tensor]:
+        return {name: value.clone() for name, value in self.model.state_dict().items()}
+
+
+def _accuracy(task: Task, logits: Tensor, split: str) -> float:
+    nodes = task.nodes.get(split)
+    return math.nan if nodes is None else metrics.accuracy(logits[nodes], task.y[nodes])
