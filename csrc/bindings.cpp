@@ -19,6 +19,7 @@ namespace dnsd {
 namespace {
 
 using Address = std::uintptr_t;
+using MapArgument = std::tuple<int, Index, Index, double, bool>;
 using RowsArgument = std::tuple<Index, Address, Address, Address>;
 // The instruction set, whether numbers are float64, torch_parallel_for, the number of threads.
 using Machine = std::tuple<std::string, bool, Address, Index>;
@@ -31,6 +32,7 @@ T* at(Address address) {
 struct InstructionSet {
   std::string name;
   decltype(&baseline::aggregate) aggregate;
+  decltype(&baseline::inverse_root) inverse_root;
   decltype(&baseline::update) update;
 };
 
@@ -42,10 +44,10 @@ const std::vector<InstructionSet>& instruction_sets() {
     const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
         __builtin_cpu_supports("avx512dq"))
-      found.push_back({"avx512", avx512::aggregate, avx512::update});
-    if (has_avx2) found.push_back({"avx2", avx2::aggregate, avx2::update});
+      found.push_back({"avx512", avx512::aggregate, avx512::inverse_root, avx512::update});
+    if (has_avx2) found.push_back({"avx2", avx2::aggregate, avx2::inverse_root, avx2::update});
 #endif
-    found.push_back({"baseline", baseline::aggregate, baseline::update});
+    found.push_back({"baseline", baseline::aggregate, baseline::inverse_root, baseline::update});
     return found;
   }();
   return sets;
@@ -65,23 +67,25 @@ Rows to_rows(const RowsArgument& rows) {
   return {count, at<std::int32_t>(start), at<std::int32_t>(other), at<std::int32_t>(edge)};
 }
 
-const std::map<std::string, Family> kFamilies = {
-    {"diagonal", Family::diagonal},
-    {"full", Family::full},
-};
-
 const std::map<std::string, Norm> kNorms = {
     {"none", Norm::none}, {"embedding", Norm::embedding}, {"stalk", Norm::stalk}};
 
 // `in` and `out` list the arrays in the order of AggregateProblem.
 void aggregate(const Machine& machine, bool backward, const RowsArgument& by_receiver,
-               const RowsArgument& by_sender, const std::string& family, Index d, Index width,
-               Index f, int own, int cross, std::array<Address, 5> in, std::array<Address, 3> out) {
+               const RowsArgument& by_sender, const MapArgument& map, Index f, int own, int cross,
+               std::array<Address, 5> in, std::array<Address, 3> out) {
+  const auto& [family, d, width, limit, gated] = map;
   const AggregateProblem problem{backward, to_rows(by_receiver), to_rows(by_sender),
-                                 {kFamilies.at(family), d, width}, f, own, cross,
+                                 {Family(family), d, width, limit, gated}, f, own, cross,
                                  at(in[0]), at(in[1]), at(in[2]), at(in[3]), at(in[4]),
                                  at(out[0]), at(out[1]), at(out[2])};
   launch(&InstructionSet::aggregate, problem, machine);
+}
+
+void inverse_root(const Machine& machine, bool backward, Index nodes, Index d, Address degree,
+                  Address grad_out, Address out) {
+  const InverseRootProblem problem{backward, nodes, d, at(degree), at(grad_out), at(out)};
+  launch(&InstructionSet::inverse_root, problem, machine);
 }
 
 // `in` and `out` list the arrays in the order of UpdateProblem.
@@ -112,6 +116,7 @@ void group(Address keys, Address others, bool is_int64, Index edges, const RowsA
 PYBIND11_MODULE(_cpu, module) {
   const py::call_guard<py::gil_scoped_release> without_gil;
   module.def("aggregate", &dnsd::aggregate, without_gil);
+  module.def("inverse_root", &dnsd::inverse_root, without_gil);
   module.def("update", &dnsd::update, without_gil);
   module.def("group", &dnsd::group, without_gil);
   module.def("instruction_sets", [] {

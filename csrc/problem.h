@@ -18,12 +18,27 @@ struct Rows {
   const std::int32_t* edge;   // [edges] the position in the user's edge_index
 };
 
-enum class Family { diagonal, full };
+// In the order of FUSED in dnsd/_backends/maps.py.
+enum class Family {
+  given,
+  diagonal,
+  full,
+  attention,
+  low_rank,
+  cayley,
+  attention_cayley,
+  raw_cayley,
+  householder,
+  row_householder,
+  raw_householder,
+};
 
 struct MapShape {
   Family family;
   Index d;
-  Index width;  // raw values per map
+  Index width;   // raw values per map
+  double limit;  // the cayley family clamps its parameters to this
+  bool gated;    // the last raw value is g, and w_e gains (sigmoid(g_a) sigmoid(g_b))^2
 };
 
 // out_i = sum_e w_e A_e^T (own * A_e X_i + cross * B_e X_j), w_e = scale_i scale_j edge_weight_e.
@@ -36,13 +51,22 @@ struct AggregateProblem {
   int own;                  // 0 or 1
   int cross;                // -1, 0 or 1
   const void* x;            // [nodes, d, f]
-  const void* raw;          // [nodes, 4, width]: Pa, Pb, Qa, Qb
+  const void* raw;          // [nodes, 4, width]: Pa, Pb, Qa, Qb; given maps: [edges, 2, width]
   const void* scale;        // [nodes] or null
   const void* edge_weight;  // [edges] or null
   const void* grad_out;     // [receivers, d, f]
   void* out;                // forward: [receivers, d, f]; backward: the gradient of x
   void* grad_raw;
   void* grad_edge_weight;  // null when not wanted
+};
+
+// out = (I + degree)^(-1/2), for each node.
+struct InverseRootProblem {
+  bool backward;
+  Index nodes, d;
+  const void* degree;  // [nodes, d, d], as are the others
+  const void* grad_out;
+  void* out;  // backward: the gradient of degree
 };
 
 enum class Norm { none, embedding, stalk };

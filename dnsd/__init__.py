@@ -1,20 +1,52 @@
 """Sheaf neural networks on fused kernels that store nothing per edge."""
 
+from . import ops
 from ._backends.choice import use_backend
 from ._graph import Graph
+from ._nn.baselines import GAT, MLP, MPNN
 from ._nn.dnsd_conv import DNSDConv
 from ._nn.factory import create_model
-from ._nn.paper_models import DeepNeuralSheafDiffusion, NeuralSheafDiffusion
-from ._training.api import train_model
+from ._nn.nsd_base import BaseNSDConv
+from ._nn.nsd_convs import DiagonalNSDConv, GeneralNSDConv, LowRankNSDConv, OrthogonalNSDConv
+from ._nn.nsd_model import NSDModel, NSDVariant
+from ._nn.paper_models import (
+    DeepNeuralSheafDiffusion,
+    DNSD_Diagonal,
+    DNSD_Full,
+    DNSD_Orthogonal,
+    NeuralSheafDiffusion,
+    NSD_Diagonal,
+    NSD_Full,
+    NSD_Orthogonal,
+)
+from ._training.api import set_seed, train_model
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "GAT",
+    "MLP",
+    "MPNN",
+    "BaseNSDConv",
     "DNSDConv",
+    "DNSD_Diagonal",
+    "DNSD_Full",
+    "DNSD_Orthogonal",
     "DeepNeuralSheafDiffusion",
+    "DiagonalNSDConv",
+    "GeneralNSDConv",
     "Graph",
+    "LowRankNSDConv",
+    "NSDModel",
+    "NSDVariant",
+    "NSD_Diagonal",
+    "NSD_Full",
+    "NSD_Orthogonal",
     "NeuralSheafDiffusion",
+    "OrthogonalNSDConv",
     "create_model",
+    "ops",
+    "set_seed",
     "train_model",
     "use_backend",
 ]

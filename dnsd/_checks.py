@@ -49,7 +49,7 @@ def check_probability(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")
 
 
-def check_tensor(name: str, value: object, *shape: int | str) -> None:
+def check_tensor(name: str, value: object, *shape: int | str, sparse: bool = False) -> None:
     """`value` must be a floating-point tensor of that shape; a word stands for any size."""
     if isinstance(value, (tuple, list)):
         raise TypeError(
@@ -60,6 +60,8 @@ def check_tensor(name: str, value: object, *shape: int | str) -> None:
         raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
     if value.dtype not in FLOAT_TYPES:
         raise TypeError(f"{name} must be float32, float64, float16 or bfloat16, not {value.dtype}")
+    if value.layout != torch.strided and not sparse:
+        raise TypeError(f"{name} must be a dense tensor, not {value.layout}")
     fits = value.dim() == len(shape)
     for size, wanted in zip(value.shape, shape, strict=False):
         fits = fits and (isinstance(wanted, str) or size == wanted)

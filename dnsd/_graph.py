@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ._backends.interface import Flow, Rows
-from ._checks import check_count
-from ._ops.group import group
+from ._checks import check_choice, check_count, check_matches, check_tensor
+from ._ops.group import group, is_symmetric
 
 MOST = 2**31 - 2**16  # nodes or edges: indices are int32, and kernels round them up to a block
 
@@ -21,12 +21,19 @@ class Graph:
     as given: loops and repeats count, and nothing is symmetrised.
 
     Args:
-        edge_index: [2, E], int64 or int32.
+        edge_index: [2, E], int64 or int32; or PyG's transposed adjacency `adj_t`, as a sparse
+            tensor of ones.
         num_nodes: N; every index must be below it.
     """
 
     def __init__(self, edge_index: Tensor, num_nodes: int) -> None:
         check_count("num_nodes", num_nodes, least=0)
+        if _is_sparse(edge_index):
+            edge_index, values = _sparse_edges(edge_index, num_nodes)
+            if not bool((values == 1).all()):
+                raise ValueError(
+                    "a Graph holds no weights, but the sparse adjacency has values other than 1"
+                )
         edge_index = _checked(edge_index)
         if num_nodes > MOST or edge_index.shape[1] > MOST:
             raise ValueError(
@@ -39,6 +46,9 @@ class Graph:
     def _adopt(self, flow: Flow) -> None:
         self._rows = (flow.by_receiver, flow.by_sender)
         self._scales = tuple(_inverse_root_degree(rows, torch.float32) for rows in self._rows)
+        # Worked out on first use. They follow from the edges alone, so they cannot go stale.
+        self._symmetric: bool | None = None
+        self._looped: Graph | None = None
 
     @property
     def num_nodes(self) -> int:
@@ -77,8 +87,26 @@ class Graph:
             return _inverse_root_degree(self._rows[row], dtype)
         return self._scales[row]
 
+    def _known_symmetric(self) -> bool:
+        """Whether every edge has its reverse as often as itself. The compiler cannot find out."""
+        if self._symmetric is None and not torch.compiler.is_compiling():
+            self._symmetric = self.device.type != "meta" and is_symmetric(self._flow(0))
+        return bool(self._symmetric)
+
+    def _with_loops(self) -> "Graph":
+        """With one more loop at each node, after the other edges."""
+        if self._looped is not None:
+            return self._looped
+        loops = torch.arange(self.num_nodes, device=self.device).expand(2, -1)
+        looped = Graph(torch.cat([self.edge_index, loops], dim=1), self.num_nodes)
+        if not torch.compiler.is_compiling():
+            self._looped = looped
+        return looped
+
     def __repr__(self) -> str:
-        return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}, device={self.device})"
+        return (
+            f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}, device={self.device})"
+        )
 
 
 def as_graph(edge_index: Tensor | Graph, x: Tensor) -> Graph:
@@ -89,6 +117,65 @@ def as_graph(edge_index: Tensor | Graph, x: Tensor) -> Graph:
     if graph.device != x.device:
         raise ValueError(f"edge_index is on {graph.device} but x is on {x.device}")
     return graph
+
+
+def weighted_graph(
+    edge_index: Any, x: Tensor, edge_weight: Tensor | None
+) -> tuple[Graph, Tensor | None]:
+    """`as_graph`, and the checked weights. A sparse adjacency's values are its weights."""
+    if _is_sparse(edge_index):
+        if edge_weight is not None:
+            raise ValueError("edge_weight cannot be given with a sparse adjacency: it has values")
+        edge_index, values = _sparse_edges(edge_index, x.shape[0])
+        plain = not values.requires_grad and bool((values == 1).all())
+        edge_weight = None if plain else values.to(x.dtype)
+    graph = as_graph(edge_index, x)
+    if edge_weight is not None:
+        if isinstance(edge_weight, Tensor) and edge_weight.dim() == 2:
+            raise ValueError(
+                f"edge_weight must have shape [{graph.num_edges}], not {list(edge_weight.shape)}; "
+                "edge_attr is not supported"
+            )
+        check_tensor("edge_weight", edge_weight, graph.num_edges)
+        check_matches("edge_weight", edge_weight, "x", x)
+    return graph, edge_weight
+
+
+def receiver_row(flow: str) -> int:
+    """The row of edge_index that receives."""
+    check_choice("flow", flow, ("source_to_target", "target_to_source"))
+    return 1 if flow == "source_to_target" else 0
+
+
+def chosen_edges(graph: Graph, edges: Any) -> Tensor:
+    """The columns `edges` (indices or a mask) of the graph's edge_index; None means all."""
+    if edges is None:
+        return graph.edge_index
+    chosen = torch.as_tensor(edges, device=graph.device)
+    count = graph.num_edges
+    if chosen.dtype == torch.bool:
+        fits = chosen.shape == (count,)
+    else:
+        whole = not chosen.is_floating_point() or chosen.numel() == 0
+        chosen = chosen.long()
+        fits = whole and chosen.dim() == 1 and bool(((chosen >= -count) & (chosen < count)).all())
+    if not fits:
+        raise IndexError(f"edges must be a mask of, or indices into, {count} edges, not {edges}")
+    return graph.edge_index[:, chosen]
+
+
+def _is_sparse(edge_index: Any) -> bool:
+    return isinstance(edge_index, Tensor) and edge_index.layout != torch.strided
+
+
+def _sparse_edges(adj_t: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
+    """As in PyG, adj_t[target, source] is the edge with edge_index (source, target)."""
+    if adj_t.shape != (num_nodes, num_nodes):
+        raise ValueError(
+            f"a sparse adjacency must have shape [{num_nodes}, {num_nodes}], not {list(adj_t.shape)}"
+        )
+    entries = (adj_t if adj_t.is_sparse else adj_t.to_sparse_coo()).coalesce()
+    return entries.indices().flip(0), entries.values()
 
 
 def _inverse_root_degree(rows: Rows, dtype: torch.dtype) -> Tensor:
@@ -103,6 +190,8 @@ def _usable_in_training() -> contextlib.AbstractContextManager[Any]:
 
 
 def _checked(edge_index: Any) -> Tensor:
+    if hasattr(edge_index, "as_tensor"):  # PyG's EdgeIndex
+        edge_index = edge_index.as_tensor()
     if not isinstance(edge_index, Tensor):
         raise TypeError(f"edge_index must be a tensor, not {type(edge_index).__name__}")
     if edge_index.dtype not in (torch.int64, torch.int32):

@@ -19,8 +19,8 @@ class MatrixKernel {
       : view_(view), d_(view.map.d), f_(view.f), width_(view.map.width) {
     const auto tile = [&](Index n) { return take<V>(scratch_, n); };
     V* raw = tile(2 * width_);
-    a_ = {raw, tile(d_ * d_)};
-    b_ = {raw + width_, tile(d_ * d_)};
+    a_ = {raw, tile(d_ * d_), tile(map_work(d_))};
+    b_ = {raw + width_, tile(d_ * d_), tile(map_work(d_))};
     x_sender_ = tile(view.channels);
     x_receiver_ = tile(view.channels);
     delta_ = tile(view.channels);
@@ -34,7 +34,7 @@ class MatrixKernel {
 
   void add(Index near, Index begin, Index end, Sums<T> sums) {
     for (Index e = begin; e < end; ++e) {
-      view_.prefetch_raw(e + kWidth, width_);
+      if (!view_.given) view_.prefetch_raw(e + kWidth, width_);
       view_.prefetch_state(e + kWidth, view_.channels);
       if (far_sums) view_.prefetch_lines(far_sums + view_.far_node(e) * 2 * width_, 2 * width_);
       push(near, e, sums);
@@ -69,7 +69,7 @@ class MatrixKernel {
     one_row_ = count == kWidth && near_[0] == near_[kWidth - 1];
     build_maps();
     build_delta();
-    const V weight = load<V>(weight_);
+    const V weight = load<V>(weight_) * gate_;
     if constexpr (S == Sweep::forward) {
       product(result_, transposed(a_.map, d_), row_major(delta_, f_), d_, f_, d_);
       add_to(state_sums_, result_, view_.channels, weight);
@@ -79,9 +79,20 @@ class MatrixKernel {
   }
 
   void build_maps() {
-    const Index n = maps_used() * width_;
-    gather(a_.raw, n, view_.far_raw, far_, view_.raw_stride);
-    gather_near<true>(a_.raw, n, view_.near_raw, view_.raw_stride);
+    const Index n = raws_used();
+    if (view_.given) {
+      Index edges[kWidth];
+      for (int lane = 0; lane < kWidth; ++lane) edges[lane] = view_.rows.edge[edge_[lane]];
+      gather(a_.raw, n, view_.far_raw, edges, 2 * width_);
+    } else {
+      gather(a_.raw, n, view_.far_raw, far_, view_.raw_stride);
+      gather_near<true>(a_.raw, n, view_.near_raw, view_.raw_stride);
+    }
+    if (view_.map.gated) {
+      for (Index k = width_ - 1; k < n; k += width_) a_.raw[k] = sigmoid(a_.raw[k]);
+      gate_ = a_.raw[width_ - 1] * b_.raw[width_ - 1];
+      gate_ *= gate_;
+    }
     with_family(view_.map.family, [&](auto family) {
       family.build(view_.map, a_);
       if (view_.cross != 0) family.build(view_.map, b_);
@@ -110,28 +121,7 @@ class MatrixKernel {
     product(result_, row_major(a_.map, d_), row_major(grad_, f_), d_, f_, d_);
     const auto grad_delta = row_major(result_, f_);
 
-    if (view_.grad_edge_weight) {
-      T by_weight[kWidth];
-      store(by_weight, load<V>(scale_) * dot(result_, delta_, view_.channels));
-      for (int lane = 0; lane < count; ++lane)
-        view_.grad_edge_weight[view_.rows.edge[edge_[lane]]] = by_weight[lane];
-    }
-
-    with_family(view_.map.family, [&](auto family) {
-      product(grad_map_, row_major(delta_, f_), transposed(grad_, f_), d_, d_, f_);
-      if (view_.own) product<true>(grad_map_, grad_delta, transposed(x_receiver_, f_), d_, d_, f_);
-      family.pull(view_.map, a_, grad_map_, grad_raw_);
-      if (view_.cross == 0) return;
-      product(grad_map_, grad_delta, transposed(x_sender_, f_), d_, d_, f_);
-      family.pull(view_.map, b_, grad_map_, grad_raw_ + width_);
-    });
-    add_to(raw_sums_, grad_raw_, maps_used() * width_, weight);
-    if (far_sums) {
-      T* rows[kWidth];
-      for (int lane = 0; lane < kWidth; ++lane)
-        rows[lane] = lane < count ? far_sums + far_[lane] * 2 * width_ : discard_.raw;
-      scatter<true>(rows, grad_raw_, 2 * width_, weight);
-    }
+    if (!view_.given || S == Sweep::senders) pull_to_raw(weight, count);
 
     constexpr bool by_sender = S == Sweep::senders;
     if (by_sender ? view_.cross != 0 : view_.own) {
@@ -141,7 +131,41 @@ class MatrixKernel {
     }
   }
 
-  Index maps_used() const { return view_.cross != 0 ? 2 : 1; }
+  void pull_to_raw(V weight, int count) {
+    const auto grad_delta = row_major(result_, f_);
+    with_family(view_.map.family, [&](auto family) {
+      product(grad_map_, row_major(delta_, f_), transposed(grad_, f_), d_, d_, f_);
+      if (view_.own) product<true>(grad_map_, grad_delta, transposed(x_receiver_, f_), d_, d_, f_);
+      family.pull(view_.map, a_, grad_map_, grad_raw_);
+      if (view_.cross == 0) return;
+      product(grad_map_, grad_delta, transposed(x_sender_, f_), d_, d_, f_);
+      family.pull(view_.map, b_, grad_map_, grad_raw_ + width_);
+    });
+
+    if (view_.map.gated || view_.grad_edge_weight) {
+      const V by_weight = dot(result_, delta_, view_.channels);
+      if (view_.map.gated)
+        for (Index k = width_ - 1; k < 2 * width_; k += width_)
+          grad_raw_[k] = 2 * (1 - a_.raw[k]) * by_weight;
+      T lanes[kWidth];
+      store(lanes, load<V>(scale_) * gate_ * by_weight);
+      for (int lane = 0; view_.grad_edge_weight && lane < count; ++lane)
+        view_.grad_edge_weight[view_.rows.edge[edge_[lane]]] = lanes[lane];
+    }
+
+    T* rows[kWidth];
+    for (int lane = 0; lane < kWidth; ++lane) {
+      rows[lane] = discard_.raw;
+      if (lane < count && far_sums) rows[lane] = far_sums + far_[lane] * 2 * width_;
+      if (lane < count && view_.given)
+        rows[lane] = view_.grad_raw + view_.rows.edge[edge_[lane]] * 2 * width_;
+    }
+    if (view_.given) return scatter<false>(rows, grad_raw_, 2 * width_, weight);
+    add_to(raw_sums_, grad_raw_, raws_used(), weight);
+    if (far_sums) scatter<true>(rows, grad_raw_, 2 * width_, weight);
+  }
+
+  Index raws_used() const { return view_.cross != 0 || view_.map.gated ? 2 * width_ : width_; }
 
   template <bool Add>
   void gather_near(V* tile, Index n, const T* base, Index stride) {
@@ -166,6 +190,7 @@ class MatrixKernel {
   Scratch scratch_;
   MapTiles<V> a_, b_;
   V *x_sender_, *x_receiver_, *delta_, *result_, *grad_, *grad_map_, *grad_raw_;
+  V gate_ = splat<V>(1);
   Sums<T> discard_;
 
   int pending_ = 0;

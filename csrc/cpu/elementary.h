@@ -54,11 +54,12 @@ DNSD_INLINE Exponential<V> split_exponential(V x) {
             ((28 * s + 3150) * s + 62370) * s + 135135};
 }
 
-// The argument is held to the range in which the result is a normal number.
+// Results too small to be normal numbers are zero, and the largest is e^87 or e^708.
 template <class V>
 DNSD_INLINE V exp(V x) {
-  const auto [power, p, q] = split_exponential(clamp(x, kSingle<V> ? 87 : 708) / 2);
-  return power * ((q + p) / (q - p));
+  constexpr Scalar<V> reach = kSingle<V> ? 87 : 708;
+  const auto [power, p, q] = split_exponential(clamp(x, reach) / 2);
+  return x < -reach ? V{} : power * ((q + p) / (q - p));
 }
 
 // This form keeps its relative accuracy near zero, and is exactly +-1 at the clamp.

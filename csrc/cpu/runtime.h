@@ -42,10 +42,11 @@ class Scratch {
   void* last_ = nullptr;
 };
 
-#define DNSD_DECLARE_KERNELS(isa)                                       \
-  namespace isa {                                                       \
-  void aggregate(const AggregateProblem&, bool is_double, Threads);     \
-  void update(const UpdateProblem&, bool is_double, Threads);           \
+#define DNSD_DECLARE_KERNELS(isa)                                        \
+  namespace isa {                                                        \
+  void aggregate(const AggregateProblem&, bool is_double, Threads);      \
+  void inverse_root(const InverseRootProblem&, bool is_double, Threads); \
+  void update(const UpdateProblem&, bool is_double, Threads);            \
   }
 
 DNSD_DECLARE_KERNELS(baseline)

@@ -20,7 +20,7 @@ enum class Sweep {
 template <class T>
 struct Sums {
   T* state;  // [d, f]
-  T* raw;    // [2, width]; null in the forward sweep
+  T* raw;    // [2, width]; null where no raw gradient is summed
 };
 
 // The problem, typed, as one sweep sees it: `near` is the row's node and `far` the other end.
@@ -37,12 +37,14 @@ struct SweepView {
         raw_stride(4 * p.map.width),
         own(p.own),
         cross(T(p.cross)),
+        given(map.family == Family::given),
         x(static_cast<const T*>(p.x)),
-        near_raw(static_cast<const T*>(p.raw) + (kBySender ? 2 * map.width : 0)),
-        far_raw(static_cast<const T*>(p.raw) + (kBySender ? 0 : 2 * map.width)),
+        near_raw(static_cast<const T*>(p.raw) + (kBySender && !given ? 2 * map.width : 0)),
+        far_raw(static_cast<const T*>(p.raw) + (kBySender || given ? 0 : 2 * map.width)),
         scale(static_cast<const T*>(p.scale)),
         edge_weight(static_cast<const T*>(p.edge_weight)),
         grad_out(static_cast<const T*>(p.grad_out)),
+        grad_raw(static_cast<T*>(p.grad_raw)),
         grad_edge_weight(kBySender ? static_cast<T*>(p.grad_edge_weight) : nullptr) {}
 
   DNSD_INLINE T node_scale(Index node) const { return scale ? scale[node] : 1; }
@@ -79,8 +81,9 @@ struct SweepView {
   Index f, channels, raw_stride;
   bool own;
   T cross;
+  bool given;  // raw is [edges, 2, width], and the sweep by sender writes its gradient
   const T *x, *near_raw, *far_raw, *scale, *edge_weight, *grad_out;
-  T* grad_edge_weight;
+  T *grad_raw, *grad_edge_weight;
 };
 
 constexpr Index kSweepBlock = 1024;  // rows plus edges
@@ -101,6 +104,7 @@ inline Index first_row_from(const Rows& rows, Index position) {
 // the gradient. That saves building every map once more, and pays while the copies are small.
 inline bool one_sweep_pays(const AggregateProblem& p, Threads threads) {
   const Index edges = p.by_sender.start[p.by_sender.count];
+  if (p.map.family == Family::given) return !p.own;
   return !p.own && threads.count * p.map.width <= 2 * p.map.d * p.f &&
          threads.count * p.by_receiver.count <= edges;
 }
@@ -112,12 +116,12 @@ void sweep(const AggregateProblem& problem, Threads threads) {
   const SweepView<T, S> view(problem);
   const Rows& rows = view.rows;
   const Index channels = view.channels;
-  const Index raws = S == Sweep::forward ? 0 : 2 * view.map.width;
+  const Index raws = S == Sweep::forward || view.given ? 0 : 2 * view.map.width;
   const Index blocks = (rows.count + view.edges + kSweepBlock - 1) / kSweepBlock;
 
   // Each array is cleared by the first sweep that adds to it, just before it does.
   const Index receivers = problem.by_receiver.count;
-  const bool alone = S == Sweep::senders && one_sweep_pays(problem, threads);
+  const bool alone = S == Sweep::senders && raws && one_sweep_pays(problem, threads);
   const auto clear = [&](void* array, Index stride, Index first, Index last, Index cleared) {
     if (S == Sweep::receivers) last = smaller(last, cleared);
     if (S == Sweep::senders) first = larger(first, cleared);
@@ -126,7 +130,7 @@ void sweep(const AggregateProblem& problem, Threads threads) {
   };
   const auto sums_of = [&](Index row) {
     Sums<T> sums{static_cast<T*>(problem.out) + row * channels, nullptr};
-    if (S != Sweep::forward)
+    if (raws)
       sums.raw = static_cast<T*>(problem.grad_raw) + row * view.raw_stride +
                  (S == Sweep::senders ? raws : 0);
     return sums;
@@ -171,7 +175,8 @@ void sweep(const AggregateProblem& problem, Threads threads) {
     run_workers(threads, (receivers + kSweepBlock - 1) / kSweepBlock, [&](BlockQueue& queue) {
       for (Index block; queue.take(block);)
         for (Index share = 0; share < shares; ++share)
-          for (Index row = block * kSweepBlock; row < smaller(receivers, (block + 1) * kSweepBlock); ++row) {
+          for (Index row = block * kSweepBlock, end = smaller(receivers, row + kSweepBlock);
+               row < end; ++row) {
             T* to = static_cast<T*>(problem.grad_raw) + row * view.raw_stride;
             const T* from = copies + (share * receivers + row) * raws;
             for (Index k = 0; k < raws; ++k) to[k] += from[k];

@@ -131,4 +131,33 @@ __attribute__((noinline)) void add_lanes(Scalar<V>* row, const V* tile, Index n,
   for (; k < n; ++k) row[k] += sum_lanes(factor * tile[k]);
 }
 
+// A vector of consecutive nodes. Spare lanes repeat the first, and write to `discard`.
+template <class V>
+class NodeBatch {
+  using T = Scalar<V>;
+
+ public:
+  NodeBatch(Index first, Index end, T* discard)
+      : count(smaller(kLanes<V>, end - first)), discard_(discard) {
+    for (int lane = 0; lane < kLanes<V>; ++lane) nodes_[lane] = first + (lane < count ? lane : 0);
+  }
+
+  void read(V* tile, const void* from, Index n) const {
+    gather<false, true>(tile, n, static_cast<const T*>(from), nodes_, n);
+  }
+
+  void write(void* to, const V* tile, Index n) const {
+    T* rows[kLanes<V>];
+    for (int lane = 0; lane < kLanes<V>; ++lane)
+      rows[lane] = lane < count ? static_cast<T*>(to) + nodes_[lane] * n : discard_;
+    scatter<false, true>(rows, tile, n, splat<V>(1));
+  }
+
+  const Index count;
+
+ private:
+  T* const discard_;
+  Index nodes_[kLanes<V>];
+};
+
 }  // namespace dnsd::DNSD_ISA

@@ -23,7 +23,7 @@ class UpdateKernel {
   void run_block(Index block) {
     const Index end = smaller(p_.nodes, (block + 1) * kUpdateBlock);
     for (Index first = block * kUpdateBlock; first < end; first += kWidth)
-      run_nodes(first, smaller(kWidth, end - first));
+      run_nodes(NodeBatch<V>(first, end, discard_));
     if (!p_.backward) return;
     T* sums = static_cast<T*>(p_.grad_parameters) + block * update_.parameters;
     std::memset(sums, 0, update_.parameters * sizeof(T));
@@ -32,32 +32,20 @@ class UpdateKernel {
   }
 
  private:
-  // Spare lanes repeat the first node, with no gradient, and write to a row that nobody reads.
-  void run_nodes(Index first, Index count) {
-    Index nodes[kWidth];
-    for (int lane = 0; lane < kWidth; ++lane) nodes[lane] = first + (lane < count ? lane : 0);
-    const auto read = [&](V* tile, const void* from, Index n) {
-      gather<false, true>(tile, n, static_cast<const T*>(from), nodes, n);
-    };
-    const auto write = [&](void* to, const V* tile) {
-      T* rows[kWidth];
-      for (int lane = 0; lane < kWidth; ++lane)
-        rows[lane] = lane < count ? static_cast<T*>(to) + nodes[lane] * channels_ : discard_;
-      scatter<false, true>(rows, tile, channels_, splat<V>(1));
-    };
+  void run_nodes(const NodeBatch<V>& nodes) {
+    nodes.read(update_.x, p_.x, channels_);
+    nodes.read(update_.message, p_.message, channels_);
+    if (p_.keep) nodes.read(update_.keep, p_.keep, p_.d);
+    if (!p_.backward) return nodes.write(p_.out, update_.forward(), channels_);
 
-    read(update_.x, p_.x, channels_);
-    read(update_.message, p_.message, channels_);
-    if (p_.keep) read(update_.keep, p_.keep, p_.d);
-    if (!p_.backward) return write(p_.out, update_.forward());
-
-    read(update_.grad, p_.grad_out, channels_);
-    // Not grad[k][lane] = 0: GCC 12 vectorises that into misaligned stores.
+    nodes.read(update_.grad, p_.grad_out, channels_);
+    // Spare lanes get no gradient. Not grad[k][lane] = 0: GCC 12 makes misaligned stores of that.
+    const Index count = nodes.count;
     for (Index k = 0; count < kWidth && k < channels_; ++k)
       std::memset(reinterpret_cast<T*>(update_.grad + k) + count, 0, (kWidth - count) * sizeof(T));
     update_.backward();
-    write(p_.out, update_.x);
-    write(p_.grad_message, update_.message);
+    nodes.write(p_.out, update_.x, channels_);
+    nodes.write(p_.grad_message, update_.message, channels_);
   }
 
   const UpdateProblem& p_;

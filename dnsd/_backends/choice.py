@@ -70,9 +70,9 @@ def current() -> str:
     return _state.choice or os.environ.get("DNSD_BACKEND") or "auto"
 
 
-def resolve(tensor: Tensor, lacking: str | None = None) -> str:
-    """The back end for an operator on `tensor`. `lacking` names a need that no kernel meets."""
-    name = _resolve(current(), tensor.device.type, lacking)
+def resolve(tensor: Tensor) -> str:
+    """The back end for an operator on `tensor`."""
+    name = _resolve(current(), tensor.device.type)
     if name != "reference" and torch._C._are_functorch_transforms_active():
         raise RuntimeError(
             f"the {name} back end does not support torch.func transforms (grad, vmap, jvp); "
@@ -81,15 +81,12 @@ def resolve(tensor: Tensor, lacking: str | None = None) -> str:
     return name
 
 
-def _resolve(choice: str, device_type: str, lacking: str | None) -> str:
+def _resolve(choice: str, device_type: str) -> str:
     check_choice("DNSD_BACKEND", choice, NAMES)
     if choice == "auto":
-        choice = "reference" if lacking else _fastest_with_warning(device_type)
-    elif choice != "reference":
-        reason = KERNELS[choice].why_not(device_type)
-        if reason or lacking:
-            reason = reason or f"it has no kernel for {lacking}"
-            raise RuntimeError(f"the {choice} back end cannot run: {reason}")
+        choice = _fastest_with_warning(device_type)
+    elif choice != "reference" and (reason := KERNELS[choice].why_not(device_type)):
+        raise RuntimeError(f"the {choice} back end cannot run: {reason}")
     if choice == "reference":
         record(choice)
     return choice

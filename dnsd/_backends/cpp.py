@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .interface import Flow, Maps, Rows, Terms, UpdateForm, UpdateWeights, dense, sum_type
+from .maps import FUSED
 
 
 @functools.cache
@@ -103,9 +104,7 @@ def _run_aggregate(
         grad is not None,
         _rows(flow.by_receiver),
         _rows(flow.by_sender),
-        maps.family,
-        x.shape[1],
-        raw.shape[2],
+        (FUSED.index(maps.family), x.shape[1], raw.shape[2], maps.limit, maps.gated),
         x.shape[2],
         *terms,
         _addresses(*arrays),
@@ -144,6 +143,16 @@ def aggregate_backward(
     outputs = (grad_x, grad_raw, grad_weight)
     _run_aggregate((x, raw, scale, edge_weight, grad), outputs, flow, maps, terms)
     return grad_x.to(x.dtype), grad_raw.to(raw.dtype), grad_weight
+
+
+def inverse_root(degree: Tensor, grad: Tensor | None) -> Tensor:
+    """(I + degree)^(-1/2), or with `grad` the gradient of degree."""
+    out = degree.new_empty(degree.shape)
+    arrays = degree.contiguous(), dense(grad, out.dtype), out
+    _extension().inverse_root(
+        _machine(out.dtype), grad is not None, *out.shape[:2], *_addresses(*arrays)
+    )
+    return out
 
 
 def _run_update(

@@ -22,6 +22,9 @@ class Rows(NamedTuple):
 
     def owners(self) -> Tensor:
         """The row of each edge, [edges]."""
+        if self.other.is_cpu:
+            return torch.repeat_interleave(self.degrees(), output_size=self.other.shape[0])
+        # On a GPU that would give a hub's edges to one thread.
         positions = torch.arange(self.other.shape[0], dtype=torch.int32, device=self.other.device)
         return torch.searchsorted(self.start[1:], positions, right=True, out_int32=True)
 

@@ -46,6 +46,11 @@ def _row_norms(rows: Tensor) -> Tensor:
     return torch.linalg.vector_norm(rows, dim=2, keepdim=True)
 
 
+def given(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    """The values are the map itself, or its diagonal."""
+    return raw if raw.shape[1] == d else _square(raw, d)
+
+
 def diagonal(raw: Tensor, d: int, maps: Maps) -> Tensor:
     return raw.tanh()
 
@@ -105,7 +110,6 @@ def matrix_exp(raw: Tensor, d: int, maps: Maps) -> Tensor:
 class Family(NamedTuple):
     build: Callable[[Tensor, int, Maps], Tensor]
     width: Callable[[int], int]  # of d; for "low_rank", at rank 1
-    fused: bool = True  # whether the kernels build it
 
 
 def _linear(d: int) -> int:
@@ -121,23 +125,33 @@ def _triangular(d: int) -> int:
 
 
 FAMILIES = {
+    "given": Family(given, _quadratic),
     "diagonal": Family(diagonal, _linear),
     "full": Family(full, _quadratic),
-    "attention": Family(attention, _quadratic, fused=False),
-    "low_rank": Family(low_rank, lambda d: 2 * d, fused=False),
-    "cayley": Family(cayley, _triangular, fused=False),
-    "attention_cayley": Family(attention_cayley, _quadratic, fused=False),
-    "raw_cayley": Family(raw_cayley, _quadratic, fused=False),
-    "householder": Family(householder, _triangular, fused=False),
-    "row_householder": Family(row_householder, _quadratic, fused=False),
-    "raw_householder": Family(raw_householder, _quadratic, fused=False),
-    "qr": Family(qr, _quadratic, fused=False),
-    "matrix_exp": Family(matrix_exp, _quadratic, fused=False),
+    "attention": Family(attention, _quadratic),
+    "low_rank": Family(low_rank, lambda d: 2 * d),
+    "cayley": Family(cayley, _triangular),
+    "attention_cayley": Family(attention_cayley, _quadratic),
+    "raw_cayley": Family(raw_cayley, _quadratic),
+    "householder": Family(householder, _triangular),
+    "row_householder": Family(row_householder, _quadratic),
+    "raw_householder": Family(raw_householder, _quadratic),
+    "qr": Family(qr, _quadratic),
+    "matrix_exp": Family(matrix_exp, _quadratic),
 }
+ORTHOGONAL = tuple(name for name in FAMILIES if name.endswith(("cayley", "householder")))
+STREAMED = ("qr", "matrix_exp")
+# Those that the kernels build. Their positions here are their numbers in csrc/problem.h.
+FUSED = tuple(name for name in FAMILIES if name not in STREAMED)
 
 
 def build(raw: Tensor, d: int, maps: Maps) -> Tensor:
     return FAMILIES[maps.family].build(raw[:, :-1] if maps.gated else raw, d, maps)
+
+
+def build_square(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    built = build(raw, d, maps)
+    return torch.diag_embed(built) if built.dim() == 2 else built
 
 
 def gate(raw_a: Tensor, raw_b: Tensor) -> Tensor:

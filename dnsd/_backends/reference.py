@@ -3,7 +3,7 @@
 i is an edge's receiver and j its sender. States are [N, d, f].
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -55,6 +55,11 @@ def edge_delta(x: Tensor, a: Tensor, b: Tensor, i: Tensor, j: Tensor, terms: Ter
     return times(a, take(x, i)) + sent if terms.own else sent
 
 
+def edge_mlp(delta: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
+    hidden = F.leaky_relu(F.linear(delta.flatten(1), w1, b1), 0.01)
+    return F.linear(hidden, w2, b2).view_as(delta)
+
+
 def aggregate(
     x: Tensor,
     raw: Tensor,
@@ -63,17 +68,17 @@ def aggregate(
     terms: Terms,
     scale: Tensor | None = None,
     edge_weight: Tensor | None = None,
-    transform: Callable[[Tensor], Tensor] | None = None,
+    mlp: Sequence[Tensor] = (),
 ) -> Tensor:
-    """out_i = Σ_e scale_i scale_j edge_weight_e Aᵀ transform(own · A X_i + cross · B X_j)"""
+    """out_i = Σ_e scale_i scale_j edge_weight_e Aᵀ mlp(own · A X_i + cross · B X_j)"""
     rows, d = flow.by_receiver, x.shape[1]
     i, j = rows.owners(), rows.other
-    raw_a, raw_b = edge_raw(raw, i, j)
+    raw_a, raw_b = take(raw, rows.edge).unbind(1) if maps.family == "given" else edge_raw(raw, i, j)
     a, b = families.build(raw_a, d, maps), families.build(raw_b, d, maps)
 
     delta = edge_delta(x, a, b, i, j, terms)
-    if transform is not None:
-        delta = transform(delta.flatten(1)).view_as(delta)
+    if mlp:
+        delta = edge_mlp(delta, *mlp)
     message = times(transpose(a), delta)
 
     if maps.gated:
@@ -83,6 +88,20 @@ def aggregate(
     if edge_weight is not None:
         message = message * take(edge_weight, rows.edge)[:, None, None]
     return add_up(message, i, rows.size)
+
+
+def inverse_root(degree: Tensor) -> Tensor:
+    """(I + D)^(-1/2) by the Newton-Schulz iteration. Being products alone, it has every derivative,
+    which an eigendecomposition lacks where eigenvalues tie."""
+    eye = torch.eye(degree.shape[-1], dtype=degree.dtype, device=degree.device)
+    matrix = eye + (degree + degree.mT) / 2
+    size = matrix.detach().abs().sum((1, 2), keepdim=True)
+    root, inverse = matrix / size, eye.expand_as(matrix)
+    # A small eigenvalue grows 2.25 times a step, so this reaches condition numbers of 10^12.
+    for _ in range(40):
+        step = (3 * eye - inverse @ root) / 2
+        root, inverse = root @ step, step @ inverse
+    return inverse / size.sqrt()
 
 
 def update(

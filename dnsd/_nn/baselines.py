@@ -30,9 +30,10 @@ class _Baseline(nn.Module):
             if module is not self and hasattr(module, "reset_parameters"):
                 module.reset_parameters()  # type: ignore[operator]
 
-    def _check(self, x: Tensor) -> None:
-        check_tensor("x", x, "N", self.input_dim)
+    def _checked(self, x: Tensor) -> Tensor:
+        check_tensor("x", x, "N", self.input_dim, sparse=True)
         check_matches("x", x, "the model", next(self.parameters()))
+        return x if x.layout == torch.strided else x.to_dense()
 
 
 class MLP(_Baseline):
@@ -54,7 +55,7 @@ class MLP(_Baseline):
         self.dropout = dropout
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph | None = None) -> Tensor:
-        self._check(x)
+        x = self._checked(x)
         for position, layer in enumerate(self.layers):
             x = layer(F.dropout(x.relu(), self.dropout, self.training) if position else x)
         return x
@@ -87,7 +88,7 @@ class GAT(_Baseline):
         self.convs.append(GATConv(widths[-1], output_dim))
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
-        self._check(x)
+        x = self._checked(x)
         edges = as_graph(edge_index, x).edge_index
         for position, conv in enumerate(self.convs):
             x = conv(F.elu(x) if position else x, edges)
@@ -118,7 +119,7 @@ class MPNN(_Baseline):
         self.lin_out = nn.Linear(hidden_dim, output_dim)
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
-        self._check(x)
+        x = self._checked(x)
         rows = as_graph(edge_index, x)._flow(1).by_receiver
         i, j = rows.owners(), rows.other
         for message in self.messages:

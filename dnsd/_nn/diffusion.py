@@ -7,11 +7,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._backends.interface import ADJACENCY, LAPLACIAN, Flow, Maps, UpdateForm, UpdateWeights
-from .._backends.maps import FAMILIES
+from .._backends import reference
+from .._backends.interface import (
+    ADJACENCY,
+    LAPLACIAN,
+    Flow,
+    Maps,
+    UpdateForm,
+    UpdateWeights,
+    sum_type,
+)
+from .._backends.maps import FAMILIES, build_square
 from .._checks import check_choice, check_count, check_flag, check_options, check_probability
 from .._ops.aggregate import Projection, aggregate
 from .._ops.update import update
+from .inputs import edge_mask_holder
 
 ORTHOGONAL_FAMILIES = {
     "qr": "qr",
@@ -127,6 +137,7 @@ class Diffusion(nn.Module):
         if options.use_diff_mlp:
             c = d * f
             self.diff_mlp = nn.Sequential(nn.Linear(c, c), nn.LeakyReLU(0.01), nn.Linear(c, c))
+        self._mask: Any = edge_mask_holder()
         self.reset_parameters()
 
     @torch.no_grad()
@@ -154,7 +165,8 @@ class Diffusion(nn.Module):
         options, gate = self.options, self.gate_lin
         terms = ADJACENCY if options.adj else LAPLACIAN
         maps = Maps(options.family)
-        message = aggregate(x, raw, flow, maps, terms, scale, edge_weight, self.diff_mlp)
+        edge_weight = self._mask.weights(edge_weight, flow.by_receiver.other.shape[0])
+        message = aggregate(x, raw, flow, maps, terms, scale, edge_weight, self._mlp_weights())
         if message.shape[0] != x.shape[0]:
             x = x[: message.shape[0]]
 
@@ -173,3 +185,15 @@ class Diffusion(nn.Module):
         mode = options.layer_norm_mode or "none"
         form = UpdateForm(bool(options.odd), bool(options.as_printed), mode)
         return update(x, message, keep, weights, form)
+
+    def _mlp_weights(self) -> list[Tensor]:
+        if self.diff_mlp is None:
+            return []
+        net: Any = self.diff_mlp
+        return [net[0].weight, net[0].bias, net[2].weight, net[2].bias]
+
+    def maps(self, x: Tensor, raw: Projection, i: Tensor, j: Tensor) -> tuple[Tensor, Tensor]:
+        """A and B, [n, d, d], for edges from j to i."""
+        parts = reference.edge_raw(raw.of(x).to(sum_type(x.dtype)), i, j)
+        a, b = (build_square(part, x.shape[1], Maps(self.options.family)) for part in parts)
+        return a.to(x.dtype), b.to(x.dtype)

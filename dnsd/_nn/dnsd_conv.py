@@ -4,11 +4,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .._checks import check_choice, check_matches, check_tensor
-from .._graph import Graph, as_graph
+from .._checks import check_matches, check_tensor
+from .._graph import Graph, as_graph, chosen_edges, receiver_row, weighted_graph
 from .diffusion import ALIASES, Builder, Diffusion, Options, make_norm, projection, stalk_width
-
-RECEIVER_ROW = {"source_to_target": 1, "target_to_source": 0}
+from .inputs import refuse_edge_attr
 
 
 class DNSDConv(nn.Module):
@@ -53,7 +52,7 @@ class DNSDConv(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
-        check_choice("flow", flow, RECEIVER_ROW)
+        receiver_row(flow)
         d, f = num_stalks, stalk_width("channels", channels, num_stalks)
         for alias, name in ALIASES.items():
             if alias in options:
@@ -72,19 +71,39 @@ class DNSDConv(nn.Module):
             if part is not None:
                 part.reset_parameters()
 
-    def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
-        """[N, channels] to [N, channels]."""
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor | Graph,
+        edge_weight: Tensor | None = None,
+        *,
+        edge_attr: None = None,
+    ) -> Tensor:
+        """[N, channels] to [N, channels].
+
+        `edge_weight` [E] scales each edge's message. It does not enter the degrees r.
+        """
+        refuse_edge_attr(edge_attr)
+        state, row = self._state(x), receiver_row(self.flow)
+        graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
+        raw = projection(self.source_builder, self.target_builder)
+        scale = graph._scale(1 - row, x.dtype)
+        out: Tensor = self.conv(state, graph._flow(row), scale, raw, self.norm, edge_weight)
+        return out.flatten(1)
+
+    def restriction_maps(
+        self, x: Tensor, edge_index: Tensor | Graph, edges: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The learned A and B, [n, d, d], of the columns `edges` of `edge_index` (default: all)."""
+        state, row = self._state(x), receiver_row(self.flow)
+        ends = chosen_edges(as_graph(edge_index, x), edges)
+        raw = projection(self.source_builder, self.target_builder)
+        return self.conv.maps(state, raw, ends[row], ends[1 - row])
+
+    def _state(self, x: Tensor) -> Tensor:
         check_tensor("x", x, "N", self.channels)
         check_matches("x", x, "the layer", self.conv.W1)
-        graph, row = as_graph(edge_index, x), RECEIVER_ROW[self.flow]
-        out: Tensor = self.conv(
-            x.unflatten(1, (self.num_stalks, -1)),
-            graph._flow(row),
-            graph._scale(1 - row, x.dtype),
-            projection(self.source_builder, self.target_builder),
-            self.norm,
-        )
-        return out.flatten(1)
+        return x.unflatten(1, (self.num_stalks, self.channels // self.num_stalks))
 
     def __repr__(self) -> str:
         options = self.conv.options

@@ -7,12 +7,14 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .._checks import check_count, check_matches, check_tensor
-from .._graph import Graph, as_graph
+from .._checks import check_count
+from .._graph import Graph, chosen_edges
 from .diffusion import Builder, Diffusion, Options, make_norm, projection, stalk_width
+from .inputs import encode
+from .stack import SheafStack
 
 
-class _SheafModel(nn.Module):
+class _SheafModel(SheafStack):
     """`lin_in`, the layers, `lin_out`. edge_index[0] receives."""
 
     def __init__(
@@ -32,44 +34,38 @@ class _SheafModel(nn.Module):
         self.hidden_dim, self.num_layers, self.num_stalks = hidden_dim, num_layers, num_stalks
         self.lin_in = nn.Linear(input_dim, hidden_dim)
         self.lin_out = nn.Linear(hidden_dim, output_dim)
-        self.convs = nn.ModuleList(Diffusion(*self._stalks, options) for _ in range(num_layers))
+        self.convs: Any = nn.ModuleList(
+            Diffusion(*self._stalks, options) for _ in range(num_layers)
+        )
 
     def _parts(self, layer: int) -> tuple[Any, Any, Any]:
         """That layer's source builder, target builder and norm."""
         raise NotImplementedError
 
-    def reset_parameters(self) -> None:
-        for child in self.children():
-            parts: Any = child if isinstance(child, nn.ModuleList) else [child]
-            for part in parts:
-                part.reset_parameters()
+    def _input_layer(self) -> nn.Linear:
+        return self.lin_in
 
-    def _states(self, x: Tensor, edge_index: Tensor | Graph) -> Iterator[Tensor]:
-        check_tensor("x", x, "N", self.lin_in.in_features)
-        check_matches("x", x, "the model", self.lin_in.weight)
-        graph = as_graph(edge_index, x)
-        state = self.lin_in(x).unflatten(1, self._stalks)
+    def _states(self, x: Tensor, graph: Graph, edge_weight: Tensor | None) -> Iterator[Tensor]:
+        state = encode(self.lin_in, x).unflatten(1, self._stalks)
         flow, scale = graph._flow(0), graph._scale(1, state.dtype)
         yield state
         for layer, conv in enumerate(self.convs):
             source, target, norm = self._parts(layer)
-            state = conv(state, flow, scale, projection(source, target), norm)
+            state = conv(state, flow, scale, projection(source, target), norm, edge_weight)
             yield state
 
-    def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
-        """[N, input_dim] to logits [N, output_dim]."""
-        for state in self._states(x, edge_index):
+    def _read_out(self, states: Iterator[Tensor]) -> Tensor:
+        for state in states:
             last = state
         logits: Tensor = self.lin_out(last.flatten(1))
         return logits
 
-    def forward_with_intermediates(
-        self, x: Tensor, edge_index: Tensor | Graph
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The logits, and the states [N, d, f] from `"layer_0"` (before any layer) to the last."""
-        states = list(self._states(x, edge_index))
-        named = {f"layer_{layer}": state for layer, state in enumerate(states)}
-        return self.lin_out(states[-1].flatten(1)), named
+    def _maps_of(
+        self, layer: int, state: Tensor, graph: Graph, edges: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        raw = projection(*self._parts(layer)[:2])
+        a, b = self.convs[layer].maps(state, raw, *chosen_edges(graph, edges))
+        return a, b
 
 
 class DeepNeuralSheafDiffusion(_SheafModel):
@@ -136,3 +132,45 @@ class NeuralSheafDiffusion(_SheafModel):
 
     def _parts(self, layer: int) -> tuple[Any, Any, Any]:
         return self.builders[layer], self.builders[layer], None
+
+
+class DNSD_Diagonal(DeepNeuralSheafDiffusion):
+    """`DeepNeuralSheafDiffusion` with diagonal maps."""
+
+    def __init__(self, *sizes: Any, **options: Any) -> None:
+        super().__init__(*sizes, map_type="diagonal", **options)
+
+
+class DNSD_Full(DeepNeuralSheafDiffusion):
+    """`DeepNeuralSheafDiffusion` with full maps."""
+
+    def __init__(self, *sizes: Any, **options: Any) -> None:
+        super().__init__(*sizes, map_type="full", **options)
+
+
+class DNSD_Orthogonal(DeepNeuralSheafDiffusion):
+    """`DeepNeuralSheafDiffusion` with orthogonal maps."""
+
+    def __init__(self, *sizes: Any, **options: Any) -> None:
+        super().__init__(*sizes, map_type="orthogonal", **options)
+
+
+class NSD_Diagonal(NeuralSheafDiffusion):
+    """`NeuralSheafDiffusion` with diagonal maps."""
+
+    def __init__(self, *sizes: Any, **options: Any) -> None:
+        super().__init__(*sizes, map_type="diagonal", **options)
+
+
+class NSD_Full(NeuralSheafDiffusion):
+    """`NeuralSheafDiffusion` with full maps."""
+
+    def __init__(self, *sizes: Any, **options: Any) -> None:
+        super().__init__(*sizes, map_type="full", **options)
+
+
+class NSD_Orthogonal(NeuralSheafDiffusion):
+    """`NeuralSheafDiffusion` with orthogonal maps."""
+
+    def __init__(self, *sizes: Any, **options: Any) -> None:
+        super().__init__(*sizes, map_type="orthogonal", **options)

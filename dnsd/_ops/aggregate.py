@@ -1,5 +1,6 @@
 """The aggregate: out_i = Σ_e w_e Aᵀ (own · A X_i + cross · B X_j), maps built on the way."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor
 
 from .._backends import choice, reference
 from .._backends.interface import Flow, Maps, Terms, sum_type
-from .._backends.maps import FAMILIES
+from .._backends.maps import STREAMED
 from .library import FLOW_SCHEMA, cast, define, differentiate, without_autocast
+from .stream import stream
 
 
 class Projection(NamedTuple):
@@ -20,7 +22,9 @@ class Projection(NamedTuple):
     bias: Tensor  # [4 * width]
 
     def of(self, x: Tensor) -> Tensor:
-        return F.linear(x.flatten(1), self.weight, self.bias).unflatten(1, (4, -1))
+        return F.linear(x.flatten(1), self.weight, self.bias).unflatten(
+            1, (4, self.bias.shape[0] // 4)
+        )
 
 
 # With `weight` and `bias`, `raw` is optional: a copy of their projection, which gets no gradient.
@@ -108,34 +112,34 @@ def aggregate(
     terms: Terms,
     scale: Tensor | None = None,
     edge_weight: Tensor | None = None,
-    mlp: torch.nn.Module | None = None,
+    mlp: Sequence[Tensor] = (),
 ) -> Tensor:
     """The caller has checked the arguments.
 
     Args:
         x: [N, d, f]
         raw: [N, 4, width], or how to get it from x: Pa, Pb, Qa, Qb, for A = map(Pa_i + Qa_j) and
-            B = map(Pb_i + Qb_j).
+            B = map(Pb_i + Qb_j). For given maps, [E, 2, width].
         scale: [N], a constant; w_e = scale_i scale_j edge_weight_e.
         edge_weight: [E], in the user's order.
-        mlp: applied to each edge's flat bracket, before Aᵀ.
+        mlp: the weights of an MLP for each edge's flat bracket, before Aᵀ.
 
     Returns:
         [receivers, d, f]
     """
-    lacking = None if FAMILIES[maps.family].fused else f"{maps.family} maps"
-    backend = choice.resolve(x, "the per-edge MLP" if mlp is not None else lacking)
+    backend = choice.resolve(x)
     wide = sum_type(x.dtype)
     scale, edge_weight = cast(scale, wide), cast(edge_weight, wide)
     with without_autocast(x):
         if isinstance(raw, Projection):
             raw = Projection(cast(raw.weight, x.dtype), cast(raw.bias, x.dtype))
-        if backend == "reference":
+        if backend == "reference" or mlp or maps.family in STREAMED:
             values = raw.of(x) if isinstance(raw, Projection) else raw
-            out = reference.aggregate(
-                cast(x, wide), cast(values, wide), flow, maps, terms, scale, edge_weight, mlp
-            )
-            return out.to(x.dtype)
+            net = [cast(weight, wide) for weight in mlp]
+            arguments = (cast(x, wide), cast(values, wide), flow, maps, terms, scale, edge_weight)
+            if backend == "reference":
+                return reference.aggregate(*arguments, net).to(x.dtype)
+            return stream("mlp" if mlp else "plain", backend, *arguments, net).to(x.dtype)
         source: tuple[Tensor | None, ...]
         if isinstance(raw, Projection):
             with torch.no_grad():

@@ -15,6 +15,15 @@ def group_rows(keys: Tensor, others: Tensor, size: int) -> Rows:
     return rows
 
 
+def is_symmetric(flow: Flow) -> bool:
+    """Whether every edge has its reverse as often as itself."""
+    if not torch.equal(flow.by_receiver.start, flow.by_sender.start):
+        return False
+    # Grouping by the other end lists each node's neighbours in order.
+    ours, theirs = (group_rows(rows.other, rows.owners(), rows.size).other for rows in flow)
+    return torch.equal(ours, theirs)
+
+
 def _run(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, ...]:
     if edge_index.numel():
         low, high = torch.stack(edge_index.aminmax()).tolist()

@@ -1,0 +1,93 @@
+// S = (I + D)^(-1/2) for symmetric D [d, d], and its pullback, over a lane type V.
+//
+// Jacobi rotations give I + D = U diag(l) U^T. The pullback divides by sums of the roots of
+// eigenvalues, never by their differences, so ties are no special case.
+#pragma once
+
+#include "matrix.h"
+
+namespace dnsd::DNSD_ISA {
+
+template <class V>
+class InverseRoot {
+  using T = Scalar<V>;
+
+ public:
+  template <class Allocate>
+  InverseRoot(Index d, Allocate tile)
+      : degree(tile(d * d)), grad(tile(d * d)), d_(d), u_(tile(d * d)), work_(tile(d * d)) {}
+
+  // Reads degree; returns S.
+  const V* forward() {
+    diagonalise();
+    for (Index k = 0; k < d_; ++k)
+      for (Index s = 0; s < d_; ++s) work_[k * d_ + s] = u_[k * d_ + s] / root(k);
+    product(degree, transposed(u_, d_), row_major(work_, d_), d_, d_, d_);
+    return degree;
+  }
+
+  // Also reads grad; returns D's gradient.
+  const V* backward() {
+    diagonalise();
+    product(work_, row_major(u_, d_), row_major(grad, d_), d_, d_, d_);
+    product(grad, row_major(work_, d_), transposed(u_, d_), d_, d_, d_);
+    for (Index s = 0; s < d_; ++s)
+      for (Index k = 0; k <= s; ++k) {
+        const V mean = (grad[s * d_ + k] + grad[k * d_ + s]) / 2;
+        grad[s * d_ + k] = grad[k * d_ + s] = -mean / (root(s) * root(k) * (root(s) + root(k)));
+      }
+    product(work_, transposed(u_, d_), row_major(grad, d_), d_, d_, d_);
+    product(grad, row_major(work_, d_), row_major(u_, d_), d_, d_, d_);
+    return grad;
+  }
+
+  V *const degree, *const grad;
+
+ private:
+  V root(Index k) const { return degree[k * d_ + k]; }
+
+  // Leaves the eigenvectors in the rows of u_, and the eigenvalues' roots on degree's diagonal.
+  void diagonalise() {
+    V* m = degree;
+    for (Index s = 0; s < d_; ++s)
+      for (Index k = 0; k <= s; ++k) {
+        m[s * d_ + k] = m[k * d_ + s] = (m[s * d_ + k] + m[k * d_ + s]) / 2 + T(s == k);
+        u_[s * d_ + k] = u_[k * d_ + s] = splat<V>(s == k);
+      }
+    // Convergence is quadratic: a sweep or so for each doubling of d, and a few more.
+    Index sweeps = sizeof(T) == 4 ? 4 : 6;
+    for (Index size = 2; size <= d_; size *= 2) ++sweeps;
+    while (sweeps--)
+      for (Index p = 0; p < d_; ++p)
+        for (Index q = p + 1; q < d_; ++q) rotate(m, p, q);
+    for (Index k = 0; k < d_ * d_; k += d_ + 1) m[k] = sqrt(m[k]);
+  }
+
+  void rotate(V* m, Index p, Index q) {
+    const V pp = m[p * d_ + p], qq = m[q * d_ + q], size = pp + qq;
+    // An entry below rounding counts as zero; left alone it would shrink into slow subnormals.
+    const V off = m[p * d_ + q] / size, gap = (qq - pp) / (2 * size);
+    const auto settled = off * off < T(sizeof(T) == 4 ? 1e-18 : 1e-36);
+    const V reach = sqrt(gap * gap + off * off);
+    const V tangent = settled ? V{} : off / (gap < 0 ? gap - reach : gap + reach);
+    const V cosine = 1 / sqrt(1 + tangent * tangent), sine = tangent * cosine;
+    const auto turn = [&](V& a, V& b) {
+      const V first = cosine * a - sine * b;
+      b = sine * a + cosine * b, a = first;
+    };
+    const V shift = tangent * m[p * d_ + q];
+    for (Index k = 0; k < d_; ++k) {
+      turn(u_[p * d_ + k], u_[q * d_ + k]);
+      if (k == p || k == q) continue;
+      turn(m[p * d_ + k], m[q * d_ + k]);
+      m[k * d_ + p] = m[p * d_ + k], m[k * d_ + q] = m[q * d_ + k];
+    }
+    m[p * d_ + p] = pp - shift, m[q * d_ + q] = qq + shift;
+    m[p * d_ + q] = m[q * d_ + p] = V{};
+  }
+
+  const Index d_;
+  V *const u_, *const work_;
+};
+
+}  // namespace dnsd::DNSD_ISA

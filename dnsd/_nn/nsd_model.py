@@ -1,0 +1,162 @@
+"""`NSDModel`: a node classifier made of NSD layers."""
+
+import enum
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .._checks import check_choice, check_count, check_probability
+from .._graph import Graph
+from .inputs import encode
+from .nsd_convs import (
+    STRATEGIES,
+    DiagonalNSDConv,
+    GeneralNSDConv,
+    LowRankNSDConv,
+    OrthogonalNSDConv,
+)
+from .stack import SheafStack
+
+
+class NSDVariant(enum.Enum):
+    """The kind of layer in an `NSDModel`."""
+
+    DIAGONAL = "diagonal"
+    GENERAL = "general"
+    ORTHOGONAL = "orthogonal"
+    GENERAL_ATTENTION = "general_attention"
+    ORTHOGONAL_ATTENTION = "orthogonal_attention"
+    LOW_RANK = "low_rank"
+
+
+LAYERS: dict[NSDVariant, tuple[type[nn.Module], dict[str, Any]]] = {
+    NSDVariant.DIAGONAL: (DiagonalNSDConv, {}),
+    NSDVariant.GENERAL: (GeneralNSDConv, {}),
+    NSDVariant.ORTHOGONAL: (OrthogonalNSDConv, {}),
+    NSDVariant.GENERAL_ATTENTION: (GeneralNSDConv, {"use_attention": True}),
+    NSDVariant.ORTHOGONAL_ATTENTION: (OrthogonalNSDConv, {"use_attention": True}),
+    NSDVariant.LOW_RANK: (LowRankNSDConv, {}),
+}
+
+
+class NSDModel(SheafStack):
+    """An encoder, NSD layers and a decoder, with the arguments and keys of `sheaf_mpnn`.
+
+    **`edge_index[1]` receives**, as in PyG; the DNSD paper's models read it the other way round.
+    Arguments not listed here are the layers' (see `BaseNSDConv`).
+
+    Args:
+        hidden_dim: f, the width of one stalk.
+        variant: an `NSDVariant`, or its name.
+        input_dropout: on the input features.
+        dropout: after the encoder, inside each layer, and on what later layers build maps from.
+        normalize_output: scale what the decoder sees to unit length.
+        jknet: the decoder sees every layer's output.
+        second_linear: a second linear layer in the encoder.
+        learn_alpha: train each layer's step size.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        stalk_dim: int = 4,
+        hidden_dim: int = 16,
+        num_layers: int = 2,
+        variant: NSDVariant | str = NSDVariant.GENERAL,
+        alpha: float = 1.0,
+        add_self_loops: bool = False,
+        orth_strategy: str = "cayley",
+        rank: int = 1,
+        add_eps: bool = True,
+        input_dropout: float = 0.0,
+        dropout: float = 0.0,
+        normalize_output: bool = False,
+        jknet: bool = False,
+        add_lp: bool = False,
+        add_hp: bool = False,
+        sparse_learner: bool = False,
+        second_linear: bool = False,
+        use_edge_weights: bool = False,
+        learn_alpha: bool = True,
+    ) -> None:
+        super().__init__()
+        check_count("in_channels", in_channels)
+        check_count("out_channels", out_channels)
+        check_count("stalk_dim", stalk_dim)
+        check_count("hidden_dim", hidden_dim)
+        check_count("num_layers", num_layers)
+        check_count("rank", rank)
+        check_choice("orth_strategy", orth_strategy, STRATEGIES)
+        check_probability("input_dropout", input_dropout)
+        check_probability("dropout", dropout)
+        if not isinstance(variant, NSDVariant):
+            check_choice("variant", str(variant).lower(), [known.value for known in NSDVariant])
+            variant = NSDVariant(variant.lower())
+        self.stalk_dim, self.hidden_dim, self.num_layers = stalk_dim, hidden_dim, num_layers
+        self.variant, self.input_dropout, self.dropout = variant, input_dropout, dropout
+        self.normalize_output, self.jknet = normalize_output, jknet
+
+        layer, own = LAYERS[variant]
+        if layer is OrthogonalNSDConv:
+            own = {**own, "orth_strategy": orth_strategy, "use_edge_weights": use_edge_weights}
+        elif use_edge_weights:
+            warnings.warn(f"{variant} ignores use_edge_weights", stacklevel=2)
+        if layer is LowRankNSDConv:
+            own = {"rank": rank}
+        shared = {
+            "add_self_loops": add_self_loops,
+            "add_eps": add_eps,
+            "dropout": dropout,
+            "add_lp": add_lp,
+            "add_hp": add_hp,
+            "sparse_learner": sparse_learner,
+        }
+
+        width = (stalk_dim + bool(add_lp) + bool(add_hp)) * hidden_dim
+        self.encoder = nn.Linear(in_channels, width)
+        self.encoder2 = nn.Linear(width, width) if second_linear else None
+        self.layers: Any = nn.ModuleList(
+            layer(stalk_dim, hidden_dim, hidden_dim, alpha, **shared, **own)
+            for _ in range(num_layers)
+        )
+        self.decoder = nn.Linear(width * (num_layers if jknet else 1), out_channels)
+        for conv in self.layers:
+            conv.alpha.requires_grad_(bool(learn_alpha))
+
+    def _input_layer(self) -> nn.Linear:
+        return self.encoder
+
+    def _states(self, x: Tensor, graph: Graph, edge_weight: Tensor | None) -> Iterator[Tensor]:
+        flat = F.elu(encode(self.encoder, x, self.input_dropout if self.training else 0.0))
+        flat = F.dropout(flat, self.dropout, self.training)
+        if self.encoder2 is not None:
+            flat = self.encoder2(flat)
+        state = flat.unflatten(1, (flat.shape[1] // self.hidden_dim, self.hidden_dim))
+        yield state
+        for position, layer in enumerate(self.layers):
+            context = F.dropout(state.flatten(1), self.dropout, self.training and position > 0)
+            weights = () if edge_weight is None else (edge_weight,)
+            state = layer(context, state, graph, *weights)
+            yield state
+
+    def _read_out(self, states: Iterator[Tensor]) -> Tensor:
+        kept: list[Tensor] = []
+        for state in states:
+            kept = [*kept, state] if self.jknet else [state]
+        parts = [state.flatten(1) for state in (kept[1:] if self.jknet else kept)]
+        if self.jknet and self.normalize_output:
+            parts = [F.normalize(part) for part in parts]
+        flat = torch.cat(parts, dim=1) if self.jknet else parts[0]
+        logits: Tensor = self.decoder(F.normalize(flat) if self.normalize_output else flat)
+        return logits
+
+    def _maps_of(
+        self, layer: int, state: Tensor, graph: Graph, edges: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        a, b = self.layers[layer].restriction_maps(state.flatten(1), graph, edges)
+        return a, b

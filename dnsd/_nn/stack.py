@@ -1,0 +1,90 @@
+"""What the sheaf models share: their entry points, and the ways to look inside them."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._checks import check_choice, check_matches, check_tensor
+from .._graph import Graph, weighted_graph
+from ..ops import dirichlet_energy
+from .inputs import refuse_edge_attr
+
+
+class SheafStack(nn.Module):
+    num_layers: int
+
+    def _input_layer(self) -> nn.Linear:
+        raise NotImplementedError
+
+    def _states(self, x: Tensor, graph: Graph, edge_weight: Tensor | None) -> Iterator[Tensor]:
+        """[N, d, f] before the first layer and after each."""
+        raise NotImplementedError
+
+    def _read_out(self, states: Iterator[Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def _maps_of(
+        self, layer: int, state: Tensor, graph: Graph, edges: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def _checked(
+        self, x: Tensor, edge_index: Tensor | Graph, edge_weight: Tensor | None
+    ) -> tuple[Tensor, Graph, Tensor | None]:
+        first = self._input_layer()
+        check_tensor("x", x, "N", first.in_features, sparse=True)
+        check_matches("x", x, "the model", first.weight)
+        return x, *weighted_graph(edge_index, x, edge_weight)
+
+    def reset_parameters(self) -> None:
+        for child in self.children():
+            parts: Any = child if isinstance(child, nn.ModuleList) else [child]
+            for part in parts:
+                part.reset_parameters()
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor | Graph,
+        edge_weight: Tensor | None = None,
+        *,
+        edge_attr: None = None,
+    ) -> Tensor:
+        """Features [N, inputs], dense or sparse, to logits [N, outputs]."""
+        refuse_edge_attr(edge_attr)
+        return self._read_out(self._states(*self._checked(x, edge_index, edge_weight)))
+
+    def forward_with_intermediates(
+        self, x: Tensor, edge_index: Tensor | Graph, edge_weight: Tensor | None = None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The logits, and the states [N, d, f] from `"layer_0"` (before any layer) to the last."""
+        states = list(self._states(*self._checked(x, edge_index, edge_weight)))
+        named = {f"layer_{layer}": state for layer, state in enumerate(states)}
+        return self._read_out(iter(states)), named
+
+    @torch.no_grad()
+    def dirichlet_energies(
+        self, x: Tensor, edge_index: Tensor | Graph, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        """`dnsd.ops.dirichlet_energy` before the first layer and after each, [layers + 1]."""
+        x, graph, edge_weight = self._checked(x, edge_index, edge_weight)
+        states = self._states(x, graph, edge_weight)
+        return torch.stack([dirichlet_energy(state, graph) for state in states])
+
+    def restriction_maps(
+        self,
+        x: Tensor,
+        edge_index: Tensor | Graph,
+        edges: Tensor | None = None,
+        *,
+        layer: int,
+        edge_weight: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """That layer's A and B, [n, d, d], for the columns `edges` of `edge_index` (or all)."""
+        check_choice("layer", layer, range(self.num_layers))
+        x, graph, edge_weight = self._checked(x, edge_index, edge_weight)
+        state = next(itertools.islice(self._states(x, graph, edge_weight), layer, None))
+        return self._maps_of(layer, state, graph, edges)
