@@ -63,5 +63,9 @@ def load(name: str) -> BenchGraph:
     if "DNSD_DATA" in os.environ and path.exists():
         data = read_npz(path)
         return BenchGraph(name, data.edge_index, data.num_nodes)
+    return generate(name)
+
+
+def generate(name: str) -> BenchGraph:
     nodes, pairs = STAND_INS[name]
     return BenchGraph(f"{name}-sized", torch.from_numpy(symmetrised(pairs(), nodes)), nodes)

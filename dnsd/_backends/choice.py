@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from .._checks import check_choice
-from . import cpp
+from . import cpp, triton
 
 # The back ends with kernels, in the order in which "auto" tries them on each kind of device.
-KERNELS: dict[str, Any] = {"cpp": cpp}
-PREFERENCE = {"cpu": ("cpp",)}
+KERNELS: dict[str, Any] = {"cpp": cpp, "triton": triton}
+PREFERENCE = {"cpu": ("cpp",), "cuda": ("triton",)}
 NAMES = ("auto", "reference", *KERNELS)
 
 

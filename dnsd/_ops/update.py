@@ -32,7 +32,8 @@ def _fake(x: Tensor, *rest: Any) -> Tensor:
 
 
 def _run_backward(grad: Tensor, *arguments: Any) -> Any:
-    return choice.KERNELS[arguments[-1]].update_backward(grad, *_unpack(*arguments))
+    with without_autocast(grad):
+        return choice.KERNELS[arguments[-1]].update_backward(grad, *_unpack(*arguments))
 
 
 def _fake_backward(grad: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -84,7 +85,7 @@ def update(
     backend = choice.resolve(x)
     wide = sum_type(x.dtype)
     keep, weights = cast(keep, wide), UpdateWeights(*[cast(weight, wide) for weight in weights])
-    if backend != "reference":
-        return Update.apply(x, message, keep, *weights, *form, backend)
     with without_autocast(x):
+        if backend != "reference":
+            return Update.apply(x, message, keep, *weights, *form, backend)
         return reference.update(cast(x, wide), cast(message, wide), keep, weights, form).to(x.dtype)

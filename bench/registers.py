@@ -1,0 +1,168 @@
+"""Compiles the Triton kernels ahead of time, without a GPU, and tabulates their registers.
+
+    python -m bench.registers [--all]
+
+The launches are recorded from the back end itself, so the settings are those that it really uses.
+Exits non-zero if a kernel fails to compile or spills.
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+
+import dnsd
+from dnsd._backends import triton as backend
+from dnsd._backends import triton_launch
+from dnsd._backends.interface import ADJACENCY, LAPLACIAN, OWN, Maps, UpdateForm, UpdateWeights
+from dnsd._backends.maps import FAMILIES, FUSED
+
+TARGETS = {
+    "gfx90a": ("hip", "gfx90a", 64),
+    "gfx942": ("hip", "gfx942", 64),
+    "sm_80": ("cuda", 80, 32),
+    "sm_90": ("cuda", 90, 32),
+}
+SHAPES = ((3, 6), (8, 8))
+POINTERS = {
+    torch.float32: "*fp32",
+    torch.float16: "*fp16",
+    torch.bfloat16: "*bf16",
+    torch.int32: "*i32",
+}
+
+
+class Job(NamedTuple):
+    operator: str
+    shape: tuple[int, int]
+    launch: triton_launch.Launch
+    types: list[str | None]
+
+
+def launches(operator: str, shape: tuple[int, int], terms: Any, dtype: torch.dtype) -> list[Job]:
+    """What a forward and a backward pass of the operator would launch."""
+    (d, f), jobs = shape, []
+
+    def record(launch: triton_launch.Launch, programs: int, device: Any, *arguments: Any) -> None:
+        types = [
+            None if value is None else "i32" if isinstance(value, int) else POINTERS[value.dtype]
+            for value in arguments
+        ]
+        jobs.append(Job(operator, shape, launch, types))
+
+    x = torch.zeros(2, d, f, dtype=dtype)
+    with mock.patch.object(triton_launch, "run", record):
+        if operator == "update":
+            sizes = [(d, d), (f, f), (d,), (1, 2 * f), (1,), (d * f,), (d * f,)]
+            weights = UpdateWeights(*(torch.zeros(size) for size in sizes))
+            rest: Any = (x, x, None, weights, UpdateForm(True, False, "embedding"))
+            backend.update(*rest)
+            backend.update_backward(x, *rest)
+        elif operator == "inverse_root":
+            degree = torch.zeros(2, d, d)
+            backend.inverse_root(degree, None)
+            backend.inverse_root(degree, degree)
+        else:
+            maps = Maps(operator.removeprefix("gated "), gated=operator.startswith("gated"))
+            raw = torch.zeros(2, 4, FAMILIES[maps.family].width(d) + maps.gated, dtype=dtype)
+            flow = dnsd.Graph(torch.tensor([[0], [1]]), 2)._flow(0)
+            weight = torch.ones(1) if operator == "given" else None
+            state = torch.zeros(2, d, 1 if operator == "diagonal" else d) if terms == OWN else x
+            rest = (state, raw, flow, maps, terms, torch.ones(2), weight)
+            backend.aggregate(*rest)
+            backend.aggregate_backward(state, *rest)
+    return jobs
+
+
+def plan(everything: bool) -> list[tuple[Job, str]]:
+    """In part: every operator on every target at least once, and DNSD's at both shapes."""
+    operators = [*FUSED, "gated cayley", "update", "inverse_root"]
+    work = []
+    for position, (operator, shape) in enumerate(itertools.product(operators, SHAPES)):
+        dnsd_core = operator in ("diagonal", "full", "update")
+        forms = [(ADJACENCY, torch.float32)]
+        if everything and operator not in ("update", "inverse_root"):
+            forms += [(LAPLACIAN, torch.float32)]
+        if everything and operator in ("diagonal", "full", "attention", "low_rank"):
+            forms += [(OWN, torch.float32)]
+        if everything and dnsd_core:
+            forms += [(ADJACENCY, torch.float16), (ADJACENCY, torch.bfloat16)]
+        jobs = [job for form in forms for job in launches(operator, shape, *form)]
+        if everything or dnsd_core:
+            work += itertools.product(jobs, TARGETS)
+        else:
+            whole_rows = [job for job in jobs if not job.launch.constants.get("PARTS")]
+            targets = list(TARGETS)[position % 2 :: 2]
+            work += zip([whole_rows[0], whole_rows[-1]], targets, strict=True)
+    return work
+
+
+def compile_job(work: tuple[Job, str]) -> tuple[int, int]:
+    """Registers per thread, and registers (AMD) or bytes (NVIDIA) spilled."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    job, target = work
+    kernel = triton_launch.kernel(job.launch.kernel)
+    given = dict(zip(kernel.arg_names, job.types, strict=False))
+    signature = {name: given.get(name) or "constexpr" for name in kernel.arg_names}
+    constants = {name: None for name, kind in given.items() if kind is None} | job.launch.constants
+    aligned = {
+        (position,): [["tt.divisibility", 16]]
+        for position, parameter in enumerate(kernel.params)
+        if signature[parameter.name].startswith("*") and not parameter.do_not_specialize
+    }
+    compiled = triton.compile(
+        ASTSource(kernel, signature, constants, aligned),
+        target=GPUTarget(*TARGETS[target]),
+        options=job.launch.options(nvidia=target.startswith("sm")),
+    )
+    if target.startswith("gfx"):
+        text, patterns = compiled.asm["amdgcn"], (r"\.vgpr_count: +", r"\.vgpr_spill_count: +")
+    else:
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as binary:
+            binary.write(compiled.asm["cubin"])
+            binary.flush()
+            command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", binary.name]
+            text, patterns = subprocess.check_output(command, text=True), ("REG:", "STACK:")
+    registers, spilled = (int(re.findall(pattern + r"(\d+)", text)[0]) for pattern in patterns)
+    return registers, spilled
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--all", action="store_true", help="every form of every operator")
+    work = plan(parser.parse_args().all)
+    os.environ.pop("TRITON_INTERPRET", None)
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        results = pool.map(compile_job, work, chunksize=1)
+
+    most: dict[str, dict[Any, int]] = defaultdict(dict)
+    spills = []
+    for (job, target), (registers, spilled) in zip(work, results, strict=True):
+        row = most[job.operator]
+        row[target, job.shape] = max(row.get((target, job.shape), 0), registers)
+        if spilled:
+            spills.append(f"{job.operator} spills {spilled} on {target}: {job.launch}")
+    print(f"| kernel | {' | '.join(TARGETS)} |\n|{'---|' * (len(TARGETS) + 1)}")
+    for operator, row in most.items():
+        cells = [
+            " / ".join(str(row.get((name, shape), "-")) for shape in SHAPES) for name in TARGETS
+        ]
+        print(f"| {operator} | {' | '.join(cells)} |")
+    print("", *spills, f"{len(work)} kernels compiled, {len(spills)} spill", sep="\n")
+    return 1 if spills else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

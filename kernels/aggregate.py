@@ -1,0 +1,264 @@
+"""The aggregate: one program sums one row's edges, a batch at a time, with the maps in registers.
+
+A row's own program stops at the second multiple of SEGMENT among its edges. The rest of a longer
+row is cut at those multiples; a first launch (PARTS) sums each piece aside, and the row's program
+adds the pieces in order. So there are no atomics, and the host never needs to know the degrees.
+"""
+
+import triton
+import triton.language as tl
+
+from .maps import build, layout, pull
+from .tiles import (
+    across,
+    batch_index,
+    column_index,
+    down,
+    over_batch,
+    product,
+    product_nt,
+    product_tn,
+    read,
+    row_index,
+    sigmoid,
+)
+
+
+@triton.jit
+def _times(m: tl.tensor, x: tl.tensor) -> tl.tensor:
+    return m * x if m.shape[2] == 1 else product(m, x)
+
+
+@triton.jit
+def _transposed_times(m: tl.tensor, x: tl.tensor) -> tl.tensor:
+    return m * x if m.shape[2] == 1 else product_tn(m, x)
+
+
+@triton.jit
+def _row_of_edge(start_ptr: tl.tensor, rows: tl.tensor, edge: tl.tensor) -> tl.tensor:
+    low = rows * 0
+    high = rows - 1
+    while low < high:
+        middle = low + (high - low + 1) // 2
+        reached = tl.load(start_ptr + middle) <= edge
+        low = tl.where(reached, middle, low)
+        high = tl.where(reached, high, middle - 1)
+    return low
+
+
+@triton.jit
+def _add_parts(
+    pointers: tl.tensor,
+    mask: tl.tensor,
+    first: tl.tensor,
+    end: tl.tensor,
+    sums: tl.tensor,
+    STRIDE: tl.constexpr,
+) -> tl.tensor:
+    while first < end:
+        part = first + batch_index(sums.shape[0])
+        sums += read(pointers + part.to(tl.int64) * STRIDE, mask & (part < end))
+        first += sums.shape[0]
+    return sums
+
+
+@triton.jit(do_not_specialize=["start_ptr", "other_ptr", "edge_ptr", "rows", "receivers"])
+def aggregate(
+    start_ptr: tl.tensor,
+    other_ptr: tl.tensor,
+    edge_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    raw_ptr: tl.tensor,
+    scale_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    grad_ptr: tl.tensor,
+    own_ptr: tl.tensor,  # what the sweep by receiver gave for the gradient of X_i
+    out_ptr: tl.tensor,  # the output, or the gradient of x
+    grad_raw_ptr: tl.tensor,
+    grad_weight_ptr: tl.tensor,
+    parts_ptr: tl.tensor,  # [pieces, PART]: a state, then in the backward pass 2 WIDTH raw values
+    rows: tl.tensor,
+    receivers: tl.tensor,
+    SWEEP: tl.constexpr,  # "forward", "receivers" or "senders", as in csrc/cpu/sweep.h
+    PARTS: tl.constexpr,
+    FAMILY: tl.constexpr,
+    LIMIT: tl.constexpr,
+    GATED: tl.constexpr,
+    OWN: tl.constexpr,
+    CROSS: tl.constexpr,
+    D: tl.constexpr,
+    F: tl.constexpr,
+    WIDTH: tl.constexpr,
+    DP: tl.constexpr,
+    FP: tl.constexpr,
+    CP: tl.constexpr,
+    PART: tl.constexpr,
+    BATCH: tl.constexpr,
+    SEGMENT: tl.constexpr,
+) -> None:
+    BY_SENDER: tl.constexpr = SWEEP == "senders"
+    GIVEN: tl.constexpr = FAMILY == "given"
+    SUMS_RAW: tl.constexpr = SWEEP != "forward" and not GIVEN
+    SUMS_STATE: tl.constexpr = SWEEP != "receivers" or OWN != 0
+    NEAR: tl.constexpr = 2 * WIDTH if BY_SENDER else 0
+
+    program = tl.program_id(0)
+    near = _row_of_edge(start_ptr, rows, program * SEGMENT) if PARTS else program
+    begin = tl.load(start_ptr + near)
+    row_end = tl.load(start_ptr + near + 1)
+    first_part = begin // SEGMENT + 2
+    if PARTS:
+        if program < first_part:
+            return
+        begin = program * SEGMENT
+        end = tl.minimum(row_end, begin + SEGMENT)
+    else:
+        end = tl.minimum(row_end, first_part * SEGMENT)
+    near = near.to(tl.int64)
+
+    place = row_index(DP) * F + column_index(FP)
+    inside = (row_index(DP) < D) & (column_index(FP) < F)
+    offset, used = layout(FAMILY, D, WIDTH, DP, CP)
+    last = tl.full((1, 1, 1), WIDTH - 1, tl.int32)
+    near_raw = raw_ptr + near * (4 * WIDTH) + NEAR
+    # What the sweep does not use of these, the compiler drops.
+    x_near = read(x_ptr + near * (D * F) + place, inside)
+    if SWEEP == "receivers":
+        grad = read(grad_ptr + near * (D * F) + place, inside)
+    if not GIVEN:
+        near_a = read(near_raw + offset, used)
+        near_b = read(near_raw + WIDTH + offset, used)
+
+    state = tl.zeros((BATCH, DP, FP), x_near.dtype)
+    sum_a = tl.zeros((BATCH, DP, CP), x_near.dtype)
+    sum_b = tl.zeros((BATCH, DP, CP), x_near.dtype)
+    gate_sum_a = tl.zeros((BATCH, 1, 1), x_near.dtype)
+    gate_sum_b = tl.zeros((BATCH, 1, 1), x_near.dtype)
+
+    while begin < end:
+        position = begin + batch_index(BATCH)
+        live = position < end
+        begin += BATCH
+        far = tl.load(other_ptr + position, live, other=0).to(tl.int64)
+        edge = tl.load(edge_ptr + position, live, other=0).to(tl.int64)
+
+        if GIVEN:
+            far_raw = raw_ptr + edge * (2 * WIDTH)
+        else:
+            far_raw = raw_ptr + far * (4 * WIDTH) + (2 * WIDTH - NEAR)
+        raw_a = read(far_raw + offset, live & used)
+        raw_b = read(far_raw + WIDTH + offset, live & used)
+        if not GIVEN:
+            raw_a += near_a
+            raw_b += near_b
+        a, kept_a = build(raw_a, FAMILY, D, LIMIT)
+        if CROSS != 0:
+            b, kept_b = build(raw_b, FAMILY, D, LIMIT)
+
+        scale = tl.full((BATCH, 1, 1), 1.0, x_near.dtype)
+        if scale_ptr is not None:
+            scale = tl.load(scale_ptr + near) * read(scale_ptr + far, live)
+        if GATED:
+            gate_a = sigmoid(read(near_raw + last, last >= 0) + read(far_raw + last, live))
+            gate_b = read(near_raw + WIDTH + last, last >= 0) + read(far_raw + WIDTH + last, live)
+            gate_b = sigmoid(gate_b)
+            scale *= (gate_a * gate_b) * (gate_a * gate_b)
+        weight = scale
+        if weight_ptr is not None:
+            weight *= read(weight_ptr + edge, live)
+
+        x_far = read(x_ptr + far * (D * F) + place, live & inside)
+        x_i = x_far if BY_SENDER else x_near
+        x_j = x_near if BY_SENDER else x_far
+        if CROSS != 0:
+            delta = _times(b, CROSS * x_j)
+            if OWN != 0:
+                delta += _times(a, x_i)
+        else:
+            delta = _times(a, x_i)
+
+        if SWEEP == "forward":
+            state += tl.where(live, _transposed_times(weight * a, delta), 0.0)
+        else:
+            if BY_SENDER:
+                grad = read(grad_ptr + far * (D * F) + place, live & inside)
+            grad_delta = _times(a, grad)
+            if a.shape[2] == 1:
+                # Diagonal maps commute with the sums over features, so two of those are enough.
+                cross_dot = CROSS * across(grad * x_j)
+                if CROSS != 0:
+                    along = b * cross_dot
+                    grad_b = a * cross_dot
+                else:
+                    along = tl.zeros_like(a)
+                grad_a = along
+                if OWN != 0:
+                    own_along = a * across(grad * x_i)
+                    along += own_along
+                    grad_a = along + own_along
+                by_weight = down(a * along)
+            else:
+                grad_a = product_nt(delta, grad)
+                if OWN != 0:
+                    grad_a += product_nt(grad_delta, x_i)
+                grad_b = CROSS * product_nt(grad_delta, x_j)
+                by_weight = down(across(grad_delta * delta))
+
+            by_raw_a = tl.where(
+                live, weight * pull(raw_a, a, kept_a, grad_a, FAMILY, D, LIMIT), 0.0
+            )
+            by_raw_b = tl.zeros_like(by_raw_a)
+            if CROSS != 0:
+                by_raw_b = weight * pull(raw_b, b, kept_b, grad_b, FAMILY, D, LIMIT)
+                by_raw_b = tl.where(live, by_raw_b, 0.0)
+            sum_a += by_raw_a
+            sum_b += by_raw_b
+            if GATED:
+                gate_sum_a += tl.where(live, 2.0 * (1.0 - gate_a) * weight * by_weight, 0.0)
+                gate_sum_b += tl.where(live, 2.0 * (1.0 - gate_b) * weight * by_weight, 0.0)
+
+            if BY_SENDER:
+                if CROSS != 0:
+                    state += tl.where(live, _transposed_times(CROSS * weight * b, grad_delta), 0.0)
+                if GIVEN:
+                    tl.store(grad_raw_ptr + edge * (2 * WIDTH) + offset, by_raw_a, live & used)
+                    tl.store(
+                        grad_raw_ptr + edge * (2 * WIDTH) + WIDTH + offset, by_raw_b, live & used
+                    )
+                if weight_ptr is not None:
+                    tl.store(grad_weight_ptr + edge, scale * by_weight, live)
+            elif OWN != 0:
+                state += tl.where(live, _transposed_times(weight * a, grad_delta), 0.0)
+
+    if PARTS:
+        state_to = parts_ptr + program.to(tl.int64) * PART
+        raw_to = state_to + D * F
+    else:
+        state_to = out_ptr + near * (D * F)
+        if SUMS_RAW:
+            raw_to = grad_raw_ptr + near * (4 * WIDTH) + NEAR
+        end_part = (row_end + SEGMENT - 1) // SEGMENT
+        if SUMS_STATE:
+            state = _add_parts(parts_ptr + place, inside, first_part, end_part, state, PART)
+        if SUMS_RAW:
+            raws = parts_ptr + D * F
+            sum_a = _add_parts(raws + offset, used, first_part, end_part, sum_a, PART)
+            sum_b = _add_parts(raws + WIDTH + offset, used, first_part, end_part, sum_b, PART)
+            if GATED:
+                raws += last
+                gate_sum_a = _add_parts(raws, last >= 0, first_part, end_part, gate_sum_a, PART)
+                raws += WIDTH
+                gate_sum_b = _add_parts(raws, last >= 0, first_part, end_part, gate_sum_b, PART)
+
+    if SUMS_STATE:
+        total = over_batch(state)
+        if BY_SENDER and OWN != 0 and not PARTS:
+            receives = near + batch_index(1) < receivers
+            total += read(own_ptr + near * (D * F) + place, inside & receives)
+        tl.store(state_to + place, total, inside)
+    if SUMS_RAW:
+        tl.store(raw_to + offset, over_batch(sum_a), used)
+        tl.store(raw_to + WIDTH + offset, over_batch(sum_b), used)
+        if GATED:
+            tl.store(raw_to + last, over_batch(gate_sum_a))
+            tl.store(raw_to + WIDTH + last, over_batch(gate_sum_b))

@@ -1,0 +1,233 @@
+"""The map families on tiles. dnsd/_backends/maps.py defines each in plain torch.
+
+A family's raw values are loaded into a tile [edges, DP, CP], where `layout` says. `build` turns it
+into the map [edges, DP, DP], or a diagonal [edges, DP, 1], and a tile that `pull` needs. `pull`
+turns the map's gradient into raw's. Outside d x d a map is zero or the identity.
+"""
+
+import triton
+import triton.language as tl
+
+from .tiles import (
+    across,
+    clamp,
+    column_index,
+    down,
+    product,
+    product_nt,
+    product_tn,
+    row_index,
+    sqrt,
+    tanh,
+    transpose,
+)
+
+TINY_NORM = tl.constexpr(1e-8)
+
+
+@triton.jit
+def layout(
+    FAMILY: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr, DP: tl.constexpr, CP: tl.constexpr
+) -> tuple:
+    """Each place's offset among a map's raw values, and whether it has one."""
+    s = row_index(DP)
+    c = column_index(CP)
+    if FAMILY == "cayley":
+        offset = s * D - s * (s + 1) // 2 + c - s - 1
+        used = (s < c) & (c < D)
+    elif FAMILY == "householder":  # the lower triangle, transposed so that rows are vectors
+        offset = c * (c - 1) // 2 + s
+        used = (s < c) & (c < D)
+    elif FAMILY == "low_rank":  # the two factors' columns alternate
+        offset = s * (WIDTH // D) + c % 2 * (WIDTH // (2 * D)) + c // 2
+        used = (s < D) & (c < WIDTH // D)
+    elif CP == 1:
+        offset = s + c
+        used = offset < D
+    else:
+        offset = s * D + c
+        used = (s < D) & (c < D)
+    return offset, used
+
+
+@triton.jit
+def _eye(like: tl.tensor) -> tl.tensor:
+    return (row_index(like.shape[1]) == column_index(like.shape[1])).to(like.dtype)
+
+
+@triton.jit
+def _row(a: tl.tensor, k: tl.tensor) -> tl.tensor:
+    return down(tl.where(row_index(a.shape[1]) == k, a, 0.0))
+
+
+@triton.jit
+def _column(a: tl.tensor, k: tl.tensor) -> tl.tensor:
+    return across(tl.where(column_index(a.shape[2]) == k, a, 0.0))
+
+
+@triton.jit
+def _softmax(raw: tl.tensor, D: tl.constexpr) -> tl.tensor:
+    raw = tl.where(column_index(raw.shape[2]) < D, raw, -float("inf"))
+    powers = tl.exp(raw - tl.max(raw, 2)[:, :, None])
+    return tl.where(row_index(raw.shape[1]) < D, powers / across(powers), 0.0)
+
+
+@triton.jit
+def _factors(p: tl.tensor) -> tuple:
+    return tl.split(tl.reshape(p, (p.shape[0], p.shape[1], p.shape[2] // 2, 2)))
+
+
+@triton.jit
+def _inverse(m: tl.tensor, D: tl.constexpr) -> tl.tensor:
+    """Gauss-Jordan in place. The pivots of I - K are at least 1."""
+    s = row_index(m.shape[1])
+    c = column_index(m.shape[1])
+    for k in range(D):
+        row = _row(m, k)
+        row = tl.where(c == k, 1.0, row) / _column(row, k)
+        m = tl.where(s == k, row, tl.where(c == k, 0.0, m) - _column(m, k) * row)
+    return m
+
+
+@triton.jit
+def _pivoted_inverse(left: tl.tensor, D: tl.constexpr) -> tl.tensor:
+    """Where K is unbounded the entries could grow, so rows are exchanged."""
+    s = row_index(left.shape[1])
+    right = _eye(left) + tl.zeros_like(left)
+    for k in range(D):
+        best = tl.argmax(tl.where(s >= k, tl.abs(_column(left, k)), -1.0), 1)[:, None, :]
+        pivot_left = _row(left, best)
+        pivot_right = _row(right, best)
+        left = tl.where(s == best, _row(left, k), left)
+        right = tl.where(s == best, _row(right, k), right)
+        pivot = _column(pivot_left, k)
+        pivot_left = pivot_left / pivot
+        pivot_right = pivot_right / pivot
+        column = _column(left, k)
+        left = tl.where(s == k, pivot_left, left - column * pivot_left)
+        right = tl.where(s == k, pivot_right, right - column * pivot_right)
+    return right
+
+
+@triton.jit
+def _vectors(raw: tl.tensor, FAMILY: tl.constexpr) -> tuple:
+    """The reflections' vectors as rows, their divisors, and the divisors' slope over the norm."""
+    rows = raw if FAMILY == "raw_householder" else tanh(raw)
+    if FAMILY == "householder":
+        rows += _eye(raw)
+    norm = sqrt(across(rows * rows))
+    tiny = tl.full((), TINY_NORM, raw.dtype)
+    if FAMILY == "raw_householder":
+        divisor = norm + tiny
+        flat = norm == 0
+    else:
+        flat = norm < tiny
+        divisor = tl.where(flat, tiny, norm)
+    return rows / divisor, divisor, tl.where(flat, 0.0, 1.0 / tl.where(flat, 1.0, norm))
+
+
+@triton.jit
+def _reflections(vectors: tl.tensor, D: tl.constexpr) -> tuple:
+    """The product, and in column k the image 2 Q v_k under the product before it."""
+    images = tl.zeros_like(vectors)
+    q = images + _eye(vectors)
+    for k in range(D):
+        v = _row(vectors, k)
+        image = 2.0 * across(q * v)
+        q -= image * v
+        images = tl.where(column_index(q.shape[2]) == k, image, images)
+    return q, images
+
+
+@triton.jit
+def _pull_reflections(
+    vectors: tl.tensor, q: tl.tensor, images: tl.tensor, grad: tl.tensor, D: tl.constexpr
+) -> tl.tensor:
+    grad_vectors = tl.zeros_like(q)
+    for undone in range(D):
+        k = D - 1 - undone
+        v = _row(vectors, k)
+        image = _column(images, k)
+        q += image * v
+        along = 2.0 * across(grad * v)
+        grad_v = -down(grad * image + q * along)
+        grad_vectors = tl.where(row_index(q.shape[1]) == k, grad_v, grad_vectors)
+        grad -= along * v
+    return grad_vectors
+
+
+@triton.jit
+def build(raw: tl.tensor, FAMILY: tl.constexpr, D: tl.constexpr, LIMIT: tl.constexpr) -> tuple:
+    if FAMILY == "given":
+        kept = raw
+        built = raw
+    elif FAMILY == "diagonal" or FAMILY == "full":
+        kept = tanh(raw)
+        built = kept
+    elif FAMILY == "attention":
+        kept = _softmax(raw, D)
+        built = _eye(raw) - kept
+    elif FAMILY == "low_rank":
+        kept = tanh(raw)
+        left, right = _factors(kept)
+        built = product_nt(left, right)
+    elif FAMILY == "cayley":
+        kept = tanh(raw)
+        u = clamp(kept, LIMIT) * 0.5
+        built = 2.0 * _inverse(_eye(raw) - u + transpose(u), D) - _eye(raw)
+    elif FAMILY == "attention_cayley":
+        kept = _softmax(raw, D)
+        built = 2.0 * _inverse(_eye(raw) + 0.5 * (kept - transpose(kept)), D) - _eye(raw)
+    elif FAMILY == "raw_cayley":
+        kept = raw
+        built = 2.0 * _pivoted_inverse(_eye(raw) + (raw - transpose(raw)), D) - _eye(raw)
+    else:
+        vectors, _, _ = _vectors(raw, FAMILY)
+        built, kept = _reflections(vectors, D)
+    return built, kept
+
+
+@triton.jit
+def _pull_cayley(built: tl.tensor, grad: tl.tensor) -> tl.tensor:
+    """The gradient of U, where K = U - Uᵀ."""
+    twice_inverse = built + _eye(built)
+    grad_k = 0.5 * product_nt(product_tn(twice_inverse, grad), twice_inverse)
+    return grad_k - transpose(grad_k)
+
+
+@triton.jit
+def pull(
+    raw: tl.tensor,
+    built: tl.tensor,
+    kept: tl.tensor,
+    grad: tl.tensor,
+    FAMILY: tl.constexpr,
+    D: tl.constexpr,
+    LIMIT: tl.constexpr,
+) -> tl.tensor:
+    if FAMILY == "given":
+        out = grad
+    elif FAMILY == "diagonal" or FAMILY == "full":
+        out = grad * (1.0 - kept * kept)
+    elif FAMILY == "attention":
+        out = kept * (across(grad * kept) - grad)
+    elif FAMILY == "low_rank":
+        left, right = _factors(kept)
+        both = tl.join(product(grad, right), product_tn(grad, left))
+        out = tl.reshape(both, kept.shape) * (1.0 - kept * kept)
+    elif FAMILY == "cayley":
+        passed = tl.where(clamp(kept, LIMIT) == kept, _pull_cayley(built, grad), 0.0)
+        out = 0.5 * passed * (1.0 - kept * kept)
+    elif FAMILY == "attention_cayley":
+        grad_attention = 0.5 * _pull_cayley(built, grad)
+        out = kept * (across(grad_attention * kept) - grad_attention)
+    elif FAMILY == "raw_cayley":
+        out = -_pull_cayley(built, grad)
+    else:
+        vectors, divisor, slope = _vectors(raw, FAMILY)
+        grad_vectors = _pull_reflections(vectors, built, kept, grad, D)
+        out = grad_vectors / divisor - across(grad_vectors * vectors) * slope * vectors
+        if FAMILY != "raw_householder":
+            p = tanh(raw)
+            out *= 1.0 - p * p
+    return out

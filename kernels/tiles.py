@@ -1,0 +1,116 @@
+"""Maths on tiles [batch, rows, columns]: one small matrix for each edge or node of a batch.
+
+Sides are padded with zeros to powers of two. The matrices are too small for `tl.dot`.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """a b"""
+    return tl.sum(a[:, :, :, None] * b[:, None, :, :], 2)
+
+
+@triton.jit
+def product_tn(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """aᵀ b"""
+    return tl.sum(a[:, :, :, None] * b[:, :, None, :], 1)
+
+
+@triton.jit
+def product_nt(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """a bᵀ"""
+    return tl.sum(a[:, :, None, :] * b[:, None, :, :], 3)
+
+
+@triton.jit
+def transpose(a: tl.tensor) -> tl.tensor:
+    return tl.permute(a, (0, 2, 1))
+
+
+@triton.jit
+def across(a: tl.tensor) -> tl.tensor:
+    """The sum of each row, [batch, rows, 1]."""
+    return tl.sum(a, 2)[:, :, None]
+
+
+@triton.jit
+def down(a: tl.tensor) -> tl.tensor:
+    """The sum of each column, [batch, 1, columns]."""
+    return tl.sum(a, 1)[:, None, :]
+
+
+@triton.jit
+def over_batch(a: tl.tensor) -> tl.tensor:
+    return tl.sum(a, 0)[None, :, :]
+
+
+@triton.jit
+def batch_index(SIZE: tl.constexpr) -> tl.tensor:
+    return tl.arange(0, SIZE)[:, None, None]
+
+
+@triton.jit
+def row_index(SIZE: tl.constexpr) -> tl.tensor:
+    return tl.arange(0, SIZE)[None, :, None]
+
+
+@triton.jit
+def column_index(SIZE: tl.constexpr) -> tl.tensor:
+    return tl.arange(0, SIZE)[None, None, :]
+
+
+@triton.jit
+def read(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """Loads in the type in which sums are made: float64 as it is, and the rest as float32."""
+    values = tl.load(pointers, mask, other=0.0)
+    if values.dtype != tl.float64:
+        values = values.to(tl.float32)
+    return values
+
+
+@triton.jit
+def clamp(x: tl.tensor, LIMIT: tl.constexpr) -> tl.tensor:
+    """Passes NaN on."""
+    limit = tl.full((), LIMIT, x.dtype)
+    return tl.where(x > limit, limit, tl.where(x < -limit, -limit, x))
+
+
+@triton.jit
+def tanh(x: tl.tensor) -> tl.tensor:
+    """The method of csrc/cpu/elementary.h: e^(2x) = power e^(2r), and tanh r = p / q."""
+    if x.dtype == tl.float64:
+        x = clamp(x, 20.0)
+        shifted = x * 2.8853900817779268 + 6755399441056767.0
+        power = (shifted.to(tl.int64, bitcast=True) << 52).to(tl.float64, bitcast=True)
+        r = x - (shifted - 6755399441056767.0) * 0.34657359027997264
+        s = r * r
+        p = r * (((s + 378.0) * s + 17325.0) * s + 135135.0)
+        q = ((28.0 * s + 3150.0) * s + 62370.0) * s + 135135.0
+    else:
+        x = clamp(x, 10.0)
+        shifted = x * 2.8853900817779268 + 12583039.0
+        power = (shifted.to(tl.int32, bitcast=True) << 23).to(tl.float32, bitcast=True)
+        r = x - (shifted - 12583039.0) * 0.34657359027997264
+        s = r * r
+        p = r * (s + 15.0)
+        q = 6.0 * s + 15.0
+    below = power - 1.0
+    above = power + 1.0
+    top = below * q + above * p
+    bottom = above * q + below * p
+    # A GPU's quick division need not give exactly 1 for equal numbers.
+    return tl.where(tl.abs(top) >= bottom, tl.where(x < 0, -1.0, 1.0), top / bottom)
+
+
+@triton.jit
+def sigmoid(x: tl.tensor) -> tl.tensor:
+    return 1.0 / (1.0 + tl.exp(-x))
+
+
+@triton.jit
+def sqrt(x: tl.tensor) -> tl.tensor:
+    """Correctly rounded."""
+    return tl.sqrt(x) if x.dtype == tl.float64 else tl.sqrt_rn(x)

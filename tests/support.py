@@ -1,0 +1,105 @@
+"""What several test files share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import dnsd
+from dnsd._backends import choice
+
+ROOT = Path(__file__).resolve().parents[1]
+HAS_GPU = torch.cuda.is_available()
+
+
+def device_for(backend):
+    """Where that back end runs here. Skips the test if it cannot, except that CI needs them all."""
+    if backend in ("reference", "auto"):
+        return "cpu"
+    device = "cuda" if HAS_GPU and backend != "cpp" else "cpu"
+    reason = choice.KERNELS[backend].why_not(device)
+    if reason and os.environ.get("CI"):
+        pytest.fail(f"CI needs the {backend} back end: {reason}")
+    if reason:
+        pytest.skip(reason)
+    return device
+
+
+def case(*values, quick=True, name=None):
+    return pytest.param(*values, marks=[] if quick else [pytest.mark.full], id=name)
+
+
+def data_file(name):
+    folder = os.environ.get("DNSD_DATA")
+    if not folder or not Path(folder, name).exists():
+        pytest.skip(f"set DNSD_DATA to a folder with {name}")
+    return Path(folder, name)
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    """Runs a fresh interpreter, outside Triton's."""
+    env = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=env | environment, capture_output=True, text=True)
+
+
+def odd_graph(name, hub=2500):
+    """(edge_index, nodes). The hub's edges span several of the kernels' blocks, both ways."""
+    generator = torch.Generator().manual_seed(1)
+
+    def some(nodes, edges):
+        return torch.randint(nodes, (2, edges), generator=generator)
+
+    if name == "hub":
+        into, out_of = some(6, hub), some(6, hub)
+        into[0], out_of[1] = 2, 4
+        return torch.cat([some(6, 5), into, out_of], dim=1), 7
+    return {
+        "no nodes": (some(1, 0), 0),
+        "no edges": (some(1, 0), 3),
+        "isolated": (some(3, 6) * 2 + 1, 8),
+        "loops": (torch.tensor([[0, 1, 1, 2], [0, 1, 1, 0]]), 3),
+        "repeats": (some(4, 3).repeat(1, 5), 4),
+        "random": (some(9, 40), 9),
+    }[name]
+
+
+ODD_GRAPHS = ["no nodes", "no edges", "isolated", "loops", "repeats", "hub"]
+
+
+def randomise(module, spread=0.3):
+    """Start values hide mistakes: eps and the gate are zero, and the norm is the identity."""
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter.add_(spread * torch.randn_like(parameter))
+    return module
+
+
+def output_and_gradients(function, inputs, backend, parameters=()):
+    """On `backend`, which must be the one that ran. The cotangent depends on the shape alone."""
+    leaves = [value.detach().requires_grad_() for value in inputs]
+    with dnsd.use_backend(backend) as ran:
+        out = function(*leaves)
+    assert backend == "auto" or ran <= {backend}
+    cotangent = torch.randn(out.shape, generator=torch.Generator().manual_seed(7))
+    wanted = [*leaves, *(p for p in parameters if p.requires_grad)]
+    grads = torch.autograd.grad(out, wanted, cotangent.to(out), materialize_grads=True)
+    return [out.detach(), *grads]
+
+
+def assert_same(found, expected, tolerance=None):
+    """Each tensor to within rounding, measured against its largest entry."""
+    for position, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        bound = tolerance or (1e-10 if ours.dtype == torch.float64 else 2e-4)
+        size = max(float(theirs.nan_to_num(0, 0, 0).abs().max()), 1) if theirs.numel() else 1
+        torch.testing.assert_close(
+            ours.cpu().double(),
+            theirs.cpu().double(),
+            rtol=0,
+            atol=bound * size,
+            equal_nan=bool(theirs.isnan().any()),
+            msg=lambda text, position=position: f"tensor {position}: {text}",
+        )

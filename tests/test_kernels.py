@@ -1,0 +1,282 @@
+"""Seeded property tests that hold each kernel to the reference."""
+
+import random
+
+import pytest
+import torch
+
+import dnsd
+from dnsd._backends import cpp, reference, streamed, triton_launch
+from dnsd._backends.interface import (
+    ADJACENCY,
+    LAPLACIAN,
+    OWN,
+    Flow,
+    Maps,
+    UpdateForm,
+    UpdateWeights,
+)
+from dnsd._backends.maps import FAMILIES, FUSED, ORTHOGONAL
+from dnsd._ops.aggregate import aggregate
+from dnsd._ops.inverse_root import inverse_root
+from dnsd._ops.update import update
+
+from .support import (
+    HAS_GPU,
+    ODD_GRAPHS,
+    assert_same,
+    device_for,
+    odd_graph,
+    output_and_gradients,
+)
+
+INSTRUCTION_SETS = [] if cpp.missing() else cpp.instruction_sets()
+SHAPES = [(3, 6), (8, 8), (4, 16), (1, 1), (2, 3), (5, 9), (7, 2), (9, 4), (17, 1), (3, 33)]
+
+
+@pytest.fixture(params=[*(f"cpp-{name}" for name in INSTRUCTION_SETS), "triton"])
+def backend(request, monkeypatch):
+    name, _, instruction_set = request.param.partition("-")
+    if instruction_set:
+        monkeypatch.setattr(cpp, "instruction_set", lambda: instruction_set)
+    return name
+
+
+def rounds(backend, request):
+    if backend == "cpp":
+        return 24
+    return 3 if request.config.getoption("--full") else 1
+
+
+def check(function, inputs, backend):
+    """`function(*inputs)` on the back end against the float64 reference."""
+    device = device_for(backend)
+    found = output_and_gradients(function, [x.to(device) for x in inputs], backend)
+    expected = output_and_gradients(function, [x.double() for x in inputs], "reference")
+    assert [x.dtype for x in found] == [inputs[0].dtype] * len(found)
+    assert_same(found, expected)
+
+
+def aggregate_case(edge_index, nodes, maps, terms, shape, dtype, weighted=False, receivers=None):
+    """(function, inputs)"""
+    (d, f), edges = shape, edge_index.shape[1]
+    width = FAMILIES[maps.family].width(d) * (2 if maps.family == "low_rank" else 1) + maps.gated
+    if maps.family == "given":
+        raw = torch.randn(edges, 2, d if f % 2 else d * d)
+    else:
+        raw = torch.randn(nodes, 4, width) / (2 * d**0.5)
+        if maps.family in ("qr", "raw_householder", "row_householder"):
+            raw += away_from_singular(d, width)
+    scale = torch.rand(nodes) + 0.5
+
+    def function(x, raw, edge_weight=None):
+        flow = dnsd.Graph(edge_index.to(x.device), nodes)._flow(0)
+        if receivers is not None:
+            rows = flow.by_receiver
+            flow = Flow(rows._replace(start=rows.start[: receivers + 1]), flow.by_sender)
+        return aggregate(x, raw, flow, maps, terms, scale.to(x), edge_weight)
+
+    inputs = [torch.randn(nodes, d, f), raw, *([torch.randn(edges)] if weighted else [])]
+    return function, [x.to(dtype) for x in inputs]
+
+
+def away_from_singular(d, width):
+    """Near a zero row or pivot these maps magnify rounding without bound."""
+    return torch.nn.functional.pad(torch.eye(d).flatten(), (0, width - d * d))
+
+
+def update_case(nodes, shape, form, dtype, gate=True, dropout=False):
+    d, f = shape
+    span = {"none": 0, "stalk": f, "embedding": d * f}[form.norm]
+    sizes = [(d, d), (f, f), (d,)]
+    sizes += [(1, 2 * f), (1,)] if gate else [None, None]
+    sizes += [(span,)] * 2 if span else [None, None]
+    keep = 2 * torch.randint(2, (nodes, d)) if dropout else None
+
+    def function(x, message, *given):
+        remaining = iter(given)
+        weights = UpdateWeights(*(size and next(remaining) for size in sizes))
+        return update(x, message, None if keep is None else keep.to(x), weights, form)
+
+    weights = [torch.randn(size) / size[-1] ** 0.5 for size in sizes if size]
+    return function, [x.to(dtype) for x in (*torch.randn(2, nodes, d, f), *weights)]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_aggregate(backend, family, request, threads):
+    pick = random.Random(family)
+    for _ in range(rounds(backend, request)):
+        threads(pick.choice([1, 3]))
+        large = backend == "cpp" and pick.random() < 0.3
+        nodes = pick.randint(1, 300 if large else 6)
+        receivers = pick.choice([nodes, pick.randint(1, nodes)])
+        edges = pick.randint(0, 3000 if large else 30)
+        edge_index = torch.stack([torch.randint(size, (edges,)) for size in (receivers, nodes)])
+        gated = family in ORTHOGONAL and pick.random() < 0.4
+        maps = Maps(family, pick.choice([1.0, 0.3]), gated)
+        terms = pick.choice([ADJACENCY, ADJACENCY, LAPLACIAN, OWN])
+        shape = pick.choice(SHAPES if backend == "cpp" or HAS_GPU else SHAPES[:6])
+        dtype = pick.choice([torch.float32, torch.float64])
+        weighted = pick.random() < 0.4
+        case_ = aggregate_case(edge_index, nodes, maps, terms, shape, dtype, weighted, receivers)
+        check(*case_, backend)
+
+
+@pytest.mark.parametrize("graph", ODD_GRAPHS)
+@pytest.mark.parametrize(("family", "terms"), [("diagonal", ADJACENCY), ("full", LAPLACIAN)])
+def test_aggregate_on_odd_graphs(backend, graph, family, terms):
+    hub = 2500 if backend == "cpp" or HAS_GPU else 3 * triton_launch.SEGMENT + 9
+    check(
+        *aggregate_case(*odd_graph(graph, hub), Maps(family), terms, (3, 6), torch.float32), backend
+    )
+
+
+@pytest.mark.parametrize(
+    "maps", [Maps("cayley", gated=True), Maps("given")], ids=["gated", "given"]
+)
+def test_split_hub_with_edge_weights(backend, maps):
+    graph = odd_graph("hub", 2500 if backend == "cpp" else 2 * triton_launch.SEGMENT + 40)
+    check(*aggregate_case(*graph, maps, LAPLACIAN, (2, 2), torch.float64, weighted=True), backend)
+
+
+def test_update(backend, request, threads):
+    pick = random.Random(0)
+    for _ in range(8 * rounds(backend, request)):
+        threads(pick.choice([1, 3]))
+        nodes = pick.choice([0, 1, 5, 16, 19, 1100 if backend == "cpp" or HAS_GPU else 40])
+        norm = pick.choice(["none", "stalk", "embedding"])
+        form = UpdateForm(pick.random() < 0.6, pick.random() < 0.4, norm)
+        shape = pick.choice(SHAPES)
+        # A norm over very few numbers, or ReLU's corner, turns rounding into a large difference.
+        touchy = not form.odd or (norm != "none" and shape[1] < 4)
+        dtype = torch.float64 if touchy else pick.choice([torch.float32, torch.float64])
+        options = {"gate": pick.random() < 0.6, "dropout": pick.random() < 0.4}
+        check(*update_case(nodes, shape, form, dtype, **options), backend)
+
+
+@pytest.mark.parametrize("as_printed", [False, True])
+def test_wide_stalks(backend, as_printed):
+    form = UpdateForm(True, as_printed, "stalk")
+    check(*update_case(5, (5, 150), form, torch.float32), backend)
+    graph = odd_graph("loops")
+    check(*aggregate_case(*graph, Maps("full"), LAPLACIAN, (5, 150), torch.float32, True), backend)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("d", [1, 2, 4, 7, 16])
+def test_inverse_root(backend, d, dtype):
+    factors = torch.randn(21, d, d) * torch.logspace(-3, 1, 21)[:, None, None]
+    degree = factors.mT @ factors
+    degree[0], degree[1], degree[2] = 0, 5 * torch.eye(d), 1  # eigenvalues tie
+    check(inverse_root, [degree.to(dtype)], backend)
+
+
+def test_reference_inverse_root_is_one():
+    factors = torch.randn(9, 5, 3, dtype=torch.float64) * torch.logspace(-2, 3, 9)[:, None, None]
+    values, vectors = torch.linalg.eigh(torch.eye(5) + factors @ factors.mT)
+    expected = vectors * values.rsqrt()[:, None] @ vectors.mT
+    assert_same([reference.inverse_root(factors @ factors.mT)], [expected], 1e-8)
+
+
+@pytest.mark.parametrize("name", ["cpp", "triton"])
+@pytest.mark.parametrize("family", ["qr", "diagonal"])
+def test_streaming_in_several_chunks(name, family, monkeypatch):
+    monkeypatch.setattr(streamed, "CHUNK_NUMBERS", {"cpu": 60})
+    edge_index, nodes = odd_graph("random")
+    assert (
+        len(list(streamed.spans(dnsd.Graph(edge_index, nodes)._rows[0], torch.ones(9, 2, 2)))) == 3
+    )
+
+    def function(x, raw, edge_weight, *mlp):
+        flow = dnsd.Graph(edge_index.to(x.device), nodes)._flow(1)
+        return aggregate(x, raw, flow, Maps(family), LAPLACIAN, None, edge_weight, mlp)
+
+    sizes = [(nodes, 2, 2), (nodes, 4, FAMILIES[family].width(2)), (40,)]
+    sizes += [(4, 4), (4,), (4, 4), (4,)] if family == "diagonal" else []
+    check(function, [torch.randn(size, dtype=torch.float64) for size in sizes], name)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_gradcheck(family):
+    maps = Maps(family, 0.4, family == "cayley")
+    graph = odd_graph("loops")
+    function, inputs = aggregate_case(*graph, maps, LAPLACIAN, (3, 2), torch.float64, True)
+    with dnsd.use_backend("cpp"):
+        device_for("cpp")
+        assert torch.autograd.gradcheck(function, [x.requires_grad_() for x in inputs])
+
+
+def error(found, exact):
+    parts = [
+        (ours.cpu().double() - true).flatten() for ours, true in zip(found, exact, strict=True)
+    ]
+    return float(torch.cat(parts).norm())
+
+
+PRECISIONS = [torch.float32, torch.float16, torch.bfloat16]
+
+
+@pytest.mark.parametrize("dtype", PRECISIONS, ids=str)
+@pytest.mark.parametrize("name", ["cpp", "triton"])
+@pytest.mark.parametrize("operator", ["diagonal", "full", "update"])
+def test_error_is_at_most_twice_plain_torchs(operator, name, dtype, monkeypatch):
+    device = device_for(name)
+    if operator == "update":
+        function, inputs = update_case(60, (8, 8), UpdateForm(True, False, "embedding"), dtype)
+    else:
+        edge_index = torch.randint(8, (2, 80))
+        function, inputs = aggregate_case(edge_index, 8, Maps(operator), ADJACENCY, (8, 8), dtype)
+    found = output_and_gradients(function, [x.to(device) for x in inputs], name)
+    exact = output_and_gradients(function, [x.double() for x in inputs], "reference")
+    for module in ("aggregate", "update"):  # plain torch stays in the precision that it is given
+        monkeypatch.setattr(f"dnsd._ops.{module}.sum_type", lambda dtype: dtype)
+    plain = output_and_gradients(function, inputs, "reference")
+    for part in (slice(0, 1), slice(1, 2), slice(2, 3), slice(3, None)):
+        if found[part]:
+            assert error(found[part], exact[part]) <= 2 * error(plain[part], exact[part])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_tanh_is_accurate_and_saturates(backend, dtype):
+    device = device_for(backend)
+    sizes = torch.cat(
+        [torch.logspace(-30, 1.5, 1000), torch.tensor([0, 1e30, torch.inf, torch.nan])]
+    )
+    values = torch.cat([sizes, -sizes]).to(dtype).view(2, -1)
+    zero, edges = torch.zeros_like(values).to(device), torch.tensor([[0, 1], [0, 1]], device=device)
+    with dnsd.use_backend(backend):
+        ones = torch.ones_like(zero).unsqueeze(2)
+        found = dnsd.ops.aggregate(ones, edges, (values.to(device), zero), (zero + 50, zero))
+    found, exact = found.squeeze(2).cpu(), values.double().tanh()
+    tolerance = 4 * torch.finfo(dtype).eps
+    torch.testing.assert_close(found.double(), exact, rtol=tolerance, atol=0, equal_nan=True)
+    assert found[:, -3:-1].tolist() == [[1, 1], [-1, -1]]
+
+
+@pytest.mark.parametrize("family", FUSED[1:])
+def test_nan_spreads_as_in_the_reference(backend, family):
+    device = device_for(backend)
+    graph = torch.tensor([[0, 1, 2, 2], [1, 2, 3, 2]]), 5
+    function, (x, raw) = aggregate_case(*graph, Maps(family), ADJACENCY, (3, 2), torch.float32)
+    x[1, 0, 0], x[4], raw[3, 2, 0] = torch.nan, torch.inf, torch.nan
+    with dnsd.use_backend(backend):
+        found = function(x.to(device), raw.to(device)).cpu()
+    with dnsd.use_backend("reference"):
+        expected = function(x, raw)
+    assert found.isnan().any(2).any(1).tolist() == [True, False, True, False, False]
+    assert_same([found[[0, 1, 3, 4]]], [expected[[0, 1, 3, 4]]])
+
+
+@pytest.mark.parametrize("name", ["cpp", *(["triton"] if HAS_GPU else [])])
+@pytest.mark.parametrize("model", ["dnsd_diag", "dnsd_full", "dnsd_ortho"])
+def test_same_bits_on_every_run(name, model, threads):
+    threads(3)
+    device = device_for(name)
+    net = dnsd.create_model(model, 5, 18, 3, 2, adj=True, odd=True, gate=True).to(device)
+    x, edge_index = torch.randn(1500, 5).to(device), torch.randint(1500, (2, 9000)).to(device)
+    edge_index[:, ::3] = 0
+    first, *others = (
+        output_and_gradients(lambda x: net(x, edge_index), [x], name, net.parameters())
+        for _ in range(3)
+    )
+    assert all(torch.equal(*pair) for other in others for pair in zip(first, other, strict=True))
