@@ -53,7 +53,7 @@ def aggregate(
     terms = _LAPLACIAN if laplacian else _ADJACENCY
     if callable(maps):
         return _custom.aggregate_custom(x, raw, directed, maps, terms, edge_weight)
-    family = _family(maps, x.shape[1], raw.shape[2])
+    family = _family(maps)
     return _aggregate.aggregate(x, raw, directed, family, terms, None, edge_weight)
 
 
@@ -98,7 +98,7 @@ def degree(
     if callable(maps):
         eye = torch.eye(num_stalks, dtype=raw.dtype, device=raw.device).repeat(len(raw), 1, 1)
         return _custom.aggregate_custom(eye, raw, directed, maps, _OWN, edge_weight)
-    family = _family(maps, num_stalks, raw.shape[2])
+    family = _family(maps)
     return _degree.degree(raw, num_stalks, directed, family, edge_weight)
 
 
@@ -150,11 +150,6 @@ def _raw(like: Tensor, like_name: str, **pairs: tuple[Tensor, Tensor]) -> Tensor
     return torch.stack([pair[side] for side in (0, 1) for pair in pairs.values()], dim=1)
 
 
-def _family(name: str, d: int, width: int) -> _Maps:
+def _family(name: str) -> _Maps:
     check_choice("maps", name, [family for family in _FAMILIES if family != "given"])
-    wanted = _FAMILIES[name].width(d)
-    ranked = name == "low_rank"
-    if (width == 0 or width % wanted) if ranked else width != wanted:
-        needed = f"a multiple of {wanted}" if ranked else wanted
-        raise ValueError(f"{name} maps with d={d} need raw values of width {needed}, not {width}")
     return _Maps(name)

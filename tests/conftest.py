@@ -3,6 +3,8 @@ import os
 import pytest
 import torch
 
+from .layers import LAYERS, make
+
 # Without a GPU the Triton kernels run in its interpreter, which must be asked for before import.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -32,3 +34,8 @@ def threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads
     torch.set_num_threads(before)
+
+
+@pytest.fixture(params=LAYERS)
+def layer(request):
+    return make(request.param)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .._checks import check_choice
 from . import cpp, triton
@@ -73,9 +74,11 @@ def current() -> str:
 def resolve(tensor: Tensor) -> str:
     """The back end for an operator on `tensor`."""
     name = _resolve(current(), tensor.device.type)
-    if name != "reference" and torch._C._are_functorch_transforms_active():
+    if name != "reference" and (
+        torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    ):
         raise RuntimeError(
-            f"the {name} back end does not support torch.func transforms (grad, vmap, jvp); "
+            f"the {name} back end does not support torch.func transforms or forward-mode AD; "
             'run them inside `with dnsd.use_backend("reference"):`'
         )
     return name

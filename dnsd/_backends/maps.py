@@ -145,6 +145,17 @@ STREAMED = ("qr", "matrix_exp")
 FUSED = tuple(name for name in FAMILIES if name not in STREAMED)
 
 
+def check_width(maps: Maps, d: int, width: int) -> None:
+    wanted, width = FAMILIES[maps.family].width(d), width - maps.gated
+    ranked = maps.family == "low_rank"
+    fits = width > 0 and width % wanted == 0 if ranked else width == wanted
+    if not fits and not (maps.family == "given" and width == d):
+        needed = f"a multiple of {wanted}" if ranked else wanted
+        raise ValueError(
+            f"{maps.family} maps with d={d} need raw values of width {needed}, not {width}"
+        )
+
+
 def build(raw: Tensor, d: int, maps: Maps) -> Tensor:
     return FAMILIES[maps.family].build(raw[:, :-1] if maps.gated else raw, d, maps)
 

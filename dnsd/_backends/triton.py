@@ -31,10 +31,18 @@ def _interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
+def _import() -> Any:
+    return importlib.import_module("triton")
+
+
+def _probe() -> None:
+    inverse_root(torch.zeros(1, 1, 1, dtype=torch.float32, device="cuda"), None)
+
+
 @functools.cache
 def _missing() -> str | None:
     try:
-        version = importlib.import_module("triton").__version__
+        version = _import().__version__
     except Exception as error:  # a broken install can raise anything
         return f"Triton cannot be imported ({error})"
     if tuple(int(part) for part in version.split(".")[:2]) < OLDEST:
@@ -46,7 +54,7 @@ def _missing() -> str | None:
 def _broken() -> str | None:
     """Some clusters have a Triton that imports but cannot compile, so try the smallest kernel."""
     try:
-        inverse_root(torch.zeros(1, 1, 1, dtype=torch.float32, device="cuda"), None)
+        _probe()
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
@@ -65,7 +73,7 @@ def why_not(device_type: str) -> str | None:
 
 
 def describe() -> str:
-    version = importlib.import_module("triton").__version__
+    version = _import().__version__
     return f"Triton {version}" + (", in its interpreter" if _interpreting() else "")
 
 

@@ -12,7 +12,7 @@ class EdgeMask(MessagePassing):
     It passes no messages, and skips the code generation with which that class starts.
     """
 
-    explain: Any = False
+    explain: Any = None
 
     def __init__(self) -> None:
         nn.Module.__init__(self)

@@ -41,7 +41,7 @@ class BaseNSDConv(nn.Module):
         sparse_learner: view [u_i ; u_j] as d' rows of 2f, and sum the rows before G.
     """
 
-    _maps: Maps | None = None
+    _maps: tuple[str, str, bool] | None = None
     _clamps = False
 
     def __init__(
@@ -84,7 +84,8 @@ class BaseNSDConv(nn.Module):
         BaseNSDConv.reset_parameters(self)
 
     def _learn_maps(self, maps: Maps, rank: int = 1) -> None:
-        self._maps = maps
+        # The limit is kept as text: torch.compile(dynamic=True) would make a float symbolic.
+        self._maps = (maps.family, repr(maps.limit), maps.gated)
         width = rank * families.FAMILIES[maps.family].width(self.stalk_dim)
         pair = 2 * (self.in_channels if self.sparse_learner else self.context_dim)
         self.map_generator: Any = nn.Sequential(_Generator(pair, width, bias=False))
@@ -132,7 +133,7 @@ class BaseNSDConv(nn.Module):
         with without_autocast(x_stalk):
             x, edge_weight = cast(x_stalk, wide), cast(edge_weight, wide)
             dropped = F.dropout(x, self.dropout, self.training)
-            z = torch.bmm(cast(self.W1, wide).expand(len(x), -1, -1), dropped @ cast(self.W2, wide))
+            z = torch.bmm(cast(self.W1, wide).expand(x.shape[0], -1, -1), dropped @ cast(self.W2, wide))
             if products is None:
                 diffused = self._laplacian(cast(x_feat, wide), z, graph, edge_weight)
             else:
@@ -170,7 +171,8 @@ class BaseNSDConv(nn.Module):
     def _family(self) -> Maps:
         if self._maps is None:
             raise NotImplementedError(f"{type(self).__name__} must define get_map_products")
-        return self._maps
+        family, limit, gated = self._maps
+        return Maps(family, float(limit), gated)
 
     def _raw(self, u: Tensor) -> Tensor:
         """[N, 4, width]. B reads the pair the other way round, so Pb = Qa and Qb = Pa."""

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from .._backends import choice, reference
 from .._backends.interface import Flow, Maps, Terms, sum_type
-from .._backends.maps import STREAMED
-from .library import FLOW_SCHEMA, cast, define, differentiate, without_autocast
+from .._backends.maps import STREAMED, check_width
+from .library import FLOW_SCHEMA, cast, check_arrays, define, differentiate, without_autocast
 from .stream import stream
 
 
@@ -39,6 +39,15 @@ def _unpack(x: Tensor, *rest: Any) -> tuple[Any, ...]:
     raw, weight, bias, edge_weight, scale = rest[:5]
     raw = Projection(weight, bias).of(x) if raw is None else raw
     flow, maps, terms = Flow.of(*rest[5:11]), Maps(*rest[11:14]), Terms(*rest[14:16])
+    nodes, edges = flow.by_sender.size, flow.by_sender.other.shape[0]
+    rows = (edges, 2) if maps.family == "given" else (nodes, 4)
+    check_arrays(
+        flow.by_sender.start,
+        x=(x, (nodes, *x.shape[1:])),
+        raw=(raw, (*rows, raw.shape[-1])),
+        scale=(scale, (nodes,)),
+        edge_weight=(edge_weight, (edges,)),
+    )
     return x, raw, flow, maps, terms, scale, edge_weight
 
 
@@ -49,6 +58,7 @@ def _run(*arguments: Any) -> Tensor:
 
 
 def _fake(x: Tensor, *rest: Any) -> Tensor:
+    _unpack(x, *rest)  # for its checks: one argument on the meta device is enough to lead here
     return x.new_empty((rest[5].shape[0] - 1, *x.shape[1:]))
 
 
@@ -128,6 +138,8 @@ def aggregate(
         [receivers, d, f]
     """
     backend = choice.resolve(x)
+    width = raw.weight.shape[0] // 4 if isinstance(raw, Projection) else raw.shape[2]
+    check_width(maps, x.shape[1], width)
     wide = sum_type(x.dtype)
     scale, edge_weight = cast(scale, wide), cast(edge_weight, wide)
     with without_autocast(x):

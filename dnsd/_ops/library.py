@@ -39,6 +39,18 @@ def _refuse_second_derivative(ctx: Any, *grads: Any) -> None:
     )
 
 
+def check_arrays(like: Tensor, **arrays: tuple[Tensor | None, tuple[int, ...]]) -> None:
+    """The last check before a kernel: each array that is given has its shape, on like's device."""
+    device = like.device
+    for name, (array, shape) in arrays.items():
+        if array is None:
+            continue
+        if array.shape != shape:
+            raise ValueError(f"{name} must have shape {list(shape)}, not {list(array.shape)}")
+        if array.device != device:
+            raise ValueError(f"{name} is on {array.device}, but the layer's input is on {device}")
+
+
 def without_autocast(tensor: Tensor) -> contextlib.AbstractContextManager[Any]:
     """Operators choose their own precision, and the backward pass must rebuild the same maps."""
     if autocasting(tensor):

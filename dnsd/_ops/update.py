@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._backends import choice, reference
 from .._backends.interface import UpdateForm, UpdateWeights, sum_type
-from .library import cast, define, differentiate, without_autocast
+from .library import cast, check_arrays, define, differentiate, without_autocast
 
 _ARGUMENTS = (
     "Tensor x, Tensor message, Tensor? keep, Tensor w1, Tensor w2, Tensor eps, "
@@ -21,13 +21,40 @@ def _unpack(*arguments: Any) -> tuple[Any, ...]:
     return *arguments[:3], UpdateWeights(*arguments[3:10]), UpdateForm(*arguments[10:13])
 
 
+def _check(x: Tensor, message: Tensor, keep: Any, weights: UpdateWeights, form: UpdateForm) -> None:
+    """Users can replace a parameter, or move one module of many."""
+    nodes, d, f = x.shape
+    span = f if form.norm == "stalk" else d * f
+    for pair, needed in (
+        (weights[3:5], weights[3] is not None),
+        (weights[5:], form.norm != "none"),
+    ):
+        if any((part is not None) != needed for part in pair):
+            raise ValueError("a layer's gate and norm must each have both a weight and a bias")
+    check_arrays(
+        x,
+        message=(message, x.shape),
+        keep=(keep, (nodes, d)),
+        w1=(weights.w1, (d, d)),
+        w2=(weights.w2, (f, f)),
+        eps=(weights.eps, (d,)),
+        gate_weight=(weights.gate_weight, (1, 2 * f)),
+        gate_bias=(weights.gate_bias, (1,)),
+        norm_weight=(weights.norm_weight, (span,)),
+        norm_bias=(weights.norm_bias, (span,)),
+    )
+
+
 def _run(*arguments: Any) -> Tensor:
     choice.record(arguments[-1])
-    out: Tensor = choice.KERNELS[arguments[-1]].update(*_unpack(*arguments))
+    unpacked = _unpack(*arguments)
+    _check(*unpacked)
+    out: Tensor = choice.KERNELS[arguments[-1]].update(*unpacked)
     return out
 
 
 def _fake(x: Tensor, *rest: Any) -> Tensor:
+    _check(*_unpack(x, *rest))  # one argument on the meta device is enough to lead here
     return x.new_empty(x.shape)
 
 
