@@ -52,12 +52,10 @@ def launches(operator: str, shape: tuple[int, int], terms: Any, dtype: torch.dty
     """What a forward and a backward pass of the operator would launch."""
     (d, f), jobs = shape, []
 
-    def record(launch: triton_launch.Launch, programs: int, device: Any, *arguments: Any) -> None:
-        types = [
-            None if value is None else "i32" if isinstance(value, int) else POINTERS[value.dtype]
-            for value in arguments
-        ]
-        jobs.append(Job(operator, shape, launch, types))
+    def record(launch: Any, programs: int, device: Any, arrays: Any, sizes: Any = ()) -> None:
+        types = [None if array is None else POINTERS[array.dtype] for array in arrays]
+        name = launch.kernel if launch.kernel == "add_pieces" else operator
+        jobs.append(Job(name, shape, launch, types + ["i32"] * len(sizes)))
 
     x = torch.zeros(2, d, f, dtype=dtype)
     with mock.patch.object(triton_launch, "run", record):
@@ -79,7 +77,7 @@ def launches(operator: str, shape: tuple[int, int], terms: Any, dtype: torch.dty
             state = torch.zeros(2, d, 1 if operator == "diagonal" else d) if terms == OWN else x
             rest = (state, raw, flow, maps, terms, torch.ones(2), weight)
             backend.aggregate(*rest)
-            backend.aggregate_backward(state, *rest)
+            backend.aggregate_backward(state, *rest, None if terms == OWN else state)
     return jobs
 
 
@@ -100,9 +98,9 @@ def plan(everything: bool) -> list[tuple[Job, str]]:
         if everything or dnsd_core:
             work += itertools.product(jobs, TARGETS)
         else:
-            whole_rows = [job for job in jobs if not job.launch.constants.get("PARTS")]
+            own = [job for job in jobs if job.operator == operator]
             targets = list(TARGETS)[position % 2 :: 2]
-            work += zip([whole_rows[0], whole_rows[-1]], targets, strict=True)
+            work += zip([own[0], own[-1]], targets, strict=True)
     return work
 
 

@@ -73,12 +73,12 @@ const std::map<std::string, Norm> kNorms = {
 // `in` and `out` list the arrays in the order of AggregateProblem.
 void aggregate(const Machine& machine, bool backward, const RowsArgument& by_receiver,
                const RowsArgument& by_sender, const MapArgument& map, Index f, int own, int cross,
-               std::array<Address, 5> in, std::array<Address, 3> out) {
+               std::array<Address, 5> in, std::array<Address, 3> out, bool accumulate) {
   const auto& [family, d, width, limit, gated] = map;
   const AggregateProblem problem{backward, to_rows(by_receiver), to_rows(by_sender),
                                  {Family(family), d, width, limit, gated}, f, own, cross,
                                  at(in[0]), at(in[1]), at(in[2]), at(in[3]), at(in[4]),
-                                 at(out[0]), at(out[1]), at(out[2])};
+                                 at(out[0]), at(out[1]), at(out[2]), accumulate};
   launch(&InstructionSet::aggregate, problem, machine);
 }
 

@@ -30,7 +30,6 @@ DNSD_INLINE void product_block(V* c, Index n, Matrix<A> a, Matrix<B> b, Index k)
   for (int i = 0; i < M; ++i)
 #pragma GCC unroll 4
     for (int j = 0; j < N; ++j) sum[i][j] = Add ? c[i * n + j] : V{};
-#pragma GCC unroll 2
   do {
 #pragma GCC unroll 4
     for (int i = 0; i < M; ++i)
@@ -74,9 +73,10 @@ __attribute__((noinline)) void product(V* c, Matrix<A> a, Matrix<B> b, Index m, 
 template <class V, class Term>
 DNSD_INLINE V sum_of(Index n, Term term) {
   V a{}, b{}, c{}, d{};
-  Index k = 0;
-  for (; k + 4 <= n; k += 4) a += term(k), b += term(k + 1), c += term(k + 2), d += term(k + 3);
-  for (; k < n; ++k) a += term(k);
+  const Index whole = n & ~Index(3);
+  for (Index k = 0; k < whole; k += 4)
+    a += term(k), b += term(k + 1), c += term(k + 2), d += term(k + 3);
+  for (Index k = whole; k < n; ++k) a += term(k);
   return (a + b) + (c + d);
 }
 

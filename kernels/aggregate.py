@@ -1,8 +1,9 @@
 """The aggregate: one program sums one row's edges, a batch at a time, with the maps in registers.
 
 A row's own program stops at the second multiple of SEGMENT among its edges. The rest of a longer
-row is cut at those multiples; a first launch (PARTS) sums each piece aside, and the row's program
-adds the pieces in order. So there are no atomics, and the host never needs to know the degrees.
+row is cut at those multiples, and the first programs of the grid each take one piece. All parts of
+such a row are summed aside, and `add_pieces` then adds them in order. So there are no atomics, and
+the host never needs to know the degrees.
 """
 
 import triton
@@ -47,22 +48,22 @@ def _row_of_edge(start_ptr: tl.tensor, rows: tl.tensor, edge: tl.tensor) -> tl.t
 
 
 @triton.jit
-def _add_parts(
-    pointers: tl.tensor,
-    mask: tl.tensor,
-    first: tl.tensor,
-    end: tl.tensor,
-    sums: tl.tensor,
-    STRIDE: tl.constexpr,
-) -> tl.tensor:
-    while first < end:
-        part = first + batch_index(sums.shape[0])
-        sums += read(pointers + part.to(tl.int64) * STRIDE, mask & (part < end))
-        first += sums.shape[0]
-    return sums
+def _store_raw(
+    to: tl.tensor,
+    sums: tuple,
+    offset: tl.tensor,
+    used: tl.tensor,
+    WIDTH: tl.constexpr,
+    GATED: tl.constexpr,
+) -> None:
+    tl.store(to + offset, sums[0], used)
+    tl.store(to + WIDTH + offset, sums[1], used)
+    if GATED:
+        tl.store(to + (WIDTH - 1) + batch_index(1), sums[2])
+        tl.store(to + (2 * WIDTH - 1) + batch_index(1), sums[3])
 
 
-@triton.jit(do_not_specialize=["start_ptr", "other_ptr", "edge_ptr", "rows", "receivers"])
+@triton.jit(do_not_specialize=["start_ptr", "other_ptr", "edge_ptr", "rows", "receivers", "pieces"])
 def aggregate(
     start_ptr: tl.tensor,
     other_ptr: tl.tensor,
@@ -72,15 +73,16 @@ def aggregate(
     scale_ptr: tl.tensor,
     weight_ptr: tl.tensor,
     grad_ptr: tl.tensor,
-    own_ptr: tl.tensor,  # what the sweep by receiver gave for the gradient of X_i
+    base_ptr: tl.tensor,  # [receivers, D, F] or None: added to what goes to out_ptr
     out_ptr: tl.tensor,  # the output, or the gradient of x
     grad_raw_ptr: tl.tensor,
     grad_weight_ptr: tl.tensor,
     parts_ptr: tl.tensor,  # [pieces, PART]: a state, then in the backward pass 2 WIDTH raw values
+    heads_ptr: tl.tensor,  # [pieces]: the row whose second part this piece is, or -1
     rows: tl.tensor,
     receivers: tl.tensor,
+    pieces: tl.tensor,
     SWEEP: tl.constexpr,  # "forward", "receivers" or "senders", as in csrc/cpu/sweep.h
-    PARTS: tl.constexpr,
     FAMILY: tl.constexpr,
     LIMIT: tl.constexpr,
     GATED: tl.constexpr,
@@ -103,17 +105,21 @@ def aggregate(
     NEAR: tl.constexpr = 2 * WIDTH if BY_SENDER else 0
 
     program = tl.program_id(0)
-    near = _row_of_edge(start_ptr, rows, program * SEGMENT) if PARTS else program
+    is_piece = program < pieces
+    near = program - pieces
+    if is_piece:
+        near = _row_of_edge(start_ptr, rows, program * SEGMENT)
     begin = tl.load(start_ptr + near)
     row_end = tl.load(start_ptr + near + 1)
-    first_part = begin // SEGMENT + 2
-    if PARTS:
-        if program < first_part:
+    second_part = begin // SEGMENT + 2
+    part = second_part - 1
+    if is_piece:
+        tl.store(heads_ptr + program, tl.where(program == second_part, near, -1))
+        if program < second_part:
             return
+        part = program
         begin = program * SEGMENT
-        end = tl.minimum(row_end, begin + SEGMENT)
-    else:
-        end = tl.minimum(row_end, first_part * SEGMENT)
+    end = tl.minimum(row_end, (part + 1) * SEGMENT)
     near = near.to(tl.int64)
 
     place = row_index(DP) * F + column_index(FP)
@@ -135,11 +141,14 @@ def aggregate(
     gate_sum_a = tl.zeros((BATCH, 1, 1), x_near.dtype)
     gate_sum_b = tl.zeros((BATCH, 1, 1), x_near.dtype)
 
+    # Indices are loaded one batch ahead, so that the loads that depend on them start at once.
+    next_far = tl.load(other_ptr + begin + batch_index(BATCH), begin + batch_index(BATCH) < end, 0)
     while begin < end:
         position = begin + batch_index(BATCH)
         live = position < end
         begin += BATCH
-        far = tl.load(other_ptr + position, live, other=0).to(tl.int64)
+        far = next_far.to(tl.int64)
+        next_far = tl.load(other_ptr + position + BATCH, position + BATCH < end, other=0)
         edge = tl.load(edge_ptr + position, live, other=0).to(tl.int64)
 
         if GIVEN:
@@ -230,35 +239,19 @@ def aggregate(
             elif OWN != 0:
                 state += tl.where(live, _transposed_times(weight * a, grad_delta), 0.0)
 
-    if PARTS:
-        state_to = parts_ptr + program.to(tl.int64) * PART
-        raw_to = state_to + D * F
-    else:
-        state_to = out_ptr + near * (D * F)
-        if SUMS_RAW:
-            raw_to = grad_raw_ptr + near * (4 * WIDTH) + NEAR
-        end_part = (row_end + SEGMENT - 1) // SEGMENT
+    total = over_batch(state)
+    if base_ptr is not None:
+        receives = near + batch_index(1) < tl.where(is_piece, 0, receivers)
+        total += read(base_ptr + near * (D * F) + place, inside & receives)
+    sums = (over_batch(sum_a), over_batch(sum_b), over_batch(gate_sum_a), over_batch(gate_sum_b))
+    if row_end > second_part * SEGMENT:
+        aside = parts_ptr + part.to(tl.int64) * PART
         if SUMS_STATE:
-            state = _add_parts(parts_ptr + place, inside, first_part, end_part, state, PART)
+            tl.store(aside + place, total, inside)
         if SUMS_RAW:
-            raws = parts_ptr + D * F
-            sum_a = _add_parts(raws + offset, used, first_part, end_part, sum_a, PART)
-            sum_b = _add_parts(raws + WIDTH + offset, used, first_part, end_part, sum_b, PART)
-            if GATED:
-                raws += last
-                gate_sum_a = _add_parts(raws, last >= 0, first_part, end_part, gate_sum_a, PART)
-                raws += WIDTH
-                gate_sum_b = _add_parts(raws, last >= 0, first_part, end_part, gate_sum_b, PART)
-
-    if SUMS_STATE:
-        total = over_batch(state)
-        if BY_SENDER and OWN != 0 and not PARTS:
-            receives = near + batch_index(1) < receivers
-            total += read(own_ptr + near * (D * F) + place, inside & receives)
-        tl.store(state_to + place, total, inside)
-    if SUMS_RAW:
-        tl.store(raw_to + offset, over_batch(sum_a), used)
-        tl.store(raw_to + WIDTH + offset, over_batch(sum_b), used)
-        if GATED:
-            tl.store(raw_to + last, over_batch(gate_sum_a))
-            tl.store(raw_to + WIDTH + last, over_batch(gate_sum_b))
+            _store_raw(aside + D * F, sums, offset, used, WIDTH, GATED)
+    else:
+        if SUMS_STATE:
+            tl.store(out_ptr + near * (D * F) + place, total, inside)
+        if SUMS_RAW:
+            _store_raw(grad_raw_ptr + near * (4 * WIDTH) + NEAR, sums, offset, used, WIDTH, GATED)

@@ -97,7 +97,6 @@ def test_opcheck_on_every_op():
             for value in arguments
         ]
         for parameter, value in zip(op._schema.arguments, fresh, strict=True):
-            cached = parameter.name == "raw" and "aggregate" in op.name() and fresh[2] is not None
-            if value is not None and (parameter.name in ("scale", "keep") or cached):
+            if value is not None and parameter.name in ("scale", "keep"):
                 value.requires_grad_(False)
         torch.library.opcheck(op, tuple(fresh))

@@ -152,7 +152,7 @@ void sweep(const AggregateProblem& problem, Threads threads) {
     part_rows[block] = continues ? row - 1 : -1;
     if (continues)
       kernel.add(row - 1, begin - row, smaller(rows.start[row], end - row), part_of(block));
-    clear(problem.out, channels, row, end_row, view.own ? receivers : 0);
+    if (!problem.accumulate) clear(problem.out, channels, row, end_row, view.own ? receivers : 0);
     if (raws) clear(problem.grad_raw, view.raw_stride, row, end_row, alone ? 0 : receivers);
     for (; row < end_row; ++row) {
       const Index last = smaller(rows.start[row + 1], end - row - 1);

@@ -95,6 +95,7 @@ def _run_aggregate(
     flow: Flow,
     maps: Maps,
     terms: Terms,
+    accumulate: bool = False,
 ) -> None:
     x, raw, _, _, grad = inputs
     dtype = outputs[0].dtype
@@ -109,6 +110,7 @@ def _run_aggregate(
         *terms,
         _addresses(*arrays),
         _addresses(*outputs),
+        accumulate,
     )
 
 
@@ -135,13 +137,18 @@ def aggregate_backward(
     terms: Terms,
     scale: Tensor | None,
     edge_weight: Tensor | None,
+    base: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The gradients of x, raw and edge_weight."""
+    """The gradients of x, raw and edge_weight. `base`, dense and with a row for each receiver, is
+    added to the first, and may be overwritten."""
     dtype = sum_type(x.dtype)
-    grad_x, grad_raw = x.new_empty(x.shape, dtype=dtype), x.new_empty(raw.shape, dtype=dtype)
+    grad_x = x.new_empty(x.shape, dtype=dtype) if base is None else base.to(dtype)
+    if len(grad_x) < len(x):
+        grad_x = torch.cat([grad_x, grad_x.new_zeros(len(x) - len(grad_x), *x.shape[1:])])
+    grad_raw = x.new_empty(raw.shape, dtype=dtype)
     grad_weight = None if edge_weight is None else x.new_empty(edge_weight.shape, dtype=dtype)
     outputs = (grad_x, grad_raw, grad_weight)
-    _run_aggregate((x, raw, scale, edge_weight, grad), outputs, flow, maps, terms)
+    _run_aggregate((x, raw, scale, edge_weight, grad), outputs, flow, maps, terms, base is not None)
     return grad_x.to(x.dtype), grad_raw.to(raw.dtype), grad_weight
 
 

@@ -98,14 +98,17 @@ def _feature_slices(x: Tensor, raw: Tensor, maps: Maps) -> int:
 def _sweep(
     sweep: str, rows: Rows, receivers: int, maps: Maps, terms: Terms, tensors: tuple[Any, ...]
 ) -> None:
-    x, raw = tensors[:2]
-    sizes = (*x.shape[1:], raw.shape[2], x.dtype == torch.float64)
-    pieces = -(-rows.other.shape[0] // settings.SEGMENT)
-    aside, main = (settings.aggregate(sweep, parts, maps, terms, *sizes) for parts in (True, False))
-    parts = x.new_empty((pieces, main.constants["PART"]), dtype=sum_type(x.dtype))
-    arguments = (*rows, *tensors, parts, rows.size, receivers)
-    settings.run(aside, pieces, x.device, *arguments)
-    settings.run(main, rows.size, x.device, *arguments)
+    """`tensors` are the kernel's arguments from x to grad_weight."""
+    x, raw, out, grad_raw = *tensors[:2], *tensors[6:8]
+    summing, adding = settings.aggregate(sweep, maps, terms, *x.shape[1:], raw.shape[2])
+    size, pieces = rows.size, -(-rows.other.shape[0] // settings.SEGMENT)
+    parts = x.new_empty((pieces, summing.constants["PART"]), dtype=sum_type(x.dtype))
+    heads = rows.start.new_empty(pieces)
+    arrays, device = (*rows, *tensors, parts, heads), x.device
+    settings.run(summing, pieces + size, device, arrays, (size, receivers, pieces))
+    out = None if sweep == "receivers" and not terms.own else out
+    grad_raw = None if maps.family == "given" else grad_raw
+    settings.run(adding, pieces, device, (rows.start, parts, heads, out, grad_raw))
 
 
 def aggregate(
@@ -137,8 +140,10 @@ def aggregate_backward(
     terms: Terms,
     scale: Tensor | None,
     edge_weight: Tensor | None,
+    base: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Any]:
-    """The gradients of x, raw and edge_weight."""
+    """The gradients of x, raw and edge_weight. `base`, dense and with a row for each receiver, is
+    added to the first."""
     step, wide = _feature_slices(x, raw, maps), sum_type(x.dtype)
     if x.shape[2] > step:
         rest = (raw.to(wide), flow, maps, terms, scale, edge_weight)
@@ -150,7 +155,10 @@ def aggregate_backward(
             grads_x.append(by_x.to(x.dtype))
             total_raw = total_raw + by_raw
             total_weight = None if by_weight is None else total_weight + by_weight
-        return torch.cat(grads_x, dim=2), total_raw.to(raw.dtype), total_weight
+        grad_x = torch.cat(grads_x, dim=2)
+        if base is not None:
+            grad_x[: len(base)] += base
+        return grad_x, total_raw.to(raw.dtype), total_weight
 
     receivers, given = flow.by_receiver.size, maps.family == "given"
     grad_x, grad_raw = x.new_empty(x.shape), x.new_empty(raw.shape)
@@ -161,9 +169,9 @@ def aggregate_backward(
     inputs = (x.contiguous(), dense(raw, x.dtype), dense(scale, wide), dense(edge_weight, wide))
     inputs_and_grad = (*inputs, dense(grad, x.dtype))
     if terms.own or not given:
-        outputs = (None, grad_x if own is None else own, grad_raw, None)
+        outputs = (base if terms.own else None, grad_x if own is None else own, grad_raw, None)
         _sweep("receivers", flow.by_receiver, receivers, maps, terms, inputs_and_grad + outputs)
-    last = (own, grad_x, grad_raw, grad_weight)
+    last = (base if own is None else own, grad_x, grad_raw, grad_weight)
     _sweep("senders", flow.by_sender, receivers, maps, terms, inputs_and_grad + last)
     return grad_x, grad_raw, grad_weight
 
@@ -172,11 +180,10 @@ def inverse_root(degree: Tensor, grad: Tensor | None) -> Tensor:
     """(I + degree)^(-1/2), or with `grad` the gradient of degree."""
     nodes, d = degree.shape[:2]
     _check_limit("d x d maps with d", d, settings.MOST_STALKS)
-    out, launch = degree.new_empty(degree.shape), settings.inverse_root(grad is None, d)
+    out, launch = degree.new_empty(degree.shape), settings.inverse_root(d)
     programs = -(-nodes // launch.constants["BATCH"])
-    settings.run(
-        launch, programs, out.device, degree.contiguous(), dense(grad, out.dtype), out, nodes
-    )
+    arrays = (degree.contiguous(), dense(grad, out.dtype), out)
+    settings.run(launch, programs, out.device, arrays, (nodes,))
     return out
 
 
@@ -196,15 +203,15 @@ def _run_update(
         "d · f, each rounded up to a power of two,", padded(d) * padded(f), settings.MOST_CHANNELS
     )
     size = sum(weight.numel() for weight in weights if weight is not None)
-    launch = settings.update(grad is None, (*form, NORM_EPSILON), d, f, size)
+    launch = settings.update((*form, NORM_EPSILON), d, f, size)
     programs, sums = -(-nodes // launch.constants["BATCH"]), None
     if grad is not None:
         programs = min(programs, settings.UPDATE_PROGRAMS)
         sums = x.new_empty((programs, size), dtype=wide)
     small = [dense(tensor, wide) for tensor in (keep, *weights)]
     states = (x.contiguous(), dense(message, x.dtype))
-    arguments = (*states, *small, step, dense(grad, x.dtype), *outputs, sums, nodes)
-    settings.run(launch, programs, x.device, *arguments)
+    arrays = (*states, *small, step, dense(grad, x.dtype), *outputs, sums)
+    settings.run(launch, programs, x.device, arrays, (nodes,))
     return None if sums is None else sums.sum(0)
 
 

@@ -1,16 +1,23 @@
-"""Launch settings for the Triton kernels. They follow from d, f and the family alone, so a new
-graph never causes a new compile, and nothing is tuned on first call."""
+"""Launch settings for the Triton kernels, tuned on an NVIDIA H200.
 
+They follow from d, f and the family alone, so a new graph never causes a new compile, and nothing
+is tuned on first call. A program has one warp wherever its tiles fit: sums across warps go through
+shared memory, which made these kernels several times slower.
+"""
+
+import dataclasses
 import functools
 import importlib
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from .interface import Maps, Terms
 
 SEGMENT = 256  # edges in one piece of a long row
 UPDATE_PROGRAMS = 2048  # each sums its own share of the weights' gradients
+WARP_TILE = 2048  # the most numbers of a tile that one warp holds
 # The most numbers in one edge's or node's largest tile. Beyond it, features are taken in slices,
 # and the update's two matrix products go to torch.
 WIDEST_TILE = 2**13
@@ -18,10 +25,12 @@ MOST_STALKS = 64  # for d x d maps
 MOST_CHANNELS = 2**17
 
 
-class Launch(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Launch:
     kernel: str  # its module in dnsd.kernels has the same name
-    constants: dict[str, Any]
+    constants: dict[str, Any]  # in the order of the kernel's parameters
     warps: int
+    compiled: dict[Any, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     def options(self, nvidia: bool) -> dict[str, Any]:
         # Unless it is told the limit, ptxas spills a little to fit more warps on a multiprocessor.
@@ -33,9 +42,10 @@ def padded(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
-def _fill(numbers: int, per_warp: int, most_batch: int) -> tuple[int, int]:
-    """The batch and the warps with which each warp holds about `per_warp` of a tile's numbers."""
-    return min(max(per_warp // numbers, 1), most_batch), min(max(numbers // per_warp, 1), 16)
+def _fill(numbers: int, wanted_batch: int) -> tuple[int, int]:
+    """The batch and the warps, where one edge's or node's largest tile has that many numbers."""
+    batch = max(min(wanted_batch, WARP_TILE // numbers), 1)
+    return batch, min(max(numbers // WARP_TILE, 1), 16)
 
 
 def is_diagonal(maps: Maps, d: int, width: int) -> bool:
@@ -44,20 +54,21 @@ def is_diagonal(maps: Maps, d: int, width: int) -> bool:
 
 @functools.cache
 def aggregate(
-    sweep: str, parts: bool, maps: Maps, terms: Terms, d: int, f: int, width: int, double: bool
-) -> Launch:
-    dp, fp = padded(d), padded(f)
+    sweep: str, maps: Maps, terms: Terms, d: int, f: int, width: int
+) -> tuple[Launch, Launch]:
+    """One sweep, and the adding of its pieces."""
+    dp, fp, forward = padded(d), padded(f), sweep == "forward"
+    # The quickest batches have about one entry of a map for each thread.
     if is_diagonal(maps, d, width):
-        columns, numbers = 1, dp * fp
-        per_warp = TUNING["diagonal", sweep == "forward"]
+        columns = 1
+        batch, warps = _fill(4 * dp * fp, min(32 // dp, 16))
     else:
         columns = 2 * padded(width // (2 * d)) if maps.family == "low_rank" else dp
-        numbers = dp * dp * max(fp, columns)
-        per_warp = TUNING["matrix", sweep == "forward"]
-    batch, warps = _fill(numbers, per_warp // (2 if double else 1), 32)
-    constants = {
+        wanted = min((64 if forward else 32) // (dp * dp), 8)
+        batch, warps = _fill(2 * dp * dp * max(fp, columns), wanted)
+    part = d * f + (0 if forward else 2 * width)
+    summing = {
         "SWEEP": sweep,
-        "PARTS": parts,
         "FAMILY": maps.family,
         "LIMIT": maps.limit,
         "GATED": maps.gated,
@@ -69,24 +80,19 @@ def aggregate(
         "DP": dp,
         "FP": fp,
         "CP": columns,
-        "PART": d * f + (0 if sweep == "forward" else 2 * width),
+        "PART": part,
         "BATCH": batch,
         "SEGMENT": SEGMENT,
     }
-    return Launch("aggregate", constants, warps)
-
-
-# Numbers of the largest tile per warp, by kernel and by whether it is the forward pass.
-TUNING = {
-    ("diagonal", True): 1024,
-    ("diagonal", False): 512,
-    ("matrix", True): 2048,
-    ("matrix", False): 1024,
-    ("update", True): 1024,
-    ("update", False): 512,
-    ("inverse_root", True): 1024,
-    ("inverse_root", False): 512,
-}
+    adding = {
+        "CHANNELS": d * f,
+        "PART": part,
+        "NEAR": 2 * width if sweep == "senders" else 0,
+        "SEGMENT": SEGMENT,
+        "BATCH": 16,
+        "SPAN": min(padded(part), 128),
+    }
+    return Launch("aggregate", summing, warps), Launch("add_pieces", adding, 1)
 
 
 def update_fits(d: int, f: int) -> bool:
@@ -94,19 +100,17 @@ def update_fits(d: int, f: int) -> bool:
 
 
 @functools.cache
-def update(forward: bool, form: tuple[Any, ...], d: int, f: int, sums: int) -> Launch:
+def update(form: tuple[Any, ...], d: int, f: int, sums: int) -> Launch:
     dp, fp = padded(d), padded(f)
-    numbers = dp * fp * (max(dp, fp) if update_fits(d, f) else 4)
-    batch, warps = _fill(numbers, TUNING["update", forward], 32)
+    batch, warps = _fill(2 * dp * fp * (max(dp, fp) if update_fits(d, f) else 2), 8)
     names = ("ODD", "AS_PRINTED", "NORM", "EPSILON", "D", "F", "DP", "FP", "SUMS", "BATCH")
-    return Launch(
-        "update", dict(zip(names, (*form, d, f, dp, fp, sums, batch), strict=True)), warps
-    )
+    values = (*form, d, f, dp, fp, sums, batch)
+    return Launch("update", dict(zip(names, values, strict=True)), warps)
 
 
 @functools.cache
-def inverse_root(forward: bool, d: int) -> Launch:
-    batch, warps = _fill(padded(d) ** 3, TUNING["inverse_root", forward], 32)
+def inverse_root(d: int) -> Launch:
+    batch, warps = _fill(4 * padded(d) ** 3, 16)
     return Launch("inverse_root", {"D": d, "DP": padded(d), "BATCH": batch}, warps)
 
 
@@ -115,10 +119,34 @@ def kernel(name: str) -> Any:
     return getattr(importlib.import_module(f"dnsd.kernels.{name}"), name)
 
 
-def run(launch: Launch, programs: int, device: torch.device, *arguments: Any) -> None:
-    """On the current stream of `device`."""
+def run(
+    launch: Launch,
+    programs: int,
+    device: torch.device,
+    arrays: tuple[Tensor | None, ...],
+    sizes: tuple[int, ...] = (),
+) -> None:
+    """On the current stream of `device`.
+
+    Triton's own dispatch takes longer than most of these kernels run, so after the first launch
+    the compiled kernel is called directly. The key holds all that Triton specialises on.
+    """
     if programs == 0:
         return
+    if device.type == "cuda" and device.index != torch.cuda.current_device():
+        with torch.cuda.device(device):
+            return run(launch, programs, device, arrays, sizes)
+    addresses = [None if array is None else array.data_ptr() for array in arrays]
+    key = (
+        device,
+        *[None if array is None else array.dtype for array in arrays],
+        *[address is None or address % 16 == 0 for address in addresses],
+    )
+    compiled = launch.compiled.get(key)
+    if compiled is not None:
+        compiled[programs, 1, 1](*addresses, *sizes, *launch.constants.values())
+        return
     options = launch.options(nvidia=torch.version.hip is None)
-    with torch.cuda.device(device.index if device.type == "cuda" else -1):
-        kernel(launch.kernel)[(programs,)](*arguments, **launch.constants, **options)
+    compiled = kernel(launch.kernel)[(programs,)](*arrays, *sizes, **launch.constants, **options)
+    if device.type == "cuda":
+        launch.compiled[key] = compiled

@@ -19,8 +19,7 @@ from .._backends.interface import (
 )
 from .._backends.maps import FAMILIES, build_square
 from .._checks import check_choice, check_count, check_flag, check_options, check_probability
-from .._ops.aggregate import Projection, aggregate
-from .._ops.update import update
+from .._ops.diffuse import Builders, diffuse
 from .inputs import edge_mask_holder
 
 ORTHOGONAL_FAMILIES = {
@@ -109,12 +108,11 @@ class Builder(nn.Module):
             parameter.mul_(self.gain)
 
 
-def projection(source: Builder, target: Builder) -> Projection:
-    """Splits W [h_i ; h_j] + b into P_i + Q_j, for both maps."""
-    both = torch.cat([source.lin.weight, target.lin.weight])
-    weight = both.unflatten(1, (2, -1)).transpose(0, 1).flatten(0, 1)
-    bias = torch.cat([source.lin.bias, target.lin.bias, both.new_zeros(both.shape[0])])
-    return Projection(weight, bias)
+def both(source: Builder, target: Builder) -> Builders:
+    a, b = source.lin, target.lin
+    # The compiler cannot trace a Function that is given one tensor twice.
+    second = (b.weight.clone(), b.bias.clone()) if a is b else (b.weight, b.bias)
+    return Builders(a.weight, a.bias, *second)
 
 
 def make_norm(d: int, f: int, options: Options) -> nn.LayerNorm | None:
@@ -157,22 +155,19 @@ class Diffusion(nn.Module):
         x: Tensor,
         flow: Flow,
         scale: Tensor,
-        raw: Projection,
+        builders: Builders,
         norm: nn.LayerNorm | None,
         edge_weight: Tensor | None = None,
     ) -> Tensor:
         """x is [N, d, f]; the result has a row for each receiver."""
         options, gate = self.options, self.gate_lin
         terms = ADJACENCY if options.adj else LAPLACIAN
-        maps = Maps(options.family)
         edge_weight = self._mask.weights(edge_weight, flow.by_receiver.other.shape[0])
-        message = aggregate(x, raw, flow, maps, terms, scale, edge_weight, self._mlp_weights())
-        if message.shape[0] != x.shape[0]:
-            x = x[: message.shape[0]]
-
         keep = None
         if self.training and options.stalk_dropout > 0:
-            keep = F.dropout(self.W1.new_ones(x.shape[:2]), options.stalk_dropout)
+            keep = F.dropout(
+                self.W1.new_ones(flow.by_receiver.size, x.shape[1]), options.stalk_dropout
+            )
         weights = UpdateWeights(
             self.W1,
             self.W2,
@@ -184,7 +179,8 @@ class Diffusion(nn.Module):
         )
         mode = options.layer_norm_mode or "none"
         form = UpdateForm(bool(options.odd), bool(options.as_printed), mode)
-        return update(x, message, keep, weights, form)
+        rest = (scale, edge_weight, keep, self._mlp_weights())
+        return diffuse(x, builders, weights, flow, options.family, terms, form, *rest)
 
     def _mlp_weights(self) -> list[Tensor]:
         if self.diff_mlp is None:
@@ -192,8 +188,8 @@ class Diffusion(nn.Module):
         net: Any = self.diff_mlp
         return [net[0].weight, net[0].bias, net[2].weight, net[2].bias]
 
-    def maps(self, x: Tensor, raw: Projection, i: Tensor, j: Tensor) -> tuple[Tensor, Tensor]:
+    def maps(self, x: Tensor, builders: Builders, i: Tensor, j: Tensor) -> tuple[Tensor, Tensor]:
         """A and B, [n, d, d], for edges from j to i."""
-        parts = reference.edge_raw(raw.of(x).to(sum_type(x.dtype)), i, j)
+        parts = reference.edge_raw(builders.raw(x, builders.weight()).to(sum_type(x.dtype)), i, j)
         a, b = (build_square(part, x.shape[1], Maps(self.options.family)) for part in parts)
         return a.to(x.dtype), b.to(x.dtype)

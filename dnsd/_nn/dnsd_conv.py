@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from .._checks import check_matches, check_tensor
 from .._graph import Graph, as_graph, chosen_edges, receiver_row, weighted_graph
-from .diffusion import ALIASES, Builder, Diffusion, Options, make_norm, projection, stalk_width
+from .diffusion import ALIASES, Builder, Diffusion, Options, both, make_norm, stalk_width
 from .inputs import refuse_edge_attr
 
 
@@ -86,9 +86,9 @@ class DNSDConv(nn.Module):
         refuse_edge_attr(edge_attr)
         state, row = self._state(x), receiver_row(self.flow)
         graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
-        raw = projection(self.source_builder, self.target_builder)
+        builders = both(self.source_builder, self.target_builder)
         scale = graph._scale(1 - row, x.dtype)
-        out: Tensor = self.conv(state, graph._flow(row), scale, raw, self.norm, edge_weight)
+        out: Tensor = self.conv(state, graph._flow(row), scale, builders, self.norm, edge_weight)
         return out.flatten(1)
 
     def restriction_maps(
@@ -97,8 +97,8 @@ class DNSDConv(nn.Module):
         """The learned A and B, [n, d, d], of the columns `edges` of `edge_index` (default: all)."""
         state, row = self._state(x), receiver_row(self.flow)
         ends = chosen_edges(as_graph(edge_index, x), edges)
-        raw = projection(self.source_builder, self.target_builder)
-        return self.conv.maps(state, raw, ends[row], ends[1 - row])
+        builders = both(self.source_builder, self.target_builder)
+        return self.conv.maps(state, builders, ends[row], ends[1 - row])
 
     def _state(self, x: Tensor) -> Tensor:
         check_tensor("x", x, "N", self.channels)

@@ -133,7 +133,9 @@ class BaseNSDConv(nn.Module):
         with without_autocast(x_stalk):
             x, edge_weight = cast(x_stalk, wide), cast(edge_weight, wide)
             dropped = F.dropout(x, self.dropout, self.training)
-            z = torch.bmm(cast(self.W1, wide).expand(x.shape[0], -1, -1), dropped @ cast(self.W2, wide))
+            z = torch.bmm(
+                cast(self.W1, wide).expand(x.shape[0], -1, -1), dropped @ cast(self.W2, wide)
+            )
             if products is None:
                 diffused = self._laplacian(cast(x_feat, wide), z, graph, edge_weight)
             else:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .._checks import check_count
 from .._graph import Graph, chosen_edges
-from .diffusion import Builder, Diffusion, Options, make_norm, projection, stalk_width
+from .diffusion import Builder, Diffusion, Options, both, make_norm, stalk_width
 from .inputs import encode
 from .stack import SheafStack
 
@@ -51,7 +51,7 @@ class _SheafModel(SheafStack):
         yield state
         for layer, conv in enumerate(self.convs):
             source, target, norm = self._parts(layer)
-            state = conv(state, flow, scale, projection(source, target), norm, edge_weight)
+            state = conv(state, flow, scale, both(source, target), norm, edge_weight)
             yield state
 
     def _read_out(self, states: Iterator[Tensor]) -> Tensor:
@@ -63,8 +63,8 @@ class _SheafModel(SheafStack):
     def _maps_of(
         self, layer: int, state: Tensor, graph: Graph, edges: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        raw = projection(*self._parts(layer)[:2])
-        a, b = self.convs[layer].maps(state, raw, *chosen_edges(graph, edges))
+        builders = both(*self._parts(layer)[:2])
+        a, b = self.convs[layer].maps(state, builders, *chosen_edges(graph, edges))
         return a, b
 
 

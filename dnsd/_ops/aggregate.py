@@ -1,10 +1,9 @@
 """The aggregate: out_i = Σ_e w_e Aᵀ (own · A X_i + cross · B X_j), maps built on the way."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .._backends import choice, reference
@@ -13,32 +12,15 @@ from .._backends.maps import STREAMED, check_width
 from .library import FLOW_SCHEMA, cast, check_arrays, define, differentiate, without_autocast
 from .stream import stream
 
-
-class Projection(NamedTuple):
-    """Raw values that are linear in the state. Where they are larger than the state, as with full
-    maps, they are not kept but computed again for the backward pass."""
-
-    weight: Tensor  # [4 * width, d * f]
-    bias: Tensor  # [4 * width]
-
-    def of(self, x: Tensor) -> Tensor:
-        return F.linear(x.flatten(1), self.weight, self.bias).unflatten(
-            1, (4, self.bias.shape[0] // 4)
-        )
-
-
-# With `weight` and `bias`, `raw` is optional: a copy of their projection, which gets no gradient.
 _ARGUMENTS = (
-    "Tensor x, Tensor? raw, Tensor? weight, Tensor? bias, Tensor? edge_weight, Tensor? scale, "
-    f"{FLOW_SCHEMA}, str family, float limit, bool gated, int own, int cross, str backend"
+    f"Tensor x, Tensor raw, Tensor? edge_weight, Tensor? scale, {FLOW_SCHEMA}, "
+    "str family, float limit, bool gated, int own, int cross, str backend"
 )
-_DIFFERENTIABLE, _TENSORS = 5, 12
+_TENSORS = 10
 
 
-def _unpack(x: Tensor, *rest: Any) -> tuple[Any, ...]:
-    raw, weight, bias, edge_weight, scale = rest[:5]
-    raw = Projection(weight, bias).of(x) if raw is None else raw
-    flow, maps, terms = Flow.of(*rest[5:11]), Maps(*rest[11:14]), Terms(*rest[14:16])
+def _unpack(x: Tensor, raw: Tensor, edge_weight: Any, scale: Any, *rest: Any) -> tuple[Any, ...]:
+    flow, maps, terms = Flow.of(*rest[:6]), Maps(*rest[6:9]), Terms(*rest[9:11])
     nodes, edges = flow.by_sender.size, flow.by_sender.other.shape[0]
     rows = (edges, 2) if maps.family == "given" else (nodes, 4)
     check_arrays(
@@ -58,33 +40,18 @@ def _run(*arguments: Any) -> Tensor:
 
 
 def _fake(x: Tensor, *rest: Any) -> Tensor:
-    _unpack(x, *rest)  # for its checks: one argument on the meta device is enough to lead here
-    return x.new_empty((rest[5].shape[0] - 1, *x.shape[1:]))
-
-
-def _has_gradient(arguments: tuple[Any, ...]) -> list[bool]:
-    given = [argument is not None for argument in arguments[:_DIFFERENTIABLE]]
-    given[1] = not given[2]
-    return given + [False] * (len(arguments) - _DIFFERENTIABLE)
+    flow = _unpack(x, *rest)[2]  # checked: one argument on the meta device is enough to lead here
+    return x.new_empty((flow.by_receiver.size, *x.shape[1:]))
 
 
 def _run_backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
-    """The gradients of the arguments that have one, in order."""
-    x, _, weight, _, edge_weight = arguments[:_DIFFERENTIABLE]
-    kernels = choice.KERNELS[arguments[-1]]
-    with without_autocast(x):
-        grad_x, grad_raw, grad_edge_weight = kernels.aggregate_backward(grad, *_unpack(*arguments))
-        grads = [grad_x, grad_raw]
-        if weight is not None:
-            flat = grad_raw.flatten(1)
-            grad_x.flatten(1).addmm_(flat, weight)
-            grads = [grad_x, flat.T @ x.flatten(1), flat.sum(0)]
-    return grads if edge_weight is None else [*grads, grad_edge_weight]
+    """The gradients of x, raw and, if it is given, edge_weight."""
+    grads = choice.KERNELS[arguments[-1]].aggregate_backward(grad, *_unpack(*arguments))
+    return [part for part in grads if part is not None]
 
 
 def _fake_backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
-    pairs = zip(arguments, _has_gradient(arguments), strict=True)
-    return [argument.new_empty(argument.shape) for argument, wanted in pairs if wanted]
+    return [given.new_empty(given.shape) for given in arguments[:3] if given is not None]
 
 
 _OP = define("aggregate", f"({_ARGUMENTS}) -> Tensor", _run, _fake)
@@ -107,8 +74,8 @@ class Aggregate(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         inputs = (*ctx.saved_tensors, *ctx.settings)
-        found = list(_BACKWARD_OP(grads[0], *inputs))
-        return tuple(found.pop(0) if wanted else None for wanted in _has_gradient(inputs))
+        found = _BACKWARD_OP(grads[0], *inputs)
+        return *found, *[None] * (len(inputs) - len(found))
 
 
 differentiate(_OP, Aggregate, _BACKWARD_OP)
@@ -116,7 +83,7 @@ differentiate(_OP, Aggregate, _BACKWARD_OP)
 
 def aggregate(
     x: Tensor,
-    raw: Tensor | Projection,
+    raw: Tensor,
     flow: Flow,
     maps: Maps,
     terms: Terms,
@@ -124,40 +91,25 @@ def aggregate(
     edge_weight: Tensor | None = None,
     mlp: Sequence[Tensor] = (),
 ) -> Tensor:
-    """The caller has checked the arguments.
+    """[N, d, f] to [receivers, d, f].
 
     Args:
-        x: [N, d, f]
-        raw: [N, 4, width], or how to get it from x: Pa, Pb, Qa, Qb, for A = map(Pa_i + Qa_j) and
-            B = map(Pb_i + Qb_j). For given maps, [E, 2, width].
+        raw: [N, 4, width]: Pa, Pb, Qa, Qb, for A = map(Pa_i + Qa_j) and B = map(Pb_i + Qb_j). For
+            given maps, [E, 2, width].
         scale: [N], a constant; w_e = scale_i scale_j edge_weight_e.
         edge_weight: [E], in the user's order.
         mlp: the weights of an MLP for each edge's flat bracket, before Aᵀ.
-
-    Returns:
-        [receivers, d, f]
     """
-    backend = choice.resolve(x)
-    width = raw.weight.shape[0] // 4 if isinstance(raw, Projection) else raw.shape[2]
-    check_width(maps, x.shape[1], width)
-    wide = sum_type(x.dtype)
+    backend, wide = choice.resolve(x), sum_type(x.dtype)
+    check_width(maps, x.shape[1], raw.shape[2])
     scale, edge_weight = cast(scale, wide), cast(edge_weight, wide)
-    with without_autocast(x):
-        if isinstance(raw, Projection):
-            raw = Projection(cast(raw.weight, x.dtype), cast(raw.bias, x.dtype))
-        if backend == "reference" or mlp or maps.family in STREAMED:
-            values = raw.of(x) if isinstance(raw, Projection) else raw
-            net = [cast(weight, wide) for weight in mlp]
-            arguments = (cast(x, wide), cast(values, wide), flow, maps, terms, scale, edge_weight)
-            if backend == "reference":
-                return reference.aggregate(*arguments, net).to(x.dtype)
-            return stream("mlp" if mlp else "plain", backend, *arguments, net).to(x.dtype)
-        source: tuple[Tensor | None, ...]
-        if isinstance(raw, Projection):
-            with torch.no_grad():
-                source = (raw.of(x) if raw.weight.shape[0] <= raw.weight.shape[1] else None, *raw)
-        else:
-            source = (cast(raw, x.dtype), None, None)
+    if backend != "reference" and not mlp and maps.family not in STREAMED:
         return Aggregate.apply(
-            x, *source, edge_weight, scale, *flow.tensors(), *maps, *terms, backend
+            x, cast(raw, x.dtype), edge_weight, scale, *flow.tensors(), *maps, *terms, backend
         )
+    net = [cast(weight, wide) for weight in mlp]
+    arguments = (cast(x, wide), cast(raw, wide), flow, maps, terms, scale, edge_weight, net)
+    with without_autocast(x):
+        if backend == "reference":
+            return reference.aggregate(*arguments).to(x.dtype)
+        return stream("mlp" if mlp else "plain", backend, *arguments).to(x.dtype)

@@ -1,5 +1,6 @@
 """DNSD's node update: weights, activation, gate, residual and norm in one pass."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,9 +10,12 @@ from .._backends import choice, reference
 from .._backends.interface import UpdateForm, UpdateWeights, sum_type
 from .library import cast, check_arrays, define, differentiate, without_autocast
 
+WEIGHTS_SCHEMA = (
+    "Tensor w1, Tensor w2, Tensor eps, "
+    "Tensor? gate_weight, Tensor? gate_bias, Tensor? norm_weight, Tensor? norm_bias"
+)
 _ARGUMENTS = (
-    "Tensor x, Tensor message, Tensor? keep, Tensor w1, Tensor w2, Tensor eps, "
-    "Tensor? gate_weight, Tensor? gate_bias, Tensor? norm_weight, Tensor? norm_bias, "
+    f"Tensor x, Tensor message, Tensor? keep, {WEIGHTS_SCHEMA}, "
     "bool odd, bool as_printed, str norm, str backend"
 )
 _TENSORS = 10
@@ -21,7 +25,9 @@ def _unpack(*arguments: Any) -> tuple[Any, ...]:
     return *arguments[:3], UpdateWeights(*arguments[3:10]), UpdateForm(*arguments[10:13])
 
 
-def _check(x: Tensor, message: Tensor, keep: Any, weights: UpdateWeights, form: UpdateForm) -> None:
+def check_update(
+    x: Tensor, message: Any, keep: Any, weights: UpdateWeights, form: UpdateForm
+) -> None:
     """Users can replace a parameter, or move one module of many."""
     nodes, d, f = x.shape
     span = f if form.norm == "stalk" else d * f
@@ -48,13 +54,13 @@ def _check(x: Tensor, message: Tensor, keep: Any, weights: UpdateWeights, form: 
 def _run(*arguments: Any) -> Tensor:
     choice.record(arguments[-1])
     unpacked = _unpack(*arguments)
-    _check(*unpacked)
+    check_update(*unpacked)
     out: Tensor = choice.KERNELS[arguments[-1]].update(*unpacked)
     return out
 
 
 def _fake(x: Tensor, *rest: Any) -> Tensor:
-    _check(*_unpack(x, *rest))  # one argument on the meta device is enough to lead here
+    check_update(*_unpack(x, *rest))  # one argument on the meta device is enough to lead here
     return x.new_empty(x.shape)
 
 
@@ -78,6 +84,14 @@ _BACKWARD_OP = define(
 )
 
 
+def split_gradients(packed: Tensor, weights: Sequence[Tensor | None]) -> list[Tensor | None]:
+    sizes = [0 if weight is None else weight.numel() for weight in weights]
+    return [
+        None if weight is None else part if weight.dim() == 1 else part.view(weight.shape)
+        for weight, part in zip(weights, packed.split_with_sizes(sizes), strict=True)
+    ]
+
+
 class Update(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
@@ -93,12 +107,7 @@ class Update(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         tensors = ctx.saved_tensors
         grad_x, grad_message, packed = _BACKWARD_OP(grads[0], *tensors, *ctx.settings)
-        weights = tensors[3:]
-        sizes = [0 if weight is None else weight.numel() for weight in weights]
-        grad_weights = [
-            None if weight is None else part.view(weight.shape)
-            for weight, part in zip(weights, packed.split_with_sizes(sizes), strict=True)
-        ]
+        grad_weights = split_gradients(packed, tensors[3:])
         return grad_x, grad_message, None, *grad_weights, None, None, None, None
 
 
