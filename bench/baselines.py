@@ -1,4 +1,4 @@
-"""DNSD without our kernels, written from the paper's equations. All three flags are on.
+"""The layers without our kernels, written from the papers' equations. DNSD has all flags on.
 
 Each baseline wraps a dnsd model and uses its weights, so their outputs can be compared.
 """
@@ -9,6 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
+
+from dnsd._backends import maps as families
+from dnsd._backends.interface import Maps
+from dnsd._ops import laplacian
 
 
 def node_update(conv: Any, norm: nn.Module, x: Tensor, message: Tensor) -> Tensor:
@@ -26,11 +30,16 @@ class _EdgeMessages(MessagePassing):
     def __init__(self) -> None:
         super().__init__(aggr="add", flow="target_to_source", node_dim=0)
 
-    def forward(self, x: Tensor, edge_index: Tensor, a: Tensor, b: Tensor, w: Tensor) -> Tensor:
-        return self.propagate(edge_index, x=x, a=a, b=b, w=w)
+    def forward(
+        self, x: Tensor, edge_index: Tensor, a: Tensor, b: Tensor, w: Tensor, mlp: Any
+    ) -> Tensor:
+        return self.propagate(edge_index, x=x, a=a, b=b, w=w, mlp=mlp)
 
-    def message(self, x_j: Tensor, a: Tensor, b: Tensor, w: Tensor) -> Tensor:
-        return w[:, None, None] * torch.bmm(a.mT, torch.bmm(b, x_j))
+    def message(self, x_j: Tensor, a: Tensor, b: Tensor, w: Tensor, mlp: Any) -> Tensor:
+        delta = torch.bmm(b, x_j)
+        if mlp is not None:
+            delta = mlp(delta.flatten(1)).view_as(delta)
+        return w[:, None, None] * torch.bmm(a.mT, delta)
 
 
 class EdgeByEdge(nn.Module):
@@ -48,16 +57,30 @@ class EdgeByEdge(nn.Module):
         h = model.lin_in(x)
         for layer, conv in enumerate(model.convs):
             pair = torch.cat([h.index_select(0, i), h.index_select(0, j)], dim=1)
-            a = self._maps(model.source_builders[layer].lin(pair), d)
-            b = self._maps(model.target_builders[layer].lin(pair), d)
+            maps = Maps(conv.options.family)
+            a = families.build_square(model.source_builders[layer].lin(pair), d, maps)
+            b = families.build_square(model.target_builders[layer].lin(pair), d, maps)
             state = h.view(len(h), d, -1)
-            message = self.messages(state, edge_index, a, b, w)
+            message = self.messages(state, edge_index, a, b, w, conv.diff_mlp)
             h = node_update(conv, model.norms[layer], state, message)
         return model.lin_out(h)
 
-    @staticmethod
-    def _maps(raw: Tensor, d: int) -> Tensor:
-        return torch.diag_embed(raw.tanh()) if raw.shape[1] == d else raw.tanh().view(-1, d, d)
+
+class EdgeByEdgeNSD(nn.Module):
+    """An NSD layer as published: both maps, their products and the normalised blocks per edge."""
+
+    def __init__(self, conv: Any) -> None:
+        super().__init__()
+        self.conv = conv
+
+    def forward(self, u: Tensor, x: Tensor, edge_index: Tensor) -> Tensor:
+        conv, (j, i) = self.conv, edge_index
+        u_i, u_j = u.index_select(0, i), u.index_select(0, j)
+        raw = (conv.map_generator(torch.cat(pair, dim=1)) for pair in ((u_i, u_j), (u_j, u_i)))
+        own, cross = laplacian.map_products(*raw, conv.stalk_dim, conv._family())
+        z = conv.W1 @ x @ conv.W2
+        diffused = laplacian.from_products(z, own, cross, i, j, None, conv._clamps)
+        return (1 + conv.eps.tanh()[:, None]) * x - conv.alpha * F.elu(diffused)
 
 
 class PlainTorch(nn.Module):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import scipy.io
 import torch
 
 from dnsd._data.edges import symmetrised
@@ -48,7 +49,10 @@ def star(leaves: int) -> np.ndarray:
 STAND_INS = {
     "minesweeper": (10_000, lambda: grid(100)),
     "tolokers": (11_758, lambda: skewed(11_758, 519_000, 1.15)),
+    "cornell5": (18_660, lambda: skewed(18_660, 790_777, 1.0)),
     "penn94": (41_554, lambda: skewed(41_554, 1_362_229, 1.0)),
+    "10x-penn94": (415_540, lambda: skewed(415_540, 13_622_290, 1.0)),
+    "tiny": (400, lambda: grid(20)),
 }
 
 
@@ -63,6 +67,11 @@ def load(name: str) -> BenchGraph:
     if "DNSD_DATA" in os.environ and path.exists():
         data = read_npz(path)
         return BenchGraph(name, data.edge_index, data.num_nodes)
+    path = path.with_name("Cornell5.mat")
+    if name == "cornell5" and "DNSD_DATA" in os.environ and path.exists():
+        adjacency = scipy.io.loadmat(path)["A"].tocoo()
+        edges = np.stack([adjacency.row, adjacency.col])
+        return BenchGraph(name, torch.from_numpy(symmetrised(edges, 18_660)), 18_660)
     return generate(name)
 
 

@@ -1,0 +1,52 @@
+"""Peak resident memory of one call above its inputs, in a fresh process. Linux only.
+
+python -m bench.memory WORKLOAD GRAPH CONTENDER
+"""
+
+import ctypes
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+OUT_OF_MEMORY = 3
+
+
+def peak_mib(workload: str, graph: str, contender: str) -> float | None:
+    """None if it does not fit."""
+    command = [sys.executable, "-m", "bench.memory", workload, graph, contender]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if result.returncode in (OUT_OF_MEMORY, -9):
+        return None
+    if result.returncode:
+        raise RuntimeError(result.stderr)
+    return float(result.stdout)
+
+
+def _status_mib(field: str) -> float:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def main(workload: str, graph: str, contender: str) -> int:
+    import dnsd
+
+    from . import graphs, workloads
+
+    call = workloads.WORKLOADS[workload](graphs.load(graph))[contender]
+    ctypes.CDLL(None).malloc_trim(0)  # or the call could reuse, unseen, what the set-up freed
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = _status_mib("VmRSS")
+    try:
+        with dnsd.use_backend("cpp"):
+            call()
+    except RuntimeError as error:
+        if "allocate memory" not in str(error):
+            raise
+        return OUT_OF_MEMORY
+    print(_status_mib("VmHWM") - before)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

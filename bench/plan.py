@@ -1,0 +1,110 @@
+"""Which workload runs on which graph, and the targets that the results are held to."""
+
+from typing import NamedTuple
+
+from .workloads import FAMILIES
+
+
+class Group(NamedTuple):
+    """Contenders that take turns, so that a change in the machine's speed hits all alike."""
+
+    workload: str
+    graph: str
+    contenders: tuple[str, ...]
+    all_cores: bool = False
+    turns: int = 3
+
+
+OURS, SLOW, PLAIN = "dnsd", "edge by edge", "plain torch, compiled"
+TWO, BUILD, CSR = "dnsd, two threads", "building a Graph", "CSR product"
+DIAGONAL = (CSR, "diagonal forward", "diagonal both")
+OTHERS = (
+    "full forward",
+    "full both",
+    "degree both",
+    "inverse root both",
+    "update forward",
+    "update both",
+)
+LARGE = ("tolokers", "penn94")
+SIZES = ("minesweeper", "tolokers", "cornell5", "penn94")
+
+SPEED = [
+    Group(
+        "4 layers", "minesweeper", (OURS, SLOW, PLAIN, f"{SLOW}, compiled", "reference"), turns=7
+    ),
+    Group("4 layers", "tolokers", (OURS, SLOW, PLAIN), turns=2),
+    Group("4 layers", "minesweeper", (OURS, SLOW, PLAIN), all_cores=True),
+    Group("4 layers", "tolokers", (OURS, SLOW, PLAIN), all_cores=True, turns=1),
+    Group("operators", "tolokers", DIAGONAL + OTHERS),
+    *(
+        Group("operators", graph, DIAGONAL)
+        for graph in ("synthetic", "minesweeper", "cornell5", "penn94", "star", "10x-penn94")
+    ),
+    *(
+        Group("layer", graph, (OURS, TWO, BUILD, "GCNConv", "GATv2Conv"), turns=2)
+        for graph in SIZES
+    ),
+    Group("layer", "star", (OURS, TWO, BUILD)),
+    Group("full-map layer", "tolokers", (OURS, SLOW), turns=2),
+    Group("epoch", "synthetic", (OURS, SLOW)),
+    Group("one-hot step", "penn94", (OURS, "input layer")),
+    *(Group(f"{name} layer", "tolokers", (OURS, SLOW), turns=1) for name in FAMILIES),
+]
+MEMORY = [
+    *(Group("1-layer step", graph, (OURS, SLOW)) for graph in SIZES),
+    *(
+        Group(name, "penn94", (OURS,))
+        for name in ("8-layer step", "8-layer full-map step", "one-hot step")
+    ),
+    Group("8-layer step", "10x-penn94", (OURS,)),
+    *(Group(f"{name} step", "tolokers", (OURS,)) for name in FAMILIES),
+]
+
+
+def quick(groups: list[Group]) -> list[Group]:
+    """Each workload once, on a tiny graph and without the compiler: a smoke test."""
+    first = {group.workload: group for group in reversed(groups)}
+    return [
+        Group(name, "tiny", tuple(c for c in group.contenders if "compiled" not in c), turns=1)
+        for name, group in reversed(first.items())
+    ]
+
+
+class Target(NamedTuple):
+    """`top` over `bottom` is at least (or, with `most`, at most) `bound`."""
+
+    workload: str
+    graph: str
+    top: str
+    bottom: str
+    bound: float
+    most: bool = False
+
+
+STREAMED = ("clamp", "qr", "matrix_exp", "mlp")
+TARGETS = [
+    Target("4 layers", "minesweeper", SLOW, OURS, 30),
+    Target("4 layers", "tolokers", SLOW, OURS, 60),
+    Target("4 layers", "minesweeper", PLAIN, OURS, 3),
+    Target("4 layers", "tolokers", PLAIN, OURS, 4),
+    *(Target("operators", graph, "diagonal forward", CSR, 1.3, most=True) for graph in LARGE),
+    *(Target("operators", graph, "diagonal both", CSR, 4.5, most=True) for graph in LARGE),
+    Target("full-map layer", "tolokers", SLOW, OURS, 15),
+    *(Target("layer", graph, "GCNConv", OURS, 1) for graph in LARGE),
+    *(Target("layer", graph, "GATv2Conv", OURS, 5) for graph in LARGE),
+    *(Target("layer", graph, OURS, TWO, 1.7) for graph in (*LARGE, "star")),
+    *(Target("layer", graph, BUILD, OURS, 1, most=True) for graph in LARGE),
+    Target("epoch", "synthetic", SLOW, OURS, 30),
+    Target("one-hot step", "penn94", "input layer", OURS, 0.2, most=True),
+    *(
+        Target(
+            f"{name} layer",
+            "tolokers",
+            SLOW,
+            OURS,
+            1 if name in STREAMED else 30 if name == "diagonal" else 10,
+        )
+        for name in FAMILIES
+    ),
+]
