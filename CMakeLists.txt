@@ -6,6 +6,14 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
+option(DNSD_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+if(DNSD_SANITIZE)
+  # Checks by function call: inline ones make the unrolled kernels take many minutes to compile.
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+                      --param=asan-instrumentation-with-call-threshold=0)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 

@@ -10,11 +10,11 @@ import torch
 from .._backends.choice import NAMES, use_backend
 from .._data.npz import read_npz
 from .._data.synthetic import community_task
-from .._nn.factory import MODELS, create_model
 from .._training import metrics
 from .._training.api import default_device, set_seed
 from .._training.task import SPLITS, Task
 from .._training.trainer import Protocol, Trainer
+from .models import FLAGS, MODEL_NAMES, ModelPlan, parse_options
 
 # The paper's sizes: hidden, stalks, layers.
 SYNTHETIC_SIZE, REAL_SIZE = (18, 3, 12), (64, 8, 4)
@@ -23,16 +23,17 @@ SYNTHETIC_SIZE, REAL_SIZE = (18, 3, 12), (64, 8, 4)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("path", nargs="?", type=Path, help="an .npz graph; without it, the synthetic G5 task")
-    add("--model", default="dnsd_diag", choices=MODELS)
-    add("--layers", type=int, help="default: 4; 12 on G5; 2 for mlp, gat and mpnn")
+    add("--model", default="dnsd_diag", choices=MODEL_NAMES, metavar="NAME", help=", ".join(MODEL_NAMES))
+    add("--layers", type=int, help="default: 4; 12 on G5; 2 for sheaf_*, mlp, gat and mpnn")
     add("--hidden", type=int, help="channels, stalks times their width (default: 64; 18 on G5)")
     add("--stalks", type=int, help="default: 8; 3 on G5")
-    for flag in ("adj", "odd", "gate"):
+    for flag in FLAGS:
         add(
             f"--{flag}",
             action=argparse.BooleanOptionalAction,
             help="on by default for dnsd models, unlike in create_model",
         )
+    add("--option", action="append", default=[], metavar="NAME=VALUE", help="any other of the model's")
     add("--epochs", type=int, default=500, help="at most this many (default: 500)")
     add("--seed", type=int, default=42, help="default: 42")
     add("--split", type=int, default=0, help="which of the file's splits (default: 0)")
@@ -52,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     task = Task.of(_pick_split(data, arguments.split), device)
     test = None if held_out is None else Task.of(held_out, device)
 
-    model = _build(arguments, task).to(device)
+    model = _plan(arguments).build(task.x.shape[1], int(task.y.max()) + 1).to(device)
     with use_backend(arguments.backend) as ran:
         trainer = Trainer(model, task, protocol, test)
         trainer.run(progress=not arguments.json)
@@ -94,24 +95,15 @@ def _pick_split(data: Any, split: int) -> Any:
     return data
 
 
-def _build(arguments: argparse.Namespace, task: Task) -> torch.nn.Module:
+def _plan(arguments: argparse.Namespace) -> ModelPlan:
     hidden, stalks, layers = SYNTHETIC_SIZE if arguments.path is None else REAL_SIZE
-    layers = layers if "nsd" in arguments.model else 2
-    on = arguments.model.startswith("dnsd")
+    sizes = {"hidden": hidden, "stalks": stalks, "layers": layers if "nsd" in arguments.model else 2}
 
-    def given(name: str, default: Any) -> Any:
-        value = getattr(arguments, name)
-        return default if value is None else value
+    def given(names: Any) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
-    return create_model(
-        arguments.model,
-        task.x.shape[1],
-        given("hidden", hidden),
-        int(task.y.max()) + 1,
-        given("layers", layers),
-        given("stalks", stalks),
-        *(given(flag, on) for flag in ("adj", "odd", "gate")),
-    )
+    options = given(FLAGS) | parse_options(arguments.option)
+    return ModelPlan(arguments.model, **sizes | given(sizes), options=options)
 
 
 def _summary(result: dict[str, Any]) -> str:
