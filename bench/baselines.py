@@ -43,7 +43,7 @@ class _EdgeMessages(MessagePassing):
 
 
 class EdgeByEdge(nn.Module):
-    """The published form: gather both ends, build a d x d map per edge end, pass messages in PyG."""
+    """As published: gather both ends, build two d x d maps per edge, pass messages in PyG."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import scipy.io
 import torch
 
+import dnsd
 from dnsd._data.edges import symmetrised
-from dnsd._data.npz import read_npz
 from dnsd._data.synthetic import community_task
 
 
@@ -63,15 +62,10 @@ def load(name: str) -> BenchGraph:
         return BenchGraph(name, data.edge_index, data.num_nodes)
     if name == "star":
         return BenchGraph(name, torch.from_numpy(symmetrised(star(200_000), 200_001)), 200_001)
-    path = Path(os.environ.get("DNSD_DATA", ""), f"{name}.npz")
-    if "DNSD_DATA" in os.environ and path.exists():
-        data = read_npz(path)
+    file = "Cornell5.mat" if name == "cornell5" else f"{name}.npz"
+    if "DNSD_DATA" in os.environ and (path := Path(os.environ["DNSD_DATA"], file)).exists():
+        data = dnsd.load_graph(path)
         return BenchGraph(name, data.edge_index, data.num_nodes)
-    path = path.with_name("Cornell5.mat")
-    if name == "cornell5" and "DNSD_DATA" in os.environ and path.exists():
-        adjacency = scipy.io.loadmat(path)["A"].tocoo()
-        edges = np.stack([adjacency.row, adjacency.col])
-        return BenchGraph(name, torch.from_numpy(symmetrised(edges, 18_660)), 18_660)
     return generate(name)
 
 

@@ -2,6 +2,7 @@
 
 from . import ops
 from ._backends.choice import use_backend
+from ._data.load import load_graph
 from ._graph import Graph
 from ._nn.baselines import GAT, MLP, MPNN
 from ._nn.dnsd_conv import DNSDConv
@@ -20,6 +21,7 @@ from ._nn.paper_models import (
     NSD_Orthogonal,
 )
 from ._training.api import set_seed, train_model
+from ._training.trained import load_model
 
 __version__ = "0.1.0"
 
@@ -45,6 +47,8 @@ __all__ = [
     "NeuralSheafDiffusion",
     "OrthogonalNSDConv",
     "create_model",
+    "load_graph",
+    "load_model",
     "ops",
     "set_seed",
     "train_model",

@@ -172,7 +172,7 @@ def _sparse_edges(adj_t: Tensor, num_nodes: int) -> tuple[Tensor, Tensor]:
     """As in PyG, adj_t[target, source] is the edge with edge_index (source, target)."""
     if adj_t.shape != (num_nodes, num_nodes):
         raise ValueError(
-            f"a sparse adjacency must have shape [{num_nodes}, {num_nodes}], not {list(adj_t.shape)}"
+            f"a sparse adj_t must have shape [{num_nodes}, {num_nodes}], not {list(adj_t.shape)}"
         )
     entries = (adj_t if adj_t.is_sparse else adj_t.to_sparse_coo()).coalesce()
     return entries.indices().flip(0), entries.values()

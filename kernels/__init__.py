@@ -1,1 +1,1 @@
-"""The Triton kernels, installed as `dnsd.kernels`. They are private: use the layers or `dnsd.ops`."""
+"""The Triton kernels, installed as `dnsd.kernels`. They are private."""

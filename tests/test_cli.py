@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from dnsd._cli.main import main
-from dnsd._cli.models import MODEL_NAMES
+from dnsd._nn.plan import MODEL_NAMES
 
 from .support import data_file, device_for, python
 
@@ -23,7 +23,9 @@ def write_graph(path, **changes):
         "val_masks": np.stack([part == 2, part == 0]),
         "test_masks": np.stack([part == 3, part == 1]),
     }
-    np.savez(path, **{name: array for name, array in (arrays | changes).items() if array is not None})
+    np.savez(
+        path, **{name: array for name, array in (arrays | changes).items() if array is not None}
+    )
     return path
 
 
@@ -76,7 +78,9 @@ def test_summary_and_progress(graph, capsys):
     ],
 )
 def test_every_model_trains(graph, capsys, model):
-    result = train(capsys, graph, "--epochs", 2, "--hidden", 6, "--stalks", 3, "--model", *model.split())
+    result = train(
+        capsys, graph, "--epochs", 2, "--hidden", 6, "--stalks", 3, "--model", *model.split()
+    )
     assert result["epochs"] == 2
 
 
@@ -89,7 +93,7 @@ def test_every_model_trains(graph, capsys, model):
         ("--model sheaf_general --gate", "sheaf_general has no option 'gate'"),
         ("--option stalk_dropout", "NAME=VALUE"),
         ("--option stalk_dropout=much", "not 'much'"),
-        ("--split 2", "--split must be from 0 to 1, not 2"),
+        ("--split 2", "--split must be all or from 0 to 1, not 2"),
         ("--epochs -1", "epochs must be at least 0, not -1"),
         ("--device abacus", "--device abacus cannot be used"),
     ],

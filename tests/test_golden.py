@@ -1,4 +1,4 @@
-"""The worked cases: float64 outputs and gradients that agree with both published implementations."""
+"""Worked cases: float64 outputs and gradients that agree with both published implementations."""
 
 import pytest
 import torch

@@ -65,4 +65,6 @@ def test_install_from_git(source, tmp_path):
     assert done.returncode == 0, done.stderr
     command = (site / "bin" / "dnsd", "train", "--epochs", 1, "--device", "cpu", "--json")
     assert str(site) in python(command[0], "info", cwd=tmp_path, PYTHONPATH=str(site)).stdout
-    assert json.loads(python(*command, cwd=tmp_path, PYTHONPATH=str(site)).stdout)["backend"] == "cpp"
+    assert (
+        json.loads(python(*command, cwd=tmp_path, PYTHONPATH=str(site)).stdout)["backend"] == "cpp"
+    )

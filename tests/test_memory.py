@@ -33,7 +33,9 @@ def test_nothing_is_saved_per_edge(family):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("workload", [case("8-layer step", quick=False), case("8-layer full-map step")])
+@pytest.mark.parametrize(
+    "workload", [case("8-layer step", quick=False), case("8-layer full-map step")]
+)
 def test_a_penn94_sized_step(workload):
     device_for("cpp")
     assert 100 < memory.peak_mib(workload, "penn94", "dnsd") <= 0.6 * 1024

@@ -37,7 +37,9 @@ def test_it_learns_stops_early_and_returns_the_best_weights():
     assert history["early_stopped"] and epochs == best + 1 + 30 and not trained.training
     for name in ("train_loss", "train_acc", "val_acc", "test_acc", "lr"):
         assert len(history[name]) == epochs
-    assert history["lr"][0] == 0.01 and history["lr"][-1] <= 0.0025 and history["training_time_s"] > 0
+    assert (
+        history["lr"][0] == 0.01 and history["lr"][-1] <= 0.0025 and history["training_time_s"] > 0
+    )
     correct = (predictions == data.y).double()
     assert correct[data.val_mask].mean() == pytest.approx(val[best]) and val[best] > 0.7
     assert correct[data.test_mask].mean() == pytest.approx(history["test_acc"][best])
@@ -85,7 +87,16 @@ def test_bad_data_leaves_the_model_as_it_was(field, value, message):
     assert all(map(torch.equal, net.cpu().parameters(), model().parameters()))
 
 
-@pytest.mark.parametrize(("level", "policy", "between"), [(0, "between", 0), (5, "between", 0.5), (10, "between", 1), (5, "within", 0), (6, "anywhere", 0.4)])
+@pytest.mark.parametrize(
+    ("level", "policy", "between"),
+    [
+        (0, "between", 0),
+        (5, "between", 0.5),
+        (10, "between", 1),
+        (5, "within", 0),
+        (6, "anywhere", 0.4),
+    ],
+)
 def test_rewiring(level, policy, between):
     _, edges, y = community_graph(level, np.random.default_rng(0), policy)
     assert edges.shape == community_graph(0, np.random.default_rng(0))[1].shape

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import __version__
-from . import info, train
+from . import info, predict, train
 
-COMMANDS = {"train": train, "info": info}
+COMMANDS = {"train": train, "predict": predict, "info": info}
 
 
 def _one_line(message: Any, *details: Any, **more: Any) -> None:

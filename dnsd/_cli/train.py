@@ -1,20 +1,25 @@
 """Train a model on a graph, or on the paper's synthetic G5 task."""
 
 import argparse
+import functools
+import itertools
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from .._backends.choice import NAMES, use_backend
-from .._data.npz import read_npz
-from .._data.synthetic import community_task
-from .._training import metrics
-from .._training.api import default_device, set_seed
-from .._training.task import SPLITS, Task
-from .._training.trainer import Protocol, Trainer
-from .models import FLAGS, MODEL_NAMES, ModelPlan, parse_options
+from .._backends.choice import use_backend
+from .._checks import check_count
+from .._data.dataset import Dataset
+from .._data.load import parse_reading, read_dataset
+from .._data.synthetic import CENTRES, community_task
+from .._data.tables import Reading
+from .._nn.plan import FLAGS, MODEL_NAMES, ModelPlan
+from .._training.experiment import Experiment
+from .._training.metrics import METRICS
+from .._training.task import Task
+from .._training.trainer import Protocol
+from .shared import TABLE_FLAGS, add_machine_flags, add_table_flags, choose_device
 
 # The paper's sizes: hidden, stalks, layers.
 SYNTHETIC_SIZE, REAL_SIZE = (18, 3, 12), (64, 8, 4)
@@ -22,97 +27,153 @@ SYNTHETIC_SIZE, REAL_SIZE = (18, 3, 12), (64, 8, 4)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("path", nargs="?", type=Path, help="an .npz graph; without it, the synthetic G5 task")
-    add("--model", default="dnsd_diag", choices=MODEL_NAMES, metavar="NAME", help=", ".join(MODEL_NAMES))
+    add("path", nargs="?", help="an .npz, a .mat, an edge list or a data set's name; default: G5")
+    add("--directed", action="store_true", help="keep the edges as given; do not symmetrise")
+    add_machine_flags(parser)
+
+    add = add_table_flags(parser).add_argument
+    add("--label", metavar="COLUMN", help="its labels (default: label, class, target or y)")
+    add("--ignore", action="extend", nargs="+", default=[], metavar="COLUMN", help="not features")
+
+    add = parser.add_argument_group("model").add_argument
+    add(
+        "--model",
+        default="dnsd_diag",
+        choices=MODEL_NAMES,
+        metavar="NAME",
+        help=", ".join(MODEL_NAMES),
+    )
     add("--layers", type=int, help="default: 4; 12 on G5; 2 for sheaf_*, mlp, gat and mpnn")
     add("--hidden", type=int, help="channels, stalks times their width (default: 64; 18 on G5)")
     add("--stalks", type=int, help="default: 8; 3 on G5")
     for flag in FLAGS:
-        add(
-            f"--{flag}",
-            action=argparse.BooleanOptionalAction,
-            help="on by default for dnsd models, unlike in create_model",
-        )
-    add("--option", action="append", default=[], metavar="NAME=VALUE", help="any other of the model's")
+        note = "on by default for dnsd models, unlike in create_model"
+        add(f"--{flag}", action=argparse.BooleanOptionalAction, help=note)
+    add("--option", action="append", default=[], metavar="NAME=VALUE", help="any other option")
+
+    add = parser.add_argument_group("training").add_argument
     add("--epochs", type=int, default=500, help="at most this many (default: 500)")
+    add("--lr", type=float, default=0.01, help="default: 0.01")
+    add("--weight-decay", type=float, default=5e-4, help="default: 5e-4")
+    add("--metric", choices=METRICS, default="accuracy", help="what picks the best epoch")
+    add("--class-weights", action="store_true", help="weight each class by its rarity")
     add("--seed", type=int, default=42, help="default: 42")
-    add("--split", type=int, default=0, help="which of the file's splits (default: 0)")
-    add("--backend", choices=NAMES, help="default: DNSD_BACKEND, or auto")
-    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
-    add("--json", action="store_true", help="print one JSON object and nothing else")
+    add("--seeds", type=int, default=1, help="train with this many, from --seed on")
+    add("--split", default="0", help="which of the file's splits, or all (default: 0)")
+
+    group = parser.add_argument_group("output")
+    group.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    group.add_argument("--out", type=Path, metavar="FOLDER", help="keep the model and metrics here")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--resume", action="store_true", help="go on with the run in --out")
+    add("--overwrite", action="store_true", help="replace the run in --out")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    device = choose_device(arguments.device)
-    protocol = Protocol(epochs=arguments.epochs)
-    set_seed(arguments.seed)
-    if arguments.path is None:
-        data, held_out = community_task(level=5, seed=arguments.seed)
-    else:
-        data, held_out = read_npz(arguments.path), None
-    task = Task.of(_pick_split(data, arguments.split), device)
-    test = None if held_out is None else Task.of(held_out, device)
+    device, plan = choose_device(arguments.device), _plan(arguments)
+    check_count("--seed", arguments.seed, least=0)
+    check_count("--seeds", arguments.seeds)
+    if arguments.resume and arguments.out is None:
+        raise ValueError("--resume needs --out, the run's folder")
+    settings = ("epochs", "lr", "weight_decay", "metric", "class_weights")
+    protocol = Protocol(**{name: getattr(arguments, name) for name in settings})
+    plan.build(1, 2)  # a mistake in the flags should not wait for a large file
+    dataset = _read(arguments)
 
-    model = _plan(arguments).build(task.x.shape[1], int(task.y.max()) + 1).to(device)
-    with use_backend(arguments.backend) as ran:
-        trainer = Trainer(model, task, protocol, test)
-        trainer.run(progress=not arguments.json)
-        logits = trainer.test.logits(model)
-    nodes = trainer.test.nodes.get("test")
-    scored = None if nodes is None else (logits[nodes], trainer.test.y[nodes])
-    result = {
-        "model": arguments.model,
-        "test_accuracy": scored and metrics.accuracy(*scored),
-        "test_roc_auc": scored and metrics.roc_auc(*scored),
-        "backend": "+".join(sorted(ran)) or "torch",
-        "device": str(device),
-        "threads": torch.get_num_threads(),
-        "epochs": trainer.epoch,
-        "best_epoch": trainer.best_epoch,
-        "seconds": trainer.seconds,
-        "nodes": task.graph.num_nodes,
-        "edges": task.graph.num_edges,
-    }
+    @functools.lru_cache(maxsize=1)
+    def tasks(seed: int, split: int) -> tuple[Task, Task | None]:
+        if dataset is not None:
+            return Task.of(dataset.data(split), device), None
+        train, test = community_task(level=5, seed=seed)
+        return Task.of(train, device), Task.of(test, device)
+
+    seeds = range(arguments.seed, arguments.seed + arguments.seeds)
+    splits = _splits(arguments.split, dataset.split_count if dataset else 1)
+    if dataset is not None and not arguments.json:
+        print(dataset.summary(), file=sys.stderr)
+    experiment = Experiment(
+        plan,
+        protocol,
+        list(itertools.product(seeds, splits)),
+        tasks,
+        dataset.classes if dataset else list(range(len(CENTRES))),
+        dataset.encoding if dataset else {"source": "arrays", "directed": False},
+        arguments.out,
+        progress=not arguments.json,
+    )
+    with use_backend(arguments.backend):
+        result = experiment.run(arguments.resume, arguments.overwrite)
+    result = {name: value for name, value in result.items() if name not in ("format", "curves")}
     print(json.dumps(result) if arguments.json else _summary(result))
 
 
-def choose_device(name: str | None) -> torch.device:
-    if name is None:
-        return default_device()
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(f"--device {name} cannot be used: {str(error).splitlines()[0]}") from error
+def _read(arguments: argparse.Namespace) -> Dataset | None:
+    given = {flag: getattr(arguments, flag) for flag in (*TABLE_FLAGS, "label", "directed")}
+    ignore = [name for names in arguments.ignore for name in names.split(",")]
+    how = parse_reading(**given, ignore=ignore)
+    if arguments.path is None:
+        if how != Reading():
+            raise ValueError("the flags for reading a graph need its path, which must come first")
+        return None
+    dataset = read_dataset(arguments.path, how)
+    if len(dataset.classes) < 2:
+        raise ValueError(
+            f"training needs two classes or more, but {how.nodes or arguments.path} has "
+            f"{len(dataset.classes)}; an edge list needs --nodes FILE --label COLUMN"
+        )
+    return dataset
 
 
-def _pick_split(data: Any, split: int) -> Any:
-    count = data.train_mask.shape[1] if data.train_mask.dim() == 2 else 1
-    if not 0 <= split < count:
-        raise ValueError(f"--split must be from 0 to {count - 1}, not {split}")
-    if data.train_mask.dim() == 2:
-        for name in SPLITS:
-            data[f"{name}_mask"] = data[f"{name}_mask"][:, split]
-    return data
+def _splits(chosen: str, count: int) -> list[int]:
+    if chosen == "all":
+        return list(range(count))
+    if not chosen.isdecimal() or int(chosen) >= count:
+        raise ValueError(f"--split must be all or from 0 to {count - 1}, not {chosen}")
+    return [int(chosen)]
 
 
 def _plan(arguments: argparse.Namespace) -> ModelPlan:
     hidden, stalks, layers = SYNTHETIC_SIZE if arguments.path is None else REAL_SIZE
-    sizes = {"hidden": hidden, "stalks": stalks, "layers": layers if "nsd" in arguments.model else 2}
+    sizes = {
+        "hidden": hidden,
+        "stalks": stalks,
+        "layers": layers if "nsd" in arguments.model else 2,
+    }
 
     def given(names: Any) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
-    options = given(FLAGS) | parse_options(arguments.option)
+    options = given(FLAGS) | dict(map(_parse_option, arguments.option))
     return ModelPlan(arguments.model, **sizes | given(sizes), options=options)
 
 
+def _parse_option(text: str) -> tuple[str, Any]:
+    """NAME=VALUE, where the value is a number, true, false, none or a word."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"--option takes NAME=VALUE, not {text!r}")
+    try:
+        return name, json.loads(value.lower().replace("none", "null"))
+    except json.JSONDecodeError:
+        return name, value
+
+
 def _summary(result: dict[str, Any]) -> str:
+    labels = {
+        "test_accuracy": "test accuracy",
+        "test_roc_auc": "ROC AUC",
+        "majority_accuracy": "majority class",
+    }
     scores = [
         f"{label} {result[key]:.2%}"
-        for key, label in (("test_accuracy", "test accuracy"), ("test_roc_auc", "ROC AUC"))
+        + ("" if result[f"{key}_std"] is None else f" ± {result[f'{key}_std']:.2%}")
+        for key, label in labels.items()
         if result[key] is not None
     ]
+    count = len(result["runs"])
+    work = f"{count} runs" if count > 1 else "{epochs} epochs (best: {best_epoch})".format(**result)
+    graph = "{model} on {nodes:,} nodes and {edges:,} stored edges".format(**result)
     return (
-        "{model} on {nodes:,} nodes and {edges:,} stored edges, {backend} back end on {device}\n"
-        "{epochs} epochs in {seconds:.1f} s, best at epoch {best_epoch}\n".format(**result)
-    ) + (", ".join(scores) or "no test nodes")
+        f"{graph}, {result['backend']} back end on {result['device']}\n"
+        f"{work} in {result['seconds']:.1f} s\n{', '.join(scores) or 'no test nodes'}"
+    )

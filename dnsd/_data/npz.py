@@ -1,11 +1,11 @@
 """The `.npz` format of the heterophilous graphs of Platonov et al. (2023)."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
+from .dataset import MOST_CLASSES, Dataset
 from .edges import symmetrised
 from .files import FileError, read_archive
 
@@ -13,12 +13,12 @@ REQUIRED = ("node_features", "node_labels", "edges")
 MASKS = ("train_masks", "val_masks", "test_masks")
 
 
-def read_npz(path: Path) -> Any:
-    """A `Data` with masks [N, splits]. The file has each edge once, so edges are symmetrised."""
-    from torch_geometric.data import Data
-
+def read_npz(path: Path, directed: bool = False) -> Dataset:
+    """The file has each undirected edge once, so edges are symmetrised."""
     arrays, names = read_archive(path, REQUIRED + MASKS)
-    lacking = [name for name in REQUIRED + MASKS if name not in arrays]
+    lacking = [name for name in REQUIRED if name not in arrays]
+    if any(name in arrays for name in MASKS):
+        lacking += [name for name in MASKS if name not in arrays]
     if lacking:
         raise FileError(path, f"lacks {', '.join(lacking)}; it has {', '.join(names) or 'nothing'}")
 
@@ -47,13 +47,21 @@ def read_npz(path: Path) -> Any:
         row = outside[0]
         raise FileError(path, f"edges[{row}] is {edges[row].tolist()}, but there are {size} nodes")
 
-    data = Data(
-        x=torch.from_numpy(x),
-        edge_index=torch.from_numpy(symmetrised(edges.T, size)),
-        y=torch.from_numpy(y),
+    if y.max(initial=0) >= MOST_CLASSES:
+        raise FileError(path, f"has the label {y.max():,}; the limit is {MOST_CLASSES:,} classes")
+
+    masks = None
+    if MASKS[0] in arrays:
+        arrays.update({name: np.atleast_2d(arrays[name]) for name in MASKS})
+        splits = len(arrays[MASKS[0]])
+        masks = np.stack([checked(name, "biu", splits, size) for name in MASKS], 1).astype(bool)
+    return Dataset(
+        torch.from_numpy(x),
+        edges.T.astype(np.int64, order="C") if directed else symmetrised(edges.T, size),
+        np.maximum(y, -1),
+        list(range(y.max(initial=-1) + 1)),
+        range(size),
+        masks,
+        {"source": "arrays", "directed": directed},
+        f"heterophily .npz format; edges {'as given' if directed else 'symmetrised'}",
     )
-    splits = len(checked(MASKS[0], "biu", "splits", size))
-    for name in MASKS:
-        mask = checked(name, "biu", splits, size)
-        data[name.removesuffix("s")] = torch.from_numpy(mask.T.astype(bool))
-    return data

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .._checks import check_count
+from .._checks import check_choice, check_count
 from .._graph import Graph, chosen_edges
 from .diffusion import Builder, Diffusion, Options, both, make_norm, stalk_width
 from .inputs import encode
@@ -134,43 +134,48 @@ class NeuralSheafDiffusion(_SheafModel):
         return self.builders[layer], self.builders[layer], None
 
 
+def _with_maps(fixed: str, /, **options: Any) -> dict[str, Any]:
+    check_choice("map_type", options.setdefault("map_type", fixed), [fixed])
+    return options
+
+
 class DNSD_Diagonal(DeepNeuralSheafDiffusion):
     """`DeepNeuralSheafDiffusion` with diagonal maps."""
 
     def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, map_type="diagonal", **options)
+        super().__init__(*sizes, **_with_maps("diagonal", **options))
 
 
 class DNSD_Full(DeepNeuralSheafDiffusion):
     """`DeepNeuralSheafDiffusion` with full maps."""
 
     def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, map_type="full", **options)
+        super().__init__(*sizes, **_with_maps("full", **options))
 
 
 class DNSD_Orthogonal(DeepNeuralSheafDiffusion):
     """`DeepNeuralSheafDiffusion` with orthogonal maps."""
 
     def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, map_type="orthogonal", **options)
+        super().__init__(*sizes, **_with_maps("orthogonal", **options))
 
 
 class NSD_Diagonal(NeuralSheafDiffusion):
     """`NeuralSheafDiffusion` with diagonal maps."""
 
     def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, map_type="diagonal", **options)
+        super().__init__(*sizes, **_with_maps("diagonal", **options))
 
 
 class NSD_Full(NeuralSheafDiffusion):
     """`NeuralSheafDiffusion` with full maps."""
 
     def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, map_type="full", **options)
+        super().__init__(*sizes, **_with_maps("full", **options))
 
 
 class NSD_Orthogonal(NeuralSheafDiffusion):
     """`NeuralSheafDiffusion` with orthogonal maps."""
 
     def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, map_type="orthogonal", **options)
+        super().__init__(*sizes, **_with_maps("orthogonal", **options))

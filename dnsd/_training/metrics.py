@@ -1,4 +1,4 @@
-"""Scores of logits [n, classes] against labels [n]. All are fractions, and higher is better."""
+"""Scores of logits [n, classes] against labels [n]. Higher is better."""
 
 import torch
 from torch import Tensor
@@ -21,3 +21,10 @@ def roc_auc(logits: Tensor, y: Tensor) -> float | None:
 def majority(train_y: Tensor, y: Tensor) -> float:
     """The accuracy of always answering the commonest training class."""
     return int((y == torch.bincount(train_y).argmax().to(y.device)).sum()) / len(y)
+
+
+def minus_loss(logits: Tensor, y: Tensor) -> float:
+    return -float(torch.nn.functional.cross_entropy(logits, y))
+
+
+METRICS = {"accuracy": accuracy, "roc_auc": roc_auc, "loss": minus_loss}

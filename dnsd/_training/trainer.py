@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from .._checks import check_count
+from .._checks import check_choice, check_count
 from . import metrics
 from .task import Task
 
@@ -25,8 +25,11 @@ class Protocol:
     scheduler_patience: int = 20
     scheduler_factor: float = 0.5
     early_stopping_patience: int | None = 100
+    metric: str = "accuracy"  # what picks the best epoch, and drives the scheduler
+    class_weights: bool = False
 
     def __post_init__(self) -> None:
+        check_choice("metric", self.metric, metrics.METRICS)
         check_count("epochs", self.epochs, least=0)
         check_count("scheduler_patience", self.scheduler_patience, least=0)
         if self.early_stopping_patience is not None:
@@ -34,6 +37,19 @@ class Protocol:
         for name in ("lr", "weight_decay"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise ValueError(f"{name} must be finite and at least 0, not {getattr(self, name)}")
+
+
+_PROGRESS = ("curves", "best_score", "best_epoch", "seconds")
+_PLATEAU = ("best", "num_bad_epochs", "last_epoch")
+
+
+def prefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}/{name}": value for name, value in tensors.items()}
+
+
+def unprefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    start = f"{prefix}/"
+    return {name[len(start) :]: value for name, value in tensors.items() if name.startswith(start)}
 
 
 class Trainer:
@@ -55,7 +71,11 @@ class Trainer:
         self.scheduler = None
         if protocol.use_scheduler:
             self.scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(
-                self.optimizer, "max", protocol.scheduler_factor, protocol.scheduler_patience
+                self.optimizer,
+                "max",
+                protocol.scheduler_factor,
+                protocol.scheduler_patience,
+                threshold=0,
             )
         self.curves: dict[str, list[float]] = {
             name: [] for name in ("train_loss", "train_acc", "val_acc", "test_acc", "lr")
@@ -98,11 +118,43 @@ class Trainer:
             "early_stopped": self.stalled and self.epoch < self.protocol.epochs,
         }
 
+    def snapshot(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Between epochs, all that `restore` needs: tensors, and values for JSON."""
+        optimizer, device = self.optimizer.state_dict(), self.task.x.device
+        tensors = prefixed("now", self.model.state_dict()) | prefixed("best", self.best_weights)
+        for parameter, moments in optimizer["state"].items():
+            tensors |= prefixed(f"adam/{parameter}", moments)
+        tensors["random/cpu"] = torch.get_rng_state()
+        if device.type == "cuda":
+            tensors["random/cuda"] = torch.cuda.get_rng_state(device)
+        values = {name: getattr(self, name) for name in _PROGRESS}
+        values["lr"] = optimizer["param_groups"][0]["lr"]
+        if self.scheduler is not None:
+            values["scheduler"] = {name: getattr(self.scheduler, name) for name in _PLATEAU}
+        return tensors, values
+
+    def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
+        optimizer, device = self.optimizer.state_dict(), self.task.x.device
+        self.model.load_state_dict(unprefixed("now", tensors))
+        self.best_weights = unprefixed("best", tensors)
+        (group,) = optimizer["param_groups"]
+        group["lr"] = values["lr"]
+        moments = {key: unprefixed(f"adam/{key}", tensors) for key in group["params"]}
+        optimizer["state"] = {key: found for key, found in moments.items() if found}
+        self.optimizer.load_state_dict(optimizer)
+        torch.set_rng_state(tensors["random/cpu"])
+        if device.type == "cuda" and "random/cuda" in tensors:
+            torch.cuda.set_rng_state(tensors["random/cuda"], device)
+        for name in _PROGRESS:
+            setattr(self, name, values[name])
+        for name in _PLATEAU if self.scheduler is not None else ():
+            setattr(self.scheduler, name, values["scheduler"][name])
+
     def _run_epoch(self) -> None:
         started = time.perf_counter()
         rate = self.optimizer.param_groups[0]["lr"]
         scores = {"train_loss": self._step(), **self._evaluate(), "lr": rate}
-        score = scores["val_acc"]
+        score = scores["chosen"]
         if self.scheduler is not None:
             self.scheduler.step(score)
         if score > self.best_score:
@@ -121,7 +173,10 @@ class Trainer:
                 f"y has the class {int(self.task.y.max())}, "
                 f"but the model has only {logits.shape[1]} outputs"
             )
-        loss = F.cross_entropy(logits.index_select(0, nodes), self.task.y[nodes])
+        y, weight = self.task.y[nodes], None
+        if self.protocol.class_weights:
+            weight = 1 / torch.bincount(y, minlength=logits.shape[1]).clamp(min=1).to(logits.dtype)
+        loss = F.cross_entropy(logits.index_select(0, nodes), y, weight)
         value = loss.item()
         if not math.isfinite(value):
             raise FloatingPointError(
@@ -137,7 +192,16 @@ class Trainer:
         logits = self.task.logits(self.model)
         test_logits = logits if self.test is self.task else self.test.logits(self.model)
         chooser = "val" if "val" in self.task.nodes else "train"
+        nodes = self.task.nodes[chooser]
+        if not logits[nodes].isfinite().all():
+            raise FloatingPointError(f"the logits became NaN or infinite in epoch {self.epoch + 1}")
+        chosen = metrics.METRICS[self.protocol.metric](logits[nodes], self.task.y[nodes])
+        if chosen is None:
+            raise ValueError(
+                "the metric roc_auc needs two classes, both among the validation nodes"
+            )
         return {
+            "chosen": chosen,
             "train_acc": _accuracy(self.task, logits, "train"),
             "val_acc": _accuracy(self.task, logits, chooser),
             "test_acc": _accuracy(self.test, test_logits, "test"),

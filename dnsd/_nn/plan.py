@@ -1,16 +1,15 @@
-"""The models that the command line can name: the DNSD paper's nine, and `NSDModel`'s variants."""
+"""A model as plain data: one of the DNSD paper's nine, or a variant of `NSDModel`."""
 
 import dataclasses
 import inspect
-import json
 from typing import Any
 
 from torch import nn
 
 from .._checks import check_choice, check_options
-from .._nn.diffusion import stalk_width
-from .._nn.factory import MODELS, create_model
-from .._nn.nsd_model import NSDModel, NSDVariant
+from .diffusion import stalk_width
+from .factory import MODELS, create_model
+from .nsd_model import NSDModel, NSDVariant
 
 VARIANTS = {f"sheaf_{variant.value}": variant for variant in NSDVariant}
 MODEL_NAMES = (*MODELS, *VARIANTS)
@@ -38,17 +37,3 @@ class ModelPlan:
             return NSDModel(*sizes, VARIANTS[self.name], **self.options)
         except TypeError as error:  # here it is the user's mistake
             raise ValueError(str(error)) from error
-
-
-def parse_options(texts: list[str]) -> dict[str, Any]:
-    """NAME=VALUE, where the value is a number, true, false, none or a word."""
-    options = {}
-    for text in texts:
-        name, equals, value = text.partition("=")
-        if not equals:
-            raise ValueError(f"--option takes NAME=VALUE, not {text!r}")
-        try:
-            options[name] = json.loads(value.lower().replace("none", "null"))
-        except json.JSONDecodeError:
-            options[name] = value
-    return options

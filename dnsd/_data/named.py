@@ -1,0 +1,64 @@
+"""Public data sets, through PyG's own download and cache."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from .dataset import SPLITS, Dataset
+from .edges import symmetrised
+from .files import FileError
+from .npz import read_npz
+
+# A name's PyG class, and what that takes after the folder.
+HETEROPHILOUS = ("roman-empire", "amazon-ratings", "minesweeper", "tolokers", "questions")
+NAMES: dict[str, tuple[str, ...]] = {
+    **{name: ("HeterophilousGraphDataset", name) for name in HETEROPHILOUS},
+    **{name: ("WikipediaNetwork", name) for name in ("chameleon", "squirrel")},
+    **{name: ("WebKB", name) for name in ("texas", "wisconsin", "cornell")},
+    **{name: ("Planetoid", name) for name in ("cora", "citeseer", "pubmed")},
+    # PyG has no class for these two, but they lie beside the files of its heterophilous graphs.
+    **{f"{name}-filtered": ("HeterophilousGraphDataset",) for name in ("chameleon", "squirrel")},
+    "actor": ("Actor",),
+    "penn94": ("LINKXDataset", "penn94"),
+}
+
+
+def dataset_name(text: str) -> str | None:
+    name = text.lower().replace("_", "-")
+    return name if name in NAMES else None
+
+
+def read_named(name: str, directed: bool) -> Dataset:
+    from torch_geometric import datasets, get_home_dir
+    from torch_geometric.data import download_url
+
+    kind, *arguments = NAMES[name]
+    folder = Path(os.path.expanduser(get_home_dir()), "datasets", kind)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            if name.endswith("-filtered"):
+                address = f"{getattr(datasets, kind).url}/{name.replace('-', '_')}.npz"
+                return read_npz(Path(download_url(address, str(folder))), directed)
+            data = getattr(datasets, kind)(str(folder), *arguments)[0]
+    except FileError:
+        raise
+    except Exception as error:  # PyG downloads through several libraries, each with its own errors
+        raise OSError(
+            f"{name} is not in PyG's cache at {folder}, and could not be downloaded ({error}); "
+            "if you are offline, copy that folder from another machine or pass a file"
+        ) from error
+    size, edges, y = data.num_nodes, data.edge_index.numpy(), data.y.numpy()
+    masks = np.stack([data[f"{split}_mask"].reshape(size, -1).T.bool() for split in SPLITS], axis=1)
+    return Dataset(
+        data.x.float(),
+        edges if directed else symmetrised(edges, size),
+        y,
+        list(range(y.max() + 1)),
+        range(size),
+        masks,
+        {"source": "arrays", "directed": directed},
+        f"PyG's {kind}; edges {'as given' if directed else 'symmetrised'}",
+    )

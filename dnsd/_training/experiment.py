@@ -1,0 +1,192 @@
+"""Trains one model for each seed and split, and can keep its progress in a run folder."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import __version__
+from .._backends.choice import use_backend
+from .._nn.plan import ModelPlan
+from . import folder, metrics
+from .api import set_seed
+from .task import Task
+from .trainer import Protocol, Trainer, prefixed, unprefixed
+
+CHECKPOINT_SECONDS = 2.0
+SCORES = ("test_accuracy", "test_roc_auc", "majority_accuracy")
+
+
+@dataclasses.dataclass
+class Experiment:
+    plan: ModelPlan
+    protocol: Protocol
+    trials: list[tuple[int, int]]  # seed and split
+    tasks: Callable[[int, int], tuple[Task, Task | None]]  # a trial's graph, and one to test on
+    classes: list[Any]
+    encoding: dict[str, Any]
+    out: Path | None = None
+    progress: bool = False
+
+    def run(self, resume: bool = False, overwrite: bool = False) -> dict[str, Any]:
+        """The mean scores, with each trial's under "runs"."""
+        self._done: list[dict[str, Any]] = []
+        self._kept: dict[str, Tensor] = {}  # the weights of the best finished trial
+        self._kept_curves: dict[str, Any] = {}
+        self._saved_at, self._claimed = -math.inf, False
+        task = self.tasks(*self.trials[0])[0]
+        self._description = self._describe(task)
+        unfinished = None
+        if self.out is not None and self._holds_a_run(self.out, resume, overwrite):
+            if (self.out / folder.METRICS).exists():
+                return folder.read_json(self.out / folder.METRICS)
+            unfinished = self._restore(self.out / folder.CHECKPOINT)
+
+        for seed, split in self.trials[len(self._done) :]:
+            self._run_trial(seed, split, unfinished)
+            unfinished = None
+        result = self._result(task)
+        if self.out is not None:
+            self._write_weights(self.out, self._kept)
+            folder.plot_curves(self.out / folder.CURVES, self._kept_curves, result["best_epoch"])
+            curves = {
+                k: [None if math.isnan(v) else v for v in c] for k, c in self._kept_curves.items()
+            }
+            folder.write_json(self.out / folder.METRICS, {**result, "curves": curves})
+            (self.out / folder.CHECKPOINT).unlink(missing_ok=True)
+        return result
+
+    def _run_trial(self, seed: int, split: int, unfinished: Any) -> None:
+        task, test = self.tasks(seed, split)
+        set_seed(seed)
+        model = self.plan.build(task.x.shape[1], len(self.classes)).to(task.x.device)
+        trainer = Trainer(model, task, self.protocol, test)
+        if unfinished is not None:
+            trainer.restore(*unfinished)
+        with use_backend() as ran:
+            try:
+                trainer.run(self.progress, lambda: self._checkpoint(trainer))
+            except (KeyboardInterrupt, FloatingPointError):
+                if self.out is not None and trainer.best_epoch:
+                    self._write_weights(self.out, self._best_so_far(trainer))
+                raise
+            logits = trainer.test.logits(model)
+
+        record: dict[str, Any] = {"seed": seed, "split": split, **dict.fromkeys(SCORES)}
+        if (nodes := trainer.test.nodes.get("test")) is not None:
+            y, train_y = trainer.test.y[nodes], task.y[task.nodes["train"]]
+            record["test_accuracy"] = metrics.accuracy(logits[nodes], y)
+            record["test_roc_auc"] = metrics.roc_auc(logits[nodes], y)
+            record["majority_accuracy"] = metrics.majority(train_y, y)
+        record["validation"] = trainer.best_score if trainer.best_epoch else None
+        record |= {"epochs": trainer.epoch, "best_epoch": trainer.best_epoch}
+        record |= {"seconds": trainer.seconds, "backend": "+".join(sorted(ran)) or "torch"}
+        if self._best_so_far(trainer) is trainer.best_weights:
+            self._kept, self._kept_curves = trainer.best_weights, trainer.curves
+        self._done.append(record)
+
+    def _best_record(self) -> dict[str, Any]:
+        return max(self._done, key=lambda record: record["validation"] or 0)
+
+    def _best_so_far(self, trainer: Trainer) -> dict[str, Tensor]:
+        beaten = self._done and trainer.best_score <= (self._best_record()["validation"] or 0)
+        return self._kept if beaten else trainer.best_weights
+
+    def _result(self, task: Task) -> dict[str, Any]:
+        result: dict[str, Any] = {"model": self.plan.name}
+        for name in SCORES:
+            values = [record[name] for record in self._done if record[name] is not None]
+            result[name] = statistics.mean(values) if values else None
+            result[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else None
+        best = self._best_record()
+        return result | {
+            "backend": best["backend"],
+            "device": str(task.x.device),
+            "threads": torch.get_num_threads(),
+            "epochs": best["epochs"],
+            "best_epoch": best["best_epoch"],
+            "seconds": sum(record["seconds"] for record in self._done),
+            "nodes": task.graph.num_nodes,
+            "edges": task.graph.num_edges,
+            "runs": self._done,
+        }
+
+    def _describe(self, task: Task) -> dict[str, Any]:
+        description = {
+            "model": dataclasses.asdict(self.plan),
+            "inputs": task.x.shape[1],
+            "classes": self.classes,
+            "encoding": self.encoding,
+            "protocol": dataclasses.asdict(self.protocol),
+            "trials": self.trials,
+            "data": _digest(task) if self.out else None,
+            "threads": torch.get_num_threads(),
+            "dnsd": __version__,
+        }
+        return dict(json.loads(json.dumps(description)))
+
+    def _holds_a_run(self, out: Path, resume: bool, overwrite: bool) -> bool:
+        """Whether there is one to go on with. Raises if there is one that must not be touched."""
+        out.mkdir(parents=True, exist_ok=True)
+        if overwrite or not any((out / name).exists() for name in folder.FILES):
+            return False
+        if not resume:
+            raise FileExistsError(
+                f"{out} holds a run; --resume goes on with it, --overwrite replaces it"
+            )
+        stored = folder.read_json(out / folder.RUN)
+        for name, value in self._description.items():
+            if stored.get(name) != value and name in ("threads", "dnsd"):
+                warnings.warn(
+                    f"the run had {name} {stored.get(name)}, so its last bits may differ",
+                    stacklevel=2,
+                )
+            elif stored.get(name) != value:
+                raise ValueError(f"{out} cannot be resumed: the {name} is not the run's")
+        self._claimed = True
+        return True
+
+    def _write_weights(self, out: Path, weights: dict[str, Tensor]) -> None:
+        """A run that is being replaced stays whole until there is something to replace it with."""
+        if not self._claimed:
+            for name in folder.FILES:
+                (out / name).unlink(missing_ok=True)
+            folder.write_json(out / folder.RUN, self._description)
+            self._claimed = True
+        folder.write_tensors(out / folder.WEIGHTS, weights, {})
+
+    def _checkpoint(self, trainer: Trainer) -> None:
+        if self.out is None or time.monotonic() - self._saved_at < CHECKPOINT_SECONDS:
+            return
+        self._write_weights(self.out, self._best_so_far(trainer))
+        tensors, state = trainer.snapshot()
+        notes = {"trainer": state, "done": self._done, "kept_curves": self._kept_curves}
+        folder.write_tensors(
+            self.out / folder.CHECKPOINT, tensors | prefixed("kept", self._kept), notes
+        )
+        self._saved_at = time.monotonic()
+
+    def _restore(self, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        if not path.exists():
+            return None
+        tensors, notes = folder.read_tensors(path)
+        self._done, self._kept_curves = notes["done"], notes["kept_curves"]
+        self._kept = unprefixed("kept", tensors)
+        return tensors, notes["trainer"]
+
+
+def _digest(task: Task) -> str:
+    x, digest = task.x, hashlib.sha256()
+    features = [x] if x.layout == torch.strided else [x.crow_indices(), x.col_indices(), x.values()]
+    for tensor in (*features, task.y, *task.nodes.values(), *task.graph._flow(0).by_receiver):
+        digest.update(tensor.cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,159 @@
+"""The run folder: writing, resuming and predicting."""
+
+import csv
+import json
+import statistics
+
+import pytest
+import torch
+
+import dnsd
+from dnsd._cli.main import main
+from dnsd._training import experiment, folder
+from dnsd._training.trainer import Trainer
+
+from .support import ROOT
+from .test_cli import refusal, train
+
+
+@pytest.fixture
+def files(tmp_path):
+    """The flags that name a small graph, and the run's folder."""
+    ids = ["=1+1", "007", "-5", *(f"n{k}" for k in range(57))]
+    noise = torch.randn(60).tolist()
+    rows = [
+        f"{node},{noise[k] + 2 * (k % 3 == 0):.2f},{'xyz'[k // 20]},{'no' if k % 3 else '@yes'}"
+        for k, node in enumerate(ids)
+    ]
+    (tmp_path / "nodes.csv").write_text("\n".join(["id,size,kind,label", *rows]))
+    (tmp_path / "edges.csv").write_text("".join(f"{ids[k - 7]},{ids[k]}\n" for k in range(60)))
+    return [tmp_path / "edges.csv", "--nodes", tmp_path / "nodes.csv"], tmp_path / "run"
+
+
+SMALL = ("--hidden", 4, "--stalks", 2, "--layers", 1)
+
+
+def contents(run):
+    return {path.name: path.read_bytes() for path in run.iterdir()}
+
+
+def predict(*arguments):
+    return main(["predict", *map(str, arguments), "--device", "cpu"])
+
+
+@pytest.mark.parametrize("model", ["dnsd_diag", "sheaf_general", "gat"])
+def test_train_then_predict(files, capsys, model):
+    graph, run = files
+    result = train(capsys, *graph, *SMALL, "--model", model, "--epochs", 30, "--out", run)
+    assert set(contents(run)) == set(folder.FILES) - {folder.CHECKPOINT}
+    assert predict(run, *graph, "--out", run.parent / "out.csv") == 0
+    header, *rows = csv.reader((run.parent / "out.csv").read_text().splitlines())
+    assert header == ["id", "label", "p_@yes", "p_no"]
+    assert [row[0] for row in rows[:3]] == ["'=1+1", "007", "-5"]
+
+    data, loaded = dnsd.load_graph(graph[0], nodes=graph[2]), dnsd.load_model(run)
+    chances = loaded(data.x, data.edge_index).softmax(1).detach()
+    torch.testing.assert_close(torch.tensor([[float(v) for v in row[2:]] for row in rows]), chances)
+    assert [row[1] for row in rows] == [("'@yes", "no")[best] for best in chances.argmax(1)]
+    correct = (chances.argmax(1) == data.y)[data.test_mask].double().mean()
+    assert result["test_accuracy"] == pytest.approx(float(correct))
+    assert result["majority_accuracy"] == pytest.approx(2 / 3)
+
+
+def test_a_new_graph_with_an_unseen_category(files, capsys, tmp_path):
+    graph, run = files
+    train(capsys, *graph, *SMALL, "--epochs", 2, "--out", run)
+    (tmp_path / "new.csv").write_text("KIND;ID;Size\nw;a;0,5\n;b;0,5\nx;c;0,5\n")
+    (tmp_path / "loops.csv").write_text("a a\nb b\nc c\n")
+    found = dnsd.load_model(run).predict(tmp_path / "loops.csv", nodes=tmp_path / "new.csv")
+    unseen, empty, seen = found.probabilities
+    assert (
+        found.ids == ["a", "b", "c"]
+        and torch.allclose(unseen, empty)
+        and not torch.allclose(seen, empty)
+    )
+
+
+def test_nothing_is_overwritten_without_a_flag(files, capsys):
+    graph, run = files
+    flags = (*graph, *SMALL, "--epochs", 2, "--out", run, "--json")
+    first, before = train(capsys, *flags), contents(run)
+    assert "holds a run" in refusal(capsys, *flags)
+    assert "the model is not the run's" in refusal(capsys, *flags, "--resume", "--no-gate")
+    assert "NaN" in refusal(capsys, *flags, "--overwrite", "--lr", 1e30)
+    assert train(capsys, *flags, "--resume") == first and contents(run) == before
+    assert predict(run, *graph, "--out", graph[2]) == 1 and graph[2].read_text().startswith(
+        "id,size"
+    )
+    train(capsys, *flags, "--overwrite", "--seed", 1)
+    assert contents(run)[folder.WEIGHTS] != before[folder.WEIGHTS]
+
+
+class Killed(BaseException):
+    """Nothing handles it, so nothing more is written."""
+
+
+@pytest.mark.parametrize(("stop", "step"), [(Killed, 26), (Killed, 47), (KeyboardInterrupt, 13)])
+def test_resuming_ends_as_an_unbroken_run(files, capsys, monkeypatch, stop, step):
+    graph, run = files
+    flags = (*graph, *SMALL, "--epochs", 40, "--seeds", 2, "--option", "stalk_dropout=0.2")
+    flags += ("--metric", "roc_auc", "--class-weights", "--device", "cpu")
+    unbroken = train(capsys, *flags, "--out", run.parent / "unbroken")
+
+    steps, real = iter(range(1, 1000)), Trainer._evaluate
+
+    def evaluate(trainer):
+        if next(steps) == step:
+            raise stop
+        return real(trainer)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "_evaluate", evaluate)
+        patch.setattr(experiment, "CHECKPOINT_SECONDS", 0 if stop is Killed else 1e9)
+        command = ["train", *map(str, flags), "--out", str(run)]
+        if stop is Killed:
+            with pytest.raises(Killed):
+                main(command)
+        else:
+            assert main(command) == 130
+            first_epoch = folder.read_tensors(run / folder.CHECKPOINT)[0]["best/lin_out.bias"]
+            assert not torch.equal(dnsd.load_model(run).model.lin_out.bias, first_epoch)
+    capsys.readouterr()
+
+    resumed = train(capsys, *flags, "--out", run, "--resume")
+    for result in (unbroken, resumed):
+        for part in (result, *result["runs"]):
+            del part["seconds"]
+    assert resumed == unbroken
+    assert contents(run)[folder.WEIGHTS] == contents(run.parent / "unbroken")[folder.WEIGHTS]
+
+
+def test_mean_and_spread_over_splits(files, capsys):
+    result = train(capsys, *files[0], *SMALL, "--epochs", 1, "--split", "all", "--metric", "loss")
+    scores = [run["test_roc_auc"] for run in result["runs"]]
+    assert [run["split"] for run in result["runs"]] == list(range(10))
+    assert result["test_roc_auc"] == statistics.mean(scores)
+    assert result["test_roc_auc_std"] == statistics.stdev(scores) > 0
+
+
+def test_damaged_runs(files, capsys):
+    graph, run = files
+    train(capsys, *graph, *SMALL, "--epochs", 1, "--out", run)
+    stored = json.loads((run / folder.RUN).read_text())
+    for change, message in (({"format": 2}, "upgrade dnsd"), ({"inputs": 10**12}, "size mismatch")):
+        (run / folder.RUN).write_text(json.dumps(stored | change))
+        with pytest.raises(ValueError, match=message):
+            dnsd.load_model(run)
+    (run / folder.RUN).write_text(json.dumps(stored))
+    (run / folder.WEIGHTS).write_bytes(contents(run)[folder.WEIGHTS][:-5])
+    with pytest.raises(ValueError, match=r"weights\.safetensors: is damaged"):
+        dnsd.load_model(run)
+
+
+def test_a_run_of_format_1_still_predicts():
+    stored = ROOT / "tests" / "stored" / "format1"
+    found = dnsd.load_model(stored).predict(stored / "edges.csv", nodes=stored / "nodes.csv")
+    _, *rows = csv.reader((stored / "predictions.csv").read_text().splitlines())
+    assert list(zip(found.ids, found.labels, strict=True)) == [tuple(row[:2]) for row in rows]
+    expected = torch.tensor([[float(value) for value in row[2:]] for row in rows])
+    torch.testing.assert_close(found.probabilities, expected)
