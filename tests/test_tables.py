@@ -62,6 +62,7 @@ FORMS = {
     "BOM": lambda rows: text(rows).encode("utf-8-sig"),
     "UTF-16": lambda rows: text(rows, "\t", "\r\n").encode("utf-16"),
     "UTF-16 without BOM": lambda rows: text(rows).encode("utf-16-be"),
+    "decomposed accents": lambda rows: text(rows).replace("ö", "o\u0308", 1),
     "Windows-1252": lambda rows: text(rows).encode("cp1252"),
     "CRLF": lambda rows: text(rows, end="\r\n"),
     "CR": lambda rows: text(rows, end="\r"),
@@ -185,6 +186,11 @@ def test_flags_that_let_the_user_go_on(load):
     assert_is_the_clean_graph(load(nodes, edges, keep_first=True, skip_unknown=True))
 
 
+def test_a_row_of_totals_gets_a_warning(load):
+    with pytest.warns(UserWarning, match="'Total', is read as a node"):
+        load(text(NODES) + "Total,9,,\n")
+
+
 def test_a_column_like_an_id_gets_a_warning(load):
     rows = [["key", "serial", "label"], *([f"n{k}", str(9000 + 3 * k), "a"] for k in range(30))]
     with pytest.warns(UserWarning, match="'serial' looks like an id"):
@@ -198,7 +204,9 @@ def test_features_kept_apart(load, tmp_path, kind):
     with path.open("wb") as stream:
         if kind in ("indices", "values"):
             rows = [(row.nonzero()[0] if kind == "indices" else row).tolist() for row in matrix]
-            stream.write(json.dumps({"40": rows[3], "007": rows[0], "7": rows[1]}).encode())
+            stream.write(
+                json.dumps({"40": list(map(float, rows[3])), "007": rows[0], "7": rows[1]}).encode()
+            )
         elif kind == "npy":
             np.save(stream, matrix)
         else:

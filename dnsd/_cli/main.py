@@ -1,6 +1,7 @@
 """Parses the command line, and turns a user's mistake into one line on stderr."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         )
     parsed = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # ids and labels may be in any script
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _one_line

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .files import FileError, check_claim, read_archive, read_array, reading
-from .text import open_text
+from .text import normalised, open_text
 
 MOST_COLUMNS = 2**24
 SPARSE_ARRAYS = ("format", "shape", "data", "indices", "indptr", "row", "col", "coords")
@@ -79,16 +79,21 @@ def _check_width(path: Path, width: int) -> None:
         raise FileError(path, f"has {width:,} feature columns; the limit is {MOST_COLUMNS:,}")
 
 
+def _whole_if_possible(text: str) -> float:
+    value = float(text)
+    return int(value) if value.is_integer() else value
+
+
 def _from_json(
     path: Path, ids: list[str], known: dict[str, Any] | None, counts: Counter[str]
 ) -> tuple[Any, str]:
     from scipy import sparse
 
     with open_text(path) as stream:
-        lists = json.load(stream)
+        lists = json.load(stream, parse_float=_whole_if_possible)
     if not isinstance(lists, dict) or not all(isinstance(row, list) for row in lists.values()):
         raise FileError(path, "must map each id to a list of numbers")
-    lists = {node.strip(): row for node, row in lists.items()}
+    lists = {normalised(node).strip(): row for node, row in lists.items()}
     rows = [lists.get(node) for node in ids]
     given = [row for row in rows if row is not None]
     if not given:

@@ -93,6 +93,8 @@ def _read_nodes(path: Path, how: Reading, known: Any, counts: Counter[str]) -> _
     key = table.column(id_name) if id_name else table.first_of(ID_NAMES) or 0
     counts["conflicting rows dropped"] += table.keep_one_row_per_id(key, how.keep_first)
     nodes = _Nodes(table.cells(key))
+    if nodes.ids[-1].lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+        warnings.warn(f"{path}: its last row, {nodes.ids[-1]!r}, is read as a node", stacklevel=2)
     nodes.notes.append(f"{SEPARATORS[table.separator]}-separated; id {table.names[key]}")
 
     if known:

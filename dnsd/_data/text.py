@@ -6,6 +6,7 @@ import csv
 import gzip
 import io
 import itertools
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -66,6 +67,11 @@ def open_text(path: Path) -> IO[str]:
     return io.TextIOWrapper(_open_bytes(path), encoding, newline="")
 
 
+def normalised(text: str) -> str:
+    """So that ids that look alike match: accents composed, and no-break spaces as spaces."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\u00a0", " ")
+
+
 def _split(lines: Iterable[str], separator: str, strict: bool) -> Any:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
@@ -93,7 +99,7 @@ class Table:
             while line := stream.readline(MOST_LINE):
                 if len(line) == MOST_LINE:
                     raise FileError(self.path, f"has a line of over {MOST_LINE:,} characters")
-                yield line
+                yield normalised(line)
 
     def rows(self, is_data: Callable[[list[str]], bool]) -> Iterator[Row]:
         """Skips empty rows, and those that start with # unless `is_data` says otherwise."""
