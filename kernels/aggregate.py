@@ -50,17 +50,20 @@ def _row_of_edge(start_ptr: tl.tensor, rows: tl.tensor, edge: tl.tensor) -> tl.t
 @triton.jit
 def _store_raw(
     to: tl.tensor,
-    sums: tuple,
+    a: tl.tensor,
+    b: tl.tensor,
+    gate_a: tl.tensor,
+    gate_b: tl.tensor,
     offset: tl.tensor,
     used: tl.tensor,
     WIDTH: tl.constexpr,
     GATED: tl.constexpr,
 ) -> None:
-    tl.store(to + offset, sums[0], used)
-    tl.store(to + WIDTH + offset, sums[1], used)
+    tl.store(to + offset, over_batch(a), used)
+    tl.store(to + WIDTH + offset, over_batch(b), used)
     if GATED:
-        tl.store(to + (WIDTH - 1) + batch_index(1), sums[2])
-        tl.store(to + (2 * WIDTH - 1) + batch_index(1), sums[3])
+        tl.store(to + (WIDTH - 1) + batch_index(1), over_batch(gate_a))
+        tl.store(to + (2 * WIDTH - 1) + batch_index(1), over_batch(gate_b))
 
 
 @triton.jit(do_not_specialize=["start_ptr", "other_ptr", "edge_ptr", "rows", "receivers", "pieces"])
@@ -243,15 +246,26 @@ def aggregate(
     if base_ptr is not None:
         receives = near + batch_index(1) < tl.where(is_piece, 0, receivers)
         total += read(base_ptr + near * (D * F) + place, inside & receives)
-    sums = (over_batch(sum_a), over_batch(sum_b), over_batch(gate_sum_a), over_batch(gate_sum_b))
     if row_end > second_part * SEGMENT:
         aside = parts_ptr + part.to(tl.int64) * PART
         if SUMS_STATE:
             tl.store(aside + place, total, inside)
         if SUMS_RAW:
-            _store_raw(aside + D * F, sums, offset, used, WIDTH, GATED)
+            _store_raw(
+                aside + D * F, sum_a, sum_b, gate_sum_a, gate_sum_b, offset, used, WIDTH, GATED
+            )
     else:
         if SUMS_STATE:
             tl.store(out_ptr + near * (D * F) + place, total, inside)
         if SUMS_RAW:
-            _store_raw(grad_raw_ptr + near * (4 * WIDTH) + NEAR, sums, offset, used, WIDTH, GATED)
+            _store_raw(
+                grad_raw_ptr + near * (4 * WIDTH) + NEAR,
+                sum_a,
+                sum_b,
+                gate_sum_a,
+                gate_sum_b,
+                offset,
+                used,
+                WIDTH,
+                GATED,
+            )

@@ -89,7 +89,7 @@ def aggregate(
         "PART": part,
         "NEAR": 2 * width if sweep == "senders" else 0,
         "SEGMENT": SEGMENT,
-        "BATCH": 16,
+        "BATCH": 8,
         "SPAN": min(padded(part), 128),
     }
     return Launch("aggregate", summing, warps), Launch("add_pieces", adding, 1)
