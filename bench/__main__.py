@@ -42,9 +42,11 @@ def measure_speed(quick: bool, select: str) -> list[dict[str, Any]]:
         runs = json.loads(raw.read_text())["benchmarks"]
     times, rows = defaultdict(list), {}
     for run in runs:
-        rows[report.key(run["extra_info"])] = run["extra_info"]
+        rows.setdefault(report.key(run["extra_info"]), {}).update(run["extra_info"])
         times[report.key(run["extra_info"])] += run["stats"]["data"]
     for key, row in rows.items():
+        if row.get("out_of_memory"):
+            continue
         low, median, high = 1e3 * np.percentile(times[key], [20, 50, 80])
         row.update(ms=median, ms_20=low, ms_80=high, rounds=len(times[key]))
     return list(rows.values())

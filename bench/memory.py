@@ -5,6 +5,7 @@ python -m bench.memory WORKLOAD GRAPH CONTENDER
 
 import ctypes
 import re
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,15 @@ def peak_mib(workload: str, graph: str, contender: str) -> float | None:
     return float(result.stdout)
 
 
+def fail_before_swapping() -> None:
+    """So that a contender that does not fit gets an error, and not the kernel's OOM killer."""
+    if sys.platform == "linux":
+        free_kib = int(re.findall(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())[0])
+        limit = int(_status_mib("VmData") * 2**20) + free_kib * 2**10
+        if resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, resource.RLIM_INFINITY))
+
+
 def _status_mib(field: str) -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
@@ -34,6 +44,7 @@ def main(workload: str, graph: str, contender: str) -> int:
     from . import graphs, workloads
 
     call = workloads.WORKLOADS[workload](graphs.load(graph))[contender]
+    fail_before_swapping()
     ctypes.CDLL(None).malloc_trim(0)  # or the call could reuse, unseen, what the set-up freed
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = _status_mib("VmRSS")

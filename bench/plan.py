@@ -41,11 +41,8 @@ SPEED = [
         Group("operators", graph, DIAGONAL)
         for graph in ("synthetic", "minesweeper", "cornell5", "penn94", "star", "10x-penn94")
     ),
-    *(
-        Group("layer", graph, (OURS, TWO, BUILD, "GCNConv", "GATv2Conv"), turns=2)
-        for graph in SIZES
-    ),
-    Group("layer", "star", (OURS, TWO, BUILD)),
+    *(Group("layer", graph, (OURS, BUILD, "GCNConv", "GATv2Conv"), turns=2) for graph in SIZES),
+    *(Group("threads", graph, (OURS, TWO), turns=12) for graph in (*LARGE, "star")),
     Group("full-map layer", "tolokers", (OURS, SLOW), turns=2),
     Group("epoch", "synthetic", (OURS, SLOW)),
     Group("one-hot step", "penn94", (OURS, "input layer")),
@@ -93,7 +90,7 @@ TARGETS = [
     Target("full-map layer", "tolokers", SLOW, OURS, 15),
     *(Target("layer", graph, "GCNConv", OURS, 1) for graph in LARGE),
     *(Target("layer", graph, "GATv2Conv", OURS, 5) for graph in LARGE),
-    *(Target("layer", graph, OURS, TWO, 1.7) for graph in (*LARGE, "star")),
+    *(Target("threads", graph, OURS, TWO, 1.7) for graph in (*LARGE, "star")),
     *(Target("layer", graph, BUILD, OURS, 1, most=True) for graph in LARGE),
     Target("epoch", "synthetic", SLOW, OURS, 30),
     Target("one-hot step", "penn94", "input layer", OURS, 0.2, most=True),

@@ -33,6 +33,7 @@ TARGETS = {
     "sm_90": ("cuda", 90, 32),
 }
 SHAPES = ((3, 6), (8, 8))
+DNSD_FAMILIES = ("given", "diagonal", "full", "raw_cayley", "raw_householder")
 POINTERS = {
     torch.float32: "*fp32",
     torch.float16: "*fp16",
@@ -88,7 +89,7 @@ def plan(everything: bool) -> list[tuple[Job, str]]:
     for position, (operator, shape) in enumerate(itertools.product(operators, SHAPES)):
         dnsd_core = operator in ("diagonal", "full", "update")
         forms = [(ADJACENCY, torch.float32)]
-        if everything and operator not in ("update", "inverse_root"):
+        if everything and operator in DNSD_FAMILIES:
             forms += [(LAPLACIAN, torch.float32)]
         if everything and operator in ("diagonal", "full", "attention", "low_rank"):
             forms += [(OWN, torch.float32)]
@@ -101,7 +102,7 @@ def plan(everything: bool) -> list[tuple[Job, str]]:
             own = [job for job in jobs if job.operator == operator]
             targets = list(TARGETS)[position % 2 :: 2]
             work += zip([own[0], own[-1]], targets, strict=True)
-    return work
+    return list({repr(item): item for item in work}.values())
 
 
 def compile_job(work: tuple[Job, str]) -> tuple[int, int]:
@@ -139,7 +140,7 @@ def compile_job(work: tuple[Job, str]) -> tuple[int, int]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--all", action="store_true", help="every form of every operator")
+    parser.add_argument("--all", action="store_true", help="every form that a layer launches")
     work = plan(parser.parse_args().all)
     os.environ.pop("TRITON_INTERPRET", None)
     with multiprocessing.get_context("spawn").Pool() as pool:

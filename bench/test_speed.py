@@ -9,11 +9,12 @@ import torch
 
 import dnsd
 
-from . import graphs, plan, workloads
+from . import graphs, memory, plan, workloads
 
 GROUPS = plan.quick(plan.SPEED) if os.environ.get("DNSD_BENCH_QUICK") else plan.SPEED
 SECONDS_PER_TURN = 0.02 if os.environ.get("DNSD_BENCH_QUICK") else 0.4
 CORES = torch.get_num_threads()
+memory.fail_before_swapping()
 
 
 @functools.lru_cache(maxsize=1)
@@ -47,23 +48,27 @@ def test_speed(benchmark, group, name):
         all_cores=group.all_cores,
         contender=name,
     )
-    with dnsd.use_backend("cpp"):
+
+    def call():
         try:
-            # Seconds of work on a large graph gain nothing from a warm-up.
-            if name == plan.SLOW and graph.edge_index.shape[1] > 500_000:
-                seconds[name] = SECONDS_PER_TURN
-            if name not in seconds:
-                if "compiled" in name:
-                    calls[name]()
-                started = time.perf_counter()
-                calls[name]()
-                seconds[name] = time.perf_counter() - started
-            rounds = min(max(round(SECONDS_PER_TURN / seconds[name]), 1), 50)
-            out = benchmark.pedantic(calls[name], rounds=rounds)
+            return calls[name]()
         except RuntimeError as error:
             if "allocate memory" not in str(error):
                 raise
-            pytest.skip(f"{name} does not fit in memory")
+            benchmark.extra_info["out_of_memory"] = True
+
+    with dnsd.use_backend("cpp"):
+        # Seconds of work on a large graph gain nothing from a warm-up.
+        if name == plan.SLOW and graph.edge_index.shape[1] > 500_000:
+            seconds[name] = SECONDS_PER_TURN
+        if name not in seconds:
+            if "compiled" in name:
+                call()
+            started = time.perf_counter()
+            call()
+            seconds[name] = time.perf_counter() - started
+        rounds = min(max(round(SECONDS_PER_TURN / seconds[name]), 1), 50)
+        out = benchmark.pedantic(call, rounds=rounds)
     if out is not None:
         first = outputs.setdefault("first", out)
         assert (out - first).norm() <= 1e-3 * first.norm()

@@ -228,6 +228,7 @@ WORKLOADS: dict[str, Callable[[BenchGraph], Calls]] = {
     "full-map layer": lambda graph: model_contenders(paper_model(1, "dnsd_full"), graph),
     "operators": operators,
     "layer": layer,
+    "threads": layer,
     "epoch": epoch,
     "one-hot step": one_hot_step,
     "1-layer step": lambda graph: step_of(paper_model(1), graph),

@@ -5,7 +5,7 @@ import torch
 
 import dnsd
 
-from .support import HAS_GPU, assert_same, output_and_gradients, randomise
+from .support import HAS_GPU, assert_same, output_and_gradients, python, randomise
 
 pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
@@ -79,6 +79,19 @@ def test_compile_and_autocast(name):
     assert_same(step(torch.compile(model, fullgraph=True), x, graph.edge_index), expected)
     with torch.autocast("cuda", torch.float16):
         assert_same(step(model, x, graph), expected, 3e-2)
+
+
+def test_export_as_the_first_use():
+    code = """
+import torch, dnsd
+conv, inputs = dnsd.DNSDConv(6, num_stalks=3).cuda(), (torch.ones(2, 6), torch.tensor([[0], [1]]))
+inputs = tuple(tensor.cuda() for tensor in inputs)
+with dnsd.use_backend() as ran:
+    torch.export.export(conv, inputs).module()(*inputs)
+print(ran)
+"""
+    result = python("-c", code)
+    assert result.stdout == "{'triton'}\n", result.stderr
 
 
 def test_offsets_past_32_bits():

@@ -1,5 +1,6 @@
 """The Triton kernels for GPUs. Triton itself is imported on first use."""
 
+import concurrent.futures
 import functools
 import importlib
 import os
@@ -36,7 +37,14 @@ def _import() -> Any:
 
 
 def _probe() -> None:
-    inverse_root(torch.zeros(1, 1, 1, dtype=torch.float32, device="cuda"), None)
+    """On a thread of its own, where no tracer or fake tensors of the caller's apply."""
+    device = torch.device("cuda", torch.cuda.current_device())
+
+    def launch() -> None:
+        inverse_root(torch.zeros(1, 1, 1, dtype=torch.float32, device=device), None)
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(launch).result()
 
 
 @functools.cache
