@@ -58,7 +58,8 @@ void launch(Kernel InstructionSet::*kernel, const Problem& problem, const Machin
   const auto& [name, is_double, parallel_for, threads] = machine;
   for (const InstructionSet& set : instruction_sets())
     if (set.name == name)
-      return (set.*kernel)(problem, is_double, {reinterpret_cast<ParallelFor>(parallel_for), threads});
+      return (set.*kernel)(problem, is_double,
+                           {reinterpret_cast<ParallelFor>(parallel_for), threads});
   throw std::invalid_argument("this processor cannot run the instruction set " + name);
 }
 

@@ -241,7 +241,7 @@ struct RawSkew {
   }
 };
 
-// H(v_0) ... H(v_{d-1}), where v_k is row k of what Rows::build gives, over Rows::divisor(its norm).
+// H(v_0) ... H(v_{d-1}), where v_k is row k from Rows::build, over Rows::divisor(its norm).
 template <class Rows>
 struct Householder {
   template <class V>

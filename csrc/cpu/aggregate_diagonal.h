@@ -151,7 +151,8 @@ class DiagonalKernel {
       }
 
       T* state = sums.state + first * f;
-      if (S != Sweep::receivers && cross) add_rows<D>(state, summed, far, factors, count, channels, f);
+      if (S != Sweep::receivers && cross)
+        add_rows<D>(state, summed, far, factors, count, channels, f);
       if (S != Sweep::senders && own) {
         const std::int32_t self = std::int32_t(near);
         const V factor = own_sum;
