@@ -44,6 +44,11 @@ def check_flag(name: str, value: Any) -> None:
         raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
+def check_flags(**flags: Any) -> None:
+    for name, value in flags.items():
+        check_flag(name, value)
+
+
 def check_probability(name: str, value: Any) -> None:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")

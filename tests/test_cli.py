@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from dnsd._cli.main import main
-from dnsd._nn.plan import MODEL_NAMES
+from dnsd._nn.plan import MODEL_NAMES, ModelPlan
 
 from .support import data_file, device_for, python
 
@@ -62,6 +62,11 @@ def test_the_default_task_from_a_fresh_process():
     assert 0.2 < result["test_accuracy"] < 1
 
 
+def test_an_alias_can_turn_a_flag_off():
+    model = ModelPlan("dnsd_diag", 6, 3, 1, {"directional": False}).build(2, 2)
+    assert (model.convs[0].options.adj, model.convs[0].options.odd) == (False, True)
+
+
 def test_summary_and_progress(graph, capsys):
     assert main(["train", str(graph), "--epochs", "2"]) == 0
     out, error = capsys.readouterr()
@@ -91,6 +96,7 @@ def test_every_model_trains(graph, capsys, model):
         ("--model sheaf_general --hidden 7", "(7) must be divisible by num_stalks (8)"),
         ("--model sheaf_general --option rnak=2", "Did you mean 'rank'"),
         ("--model sheaf_general --gate", "sheaf_general has no option 'gate'"),
+        ("--model sheaf_general --option jknet=no", "jknet must be True or False, not 'no'"),
         ("--option stalk_dropout", "NAME=VALUE"),
         ("--option stalk_dropout=much", "not 'much'"),
         ("--split 2", "--split must be all or from 0 to 1, not 2"),

@@ -9,7 +9,7 @@ import torch
 
 import dnsd
 from dnsd._cli.main import main
-from dnsd._training import experiment, folder
+from dnsd._training import experiment, folder, metrics
 from dnsd._training.trainer import Trainer
 
 from .support import ROOT
@@ -74,6 +74,32 @@ def test_a_new_graph_with_an_unseen_category(files, capsys, tmp_path):
     )
 
 
+def test_predicting_reads_numbers_as_training_did(files, capsys):
+    (edges, _, nodes), run = files
+    edges.write_text("0,1\n")
+    nodes.write_text(
+        "id;label;p_a;b\n" + "".join(f"{k};{k % 2};{k + 1}.250;1e-1\n" for k in range(150))
+    )
+    train(capsys, edges, "--nodes", nodes, *SMALL, "--epochs", 1, "--decimal", ",", "--out", run)
+    expected = dnsd.load_graph(edges, nodes=nodes, decimal=",").x
+    nodes.write_text(nodes.read_text().replace("1e-1", "2e-1").replace(";", "\t"))
+    found = dnsd.load_model(run)._read(edges, nodes=nodes).x
+    torch.testing.assert_close(found, expected + torch.tensor([0, 0.1]))
+
+
+@pytest.mark.parametrize("model", ["dnsd_diag", "nsd_full", "sheaf_diagonal", "mpnn"])
+def test_directed_messages_go_from_source_to_target(files, capsys, model):
+    graph, run = files
+    flags = ("--model", model, "--directed", "--epochs", 20, "--out", run)
+    result, loaded = train(capsys, *graph, *SMALL, *flags), dnsd.load_model(run)
+    x = torch.randn(20, 4, requires_grad=True)
+    loaded(x, torch.arange(20).view(2, 10))[10:].sum().backward()
+    assert x.grad[:10].any()
+    data = dnsd.load_graph(graph[0], nodes=graph[2], directed=True)
+    margin = loaded(data.x, data.edge_index)[data.test_mask].detach()
+    assert metrics.roc_auc(margin, data.y[data.test_mask]) == pytest.approx(result["test_roc_auc"])
+
+
 def test_nothing_is_overwritten_without_a_flag(files, capsys):
     graph, run = files
     flags = (*graph, *SMALL, "--epochs", 2, "--out", run, "--json")
@@ -85,6 +111,8 @@ def test_nothing_is_overwritten_without_a_flag(files, capsys):
     assert predict(run, *graph, "--out", graph[2]) == 1 and graph[2].read_text().startswith(
         "id,size"
     )
+    (run.parent / "other.csv").write_text("id,label,p_value\n")
+    assert predict(run, *graph, "--out", run.parent / "other.csv") == 1
     train(capsys, *flags, "--overwrite", "--seed", 1)
     assert contents(run)[folder.WEIGHTS] != before[folder.WEIGHTS]
 

@@ -68,7 +68,11 @@ FORMS = {
     "CR": lambda rows: text(rows, end="\r"),
     "no last newline": lambda rows: text(rows)[:-1],
     "comments": lambda rows: '# a, b, "c\n' + text(rows, end="\n#note\n"),
-    "a row commented out": lambda rows: text(rows) + "#" + text(rows[1:2]),
+    "spaces under a commented header": lambda rows: "# " + FORMS["spaces"](rows),
+    "spaces and decimal commas": lambda rows: FORMS["spaces"](rows + rows[1:] * 60).replace(
+        ".", ","
+    ),
+    "title over comma and space": lambda rows: "My graph\n" + text(rows, ", "),
     "commented header": lambda rows: "# " + text(rows),
     "title": lambda rows: "My graph\nExported by me, in May\n\n" + text(rows),
     "padded title": lambda rows: "My graph" + "," * (len(rows[0]) - 1) + "\n" + text(rows),
@@ -184,6 +188,44 @@ def test_refusals(load, files, options, message):
 def test_flags_that_let_the_user_go_on(load):
     nodes, edges = text(NODES) + "7,1,a,b\n", text(EDGES) + "7,8\n"
     assert_is_the_clean_graph(load(nodes, edges, keep_first=True, skip_unknown=True))
+
+
+def test_a_row_commented_out_gets_a_warning(load):
+    with pytest.warns(UserWarning, match="skipped: 1, from line 6 on"):
+        assert_is_the_clean_graph(load(text(NODES) + "#8,1,Oslo,no\n"))
+
+
+def test_columns_keep_their_numbers(load):
+    rows = [[row[0], "", *row[1:]] for row in NODES[1:]]
+    assert_is_the_clean_graph(load(text(rows), label=5))
+
+
+def test_a_value_is_not_taken_for_a_header(load):
+    data = load("n0,CA,a\nn1,OR,b\nn2,WA,a\nn3,ID,b\n", "n0,n3\n", label=3)
+    assert data.node_ids == ["n0", "n1", "n2", "n3"]
+
+
+def test_pandas_exports(load):
+    data = load(",0,1,label\n0,1.5,2,a\n1,2.5,4,b\n2,0,0,a\n", ",0,1\n0,1,2\n", directed=True)
+    assert data.x.shape == (3, 2) and data.edge_index.tolist() == [[1], [2]]
+
+
+def test_edge_columns_beside_an_id(load):
+    assert load(edges="id,source_id,target_id\n7,ab,40\n", directed=True).edge_index.tolist() == [
+        [2],
+        [3],
+    ]
+    with pytest.warns(UserWarning, match=r"taking \['a', 'b'\] as each edge's source and target"):
+        load(edges="a,b,c\n7,ab,40\n")
+
+
+def test_whole_numbers_as_values(load, tmp_path):
+    path = tmp_path / "features.json"
+    path.write_text('{"7": [20, 300], "40": [30, 500]}')
+    with pytest.warns(UserWarning, match="write one with a point"):
+        assert load(features=path).x.shape == (4, 3 + 501)
+    path.write_text('{"7": [20.0, 300], "40": [30, 500]}')
+    assert load(features=path).x[1, 3:].tolist() == [20, 300]
 
 
 def test_a_row_of_totals_gets_a_warning(load):

@@ -12,8 +12,6 @@ from .._training.folder import replacing
 from .._training.trained import Predictions, load_model
 from .shared import TABLE_FLAGS, add_machine_flags, add_table_flags, choose_device
 
-HEADER_START = "id,label,p_"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -29,11 +27,14 @@ def run(arguments: argparse.Namespace) -> None:
     out = arguments.out
     if out is not None and not out.parent.is_dir():
         raise FileNotFoundError(f"--out {out}: there is no folder {out.parent}")
-    if out is not None and out.exists() and not arguments.overwrite:
-        with out.open("rb") as old:
-            if not HEADER_START.encode().startswith(old.read(len(HEADER_START))):
-                raise FileExistsError(f"{out} holds something else; --overwrite replaces it")
     model = load_model(arguments.run).to(choose_device(arguments.device))
+    if out is not None and out.exists() and not arguments.overwrite:
+        with out.open(encoding="utf-8", errors="replace", newline="") as old:
+            first = old.readline(2**20)
+        inputs = (arguments.path, arguments.nodes, arguments.features)
+        is_input = any(name and Path(name).resolve() == out.resolve() for name in inputs)
+        if is_input or (first and next(csv.reader([first])) != _header(model.classes)):
+            raise FileExistsError(f"{out} holds something else; --overwrite replaces it")
     dataset = model._read(
         arguments.path, **{flag: getattr(arguments, flag) for flag in TABLE_FLAGS}
     )
@@ -57,9 +58,13 @@ def as_text(value: Any) -> str:
     return f"'{text}" if is_formula and not re.fullmatch(r"[+-]\d*\.?\d*", text) else text
 
 
+def _header(classes: list[Any]) -> list[str]:
+    return ["id", "label", *(f"p_{name}" for name in classes)]
+
+
 def _write(stream: IO[str], predictions: Predictions, classes: list[Any]) -> None:
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(["id", "label", *(f"p_{name}" for name in classes)])
+    writer.writerow(_header(classes))
     rows = zip(predictions.ids, predictions.labels, predictions.probabilities.numpy(), strict=True)
     for node, label, chances in rows:
         writer.writerow([as_text(node), as_text(label), *(f"{chance:.6g}" for chance in chances)])

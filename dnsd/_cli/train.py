@@ -28,7 +28,7 @@ SYNTHETIC_SIZE, REAL_SIZE = (18, 3, 12), (64, 8, 4)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("path", nargs="?", help="an .npz, a .mat, an edge list or a data set's name; default: G5")
-    add("--directed", action="store_true", help="keep the edges as given; do not symmetrise")
+    add("--directed", action="store_true", help="send from source to target only")
     add_machine_flags(parser)
 
     add = add_table_flags(parser).add_argument
@@ -79,6 +79,8 @@ def run(arguments: argparse.Namespace) -> None:
     protocol = Protocol(**{name: getattr(arguments, name) for name in settings})
     plan.build(1, 2)  # a mistake in the flags should not wait for a large file
     dataset = _read(arguments)
+    if dataset is not None and arguments.directed and plan.reads_edges_backwards:
+        dataset.edges = dataset.edges[::-1].copy()
 
     @functools.lru_cache(maxsize=1)
     def tasks(seed: int, split: int) -> tuple[Task, Task | None]:

@@ -12,7 +12,7 @@ from . import numbers
 from .files import FileError
 from .node_table import NodeTable, plain
 
-Column = dict[str, Any]  # "name", and either "mean" and "scale" or "categories"
+Column = dict[str, Any]  # "name", and either "mean", "scale" and "decimal" or "categories"
 
 
 def category(cell: str) -> str:
@@ -67,10 +67,13 @@ class Encoder:
         # A stray word among many different numbers is a mistake, not a category.
         if worded and len(distinct) < 10 * len(worded):
             return {"name": name, "categories": in_order({category(cell) for cell in distinct})}
-        values = self._numbers(position)
+        mark = self._mark(position, None)
+        values = self._numbers(position, mark)
         known = values[~np.isnan(values)]
-        mean, scale = (known.mean(), known.std()) if len(known) else (0, 1)
-        return {"name": name, "mean": float(mean), "scale": float(scale) or 1.0}
+        mean = float(known.mean()) if len(known) else 0.0
+        # Rounding gives a constant column a tiny deviation, which would blow up any other value.
+        scale = float(known.std()) if len(known) and known.min() < known.max() else 1.0
+        return {"name": name, "mean": mean, "scale": scale or 1.0, "decimal": mark}
 
     def encode(self, position: int, column: Column) -> Any:
         """An empty cell is the mean, or in no category."""
@@ -78,16 +81,22 @@ class Encoder:
         empty = sum(map(numbers.is_missing, cells))
         self.counts["empty cells"] += empty
         if "categories" not in column:
-            values = (self._numbers(position) - column["mean"]) / column["scale"]
+            values = (
+                self._numbers(position, self._mark(position, column["decimal"])) - column["mean"]
+            ) / column["scale"]
             return np.nan_to_num(values).astype(np.float32)[:, None]
         block, outside = one_hot([category(cell) for cell in cells], column["categories"])
         self.counts["cells with an unseen category"] += outside - empty
         return block
 
-    def _numbers(self, position: int) -> np.ndarray:
+    def _mark(self, position: int, earlier: str | None) -> str | None:
+        """The decimal mark, if the user, this column, this table or training's shows it."""
+        proven = numbers.proven_marks(self.table.cells(position)) or self._proven
+        return self.decimal or (next(iter(proven)) if len(proven) == 1 else earlier)
+
+    def _numbers(self, position: int, known_mark: str | None) -> np.ndarray:
         cells, name = self.table.cells(position), self.table.names[position]
-        proven = numbers.proven_marks(cells) or self._proven
-        mark = self.decimal or (next(iter(proven)) if len(proven) == 1 else ".")
+        mark = known_mark or "."
         values = np.full(len(cells), np.nan)
         for row, cell in enumerate(cells):
             if numbers.is_missing(cell):
@@ -97,7 +106,7 @@ class Encoder:
                 problem = f"is not a number with {mark!r} as its decimal mark, unlike the others"
             elif not abs(value) < 1e150:
                 problem = "is infinite or too large"
-            elif "," in cell and not self.decimal and len(proven) != 1:
+            elif "," in cell and known_mark is None:
                 problem = (
                     "could have a decimal comma or grouped thousands; say which with --decimal"
                 )

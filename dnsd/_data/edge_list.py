@@ -2,6 +2,8 @@
 
 import array
 import itertools
+import re
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +40,10 @@ def read_edge_list(path: Path, index: dict[str, int], grow: bool, skip_unknown: 
     header = top[start - 1][1] if start and len(top[start - 1][1]) == table.width else None
     first, second = _end_columns(header, top[start:])
 
+    if header and not _named_ends(header) and sum(map(bool, header)) > 2:
+        ends = [header[first], header[second]]
+        warnings.warn(f"{path}: taking {ends} as each edge's source and target", stacklevel=2)
+
     found, skipped = array.array("i"), 0
     for line, cells in itertools.chain(top[start:], rows):
         try:
@@ -64,7 +70,7 @@ def read_edge_list(path: Path, index: dict[str, int], grow: bool, skip_unknown: 
 
 
 def _named_ends(cells: list[str]) -> tuple[int, int] | None:
-    names = [plain(cell) for cell in cells]
+    names = [re.sub(r" ?(id|node)$", "", plain(cell)) for cell in cells]
     pairs = (pair for pair in END_NAMES if set(pair) <= set(names))
     return next(((names.index(a), names.index(b)) for a, b in pairs), None)
 
@@ -80,6 +86,8 @@ def _first_edge(top: list[Row], width: int, index: dict[str, int]) -> int:
         if len(filled) < 2 or len(cells) != width:
             if filled[0] in index:
                 return position
+        elif not cells[0] and position + 1 < len(top) and top[position + 1][1][0]:
+            return position + 1  # a header above a column of row numbers
         elif any(cell in index or numbers.is_number(cell) for cell in filled[:2]):
             return position
         elif not numeric and not index:

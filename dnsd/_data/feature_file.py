@@ -79,18 +79,13 @@ def _check_width(path: Path, width: int) -> None:
         raise FileError(path, f"has {width:,} feature columns; the limit is {MOST_COLUMNS:,}")
 
 
-def _whole_if_possible(text: str) -> float:
-    value = float(text)
-    return int(value) if value.is_integer() else value
-
-
 def _from_json(
     path: Path, ids: list[str], known: dict[str, Any] | None, counts: Counter[str]
 ) -> tuple[Any, str]:
     from scipy import sparse
 
     with open_text(path) as stream:
-        lists = json.load(stream, parse_float=_whole_if_possible)
+        lists = json.load(stream)
     if not isinstance(lists, dict) or not all(isinstance(row, list) for row in lists.values()):
         raise FileError(path, "must map each id to a list of numbers")
     lists = {normalised(node).strip(): row for node, row in lists.items()}
@@ -103,10 +98,11 @@ def _from_json(
     flat = [value for row in given for value in row]
     if not all(isinstance(value, (int, float)) for value in flat):
         raise FileError(path, "must map each id to a list of numbers")
-    can_index = all(isinstance(value, int) and value >= 0 for value in flat)
+    can_index = all(value % 1 == 0 and value >= 0 for value in flat)
     same_length = len({len(row) for row in given}) == 1
     repeats = any(len(set(row)) < len(row) for row in given)
-    guess = "indices" if can_index and not (same_length and repeats) else "values"
+    pointed = any(isinstance(value, float) for value in flat)
+    guess = "indices" if can_index and not (same_length and (repeats or pointed)) else "values"
     if (known["kind"] if known else guess) == "values":
         if not same_length:
             raise FileError(path, "has lists of values, but of different lengths")
@@ -114,7 +110,14 @@ def _from_json(
     if not can_index:
         raise FileError(path, "must list the numbers of each node's features, as in the run")
 
-    width = known["width"] if known else max(flat, default=-1) + 1
+    if same_length and not known:
+        warnings.warn(
+            f"{path}: its lists are read as the numbers of each node's features; "
+            "if they are the values themselves, write one with a point, as 20.0",
+            stacklevel=2,
+        )
+
+    width = known["width"] if known else int(max(flat, default=-1)) + 1
     _check_width(path, width)
     counts["unseen extra features"] += sum(value >= width for value in flat)
     kept = [sorted({value for value in row or () if value < width}) for row in rows]

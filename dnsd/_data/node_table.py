@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from pathlib import Path
 
 from .._checks import suggestion
@@ -26,6 +27,7 @@ class NodeTable:
     has_header: bool
     names: list[str]  # without a header: "1", "2", ...
     rows: list[Row]
+    used: list[int]  # the columns that have a name or a value
 
     def find(self, name: str) -> int | None:
         """The column of that name, or else of that number, counted from 1."""
@@ -88,9 +90,25 @@ def read_node_table(path: Path, named: list[str]) -> NodeTable:
         return wanted <= names if wanted else bool(usual)
 
     # A header may start with #, and so may ids, as hashtags do; but then most of them do.
-    rows = list(table.rows(lambda cells: len(cells) == table.width))
-    if 2 * sum(cells[0][:1] == "#" and cells[0][1:2].isalnum() for _, cells in rows) <= len(rows):
+    rows = [
+        (
+            line,
+            [f"# {cells[1]}", *cells[2:]]
+            if len(cells) > table.width and cells[0] == "#"
+            else cells,
+        )
+        for line, cells in table.rows(lambda cells: len(cells) - (cells[0] == "#") == table.width)
+    ]
+    tagged = [
+        line
+        for line, cells in rows
+        if cells[0][:1] == "#" and cells[0][1:2].isalnum() and not is_header(cells)
+    ]
+    if 2 * len(tagged) <= len(rows):
         rows = [row for row in rows if not row[1][0].startswith("#") or is_header(row[1])]
+        if tagged:
+            message = f"rows that start with # are skipped: {len(tagged)}, from line {tagged[0]} on"
+            warnings.warn(f"{path}: {message}", stacklevel=2)
     if not rows:
         raise FileError(path, "has no rows of nodes")
     start, has_header = _find_start(rows, table.width, wanted)
@@ -107,10 +125,11 @@ def read_node_table(path: Path, named: list[str]) -> NodeTable:
     for line, cells in body:
         if any(cells[width:]) or len(cells) <= filled[-1]:
             raise FileError(path, f"line {line} has {len(cells)} cells, but the table has {width}")
-    names = [header[k].lstrip("# ") or str(place + 1) for place, k in enumerate(filled)]
-    if len(filled) < width:
-        body = [(line, [cells[k] for k in filled]) for line, cells in body]
-    return NodeTable(path, table.separator, has_header, names, body)
+    unnamed = "column {}" if has_header else "{}"
+    names = [name.lstrip("# ") or unnamed.format(k + 1) for k, name in enumerate(header)]
+    for _, cells in body:
+        cells[:] = (cells + [""] * width)[:width]
+    return NodeTable(path, table.separator, has_header, names, body, filled)
 
 
 def _find_start(rows: list[Row], width: int, wanted: set[str]) -> tuple[int, bool]:
@@ -118,8 +137,6 @@ def _find_start(rows: list[Row], width: int, wanted: set[str]) -> tuple[int, boo
     top = [cells for _, cells in rows[:MOST_TITLE_ROWS]]
     expected = wanted or {plain(name) for name in (*ID_NAMES, *LABEL_NAMES) if name != "y"}
     matches = [len(expected & {plain(cell) for cell in cells}) for cells in top]
-    if any(matches):
-        return matches.index(max(matches)), True
 
     def is_title(cells: list[str]) -> bool:
         return len(cells) != width or (
@@ -127,6 +144,10 @@ def _find_start(rows: list[Row], width: int, wanted: set[str]) -> tuple[int, boo
         )
 
     start = min(len(list(itertools.takewhile(is_title, top))), len(rows) - 1)
+    # One usual name further down may be a mere value, such as the state ID.
+    best = matches.index(max(matches))
+    if matches[best] and (best <= start or matches[best] > 1 or (wanted and best <= start + 2)):
+        return best, True
     below = [cells for _, cells in rows[start + 1 : start + 200] if len(cells) == width]
     for position, cell in enumerate(rows[start][1][:width]):
         column = [cells[position] for cells in below if not numbers.is_missing(cells[position])]

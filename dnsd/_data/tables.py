@@ -90,7 +90,8 @@ def _read_nodes(path: Path, how: Reading, known: Any, counts: Counter[str]) -> _
     id_name = how.id or (known and known.get("id"))
     named = [column["name"] for column in known["columns"]] if known else [how.label, *how.ignore]
     table = read_node_table(path, [name for name in (id_name, *named) if name])
-    key = table.column(id_name) if id_name else table.first_of(ID_NAMES) or 0
+    key = table.column(id_name) if id_name else table.first_of(ID_NAMES)
+    key = table.used[0] if key is None else key
     counts["conflicting rows dropped"] += table.keep_one_row_per_id(key, how.keep_first)
     nodes = _Nodes(table.cells(key))
     if nodes.ids[-1].lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
@@ -111,7 +112,7 @@ def _read_nodes(path: Path, how: Reading, known: Any, counts: Counter[str]) -> _
         if split is not None and split not in unused:
             nodes.masks = _own_split(table, split)
             unused |= set() if nodes.masks is None else {split}
-        positions = [k for k in range(len(table.names)) if k not in unused]
+        positions = [k for k in table.used if k not in unused]
         for position in positions:
             table.column(table.names[position])  # a name must find one column again
 

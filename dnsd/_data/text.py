@@ -6,6 +6,7 @@ import csv
 import gzip
 import io
 import itertools
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -92,6 +93,14 @@ class Table:
                 raise FileError(path, "is empty")
             fits = {separator: _fit(sample, separator) for separator in SEPARATORS}
         self.separator = max(fits, key=lambda separator: fits[separator][0])
+        # Titles and free text hold spaces too, so spaces lose to a mark that fits nearly as well.
+        mark = max("\t;,|", key=lambda separator: fits[separator][0])
+        body = "".join(sample[len(sample) // 2 :])
+        decimal = mark == "," and not re.search(r"(?<!\d),|,(?!\d)", body)
+        if decimal and fits[" "][0] >= fits[mark][0]:
+            self.separator = " "
+        elif fits[mark][0] >= 0.9 * fits[" "][0] or f"{mark} " in body:
+            self.separator = mark
         self.width = fits[self.separator][1]
 
     def _lines(self) -> Iterator[str]:
@@ -138,5 +147,4 @@ def _fit(sample: list[str], separator: str) -> tuple[float, int]:
     if not counts:
         return 0, 1
     width, count = counts.most_common(1)[0]
-    # Titles and free text hold spaces too, so spaces must do clearly better than a real separator.
-    return count / len(widths) * (0.99 if separator == " " else 1), width
+    return count / len(widths), width

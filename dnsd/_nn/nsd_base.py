@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from .._backends import maps as families
 from .._backends import reference
 from .._backends.interface import Maps, sum_type
-from .._checks import check_count, check_matches, check_probability, check_tensor
+from .._checks import check_count, check_flags, check_matches, check_probability, check_tensor
 from .._graph import Graph, as_graph, chosen_edges, weighted_graph
 from .._ops import laplacian
 from .._ops.library import cast, without_autocast
@@ -62,6 +62,8 @@ class BaseNSDConv(nn.Module):
         check_count("stalk_dim", stalk_dim)
         check_count("in_channels", in_channels)
         check_probability("dropout", dropout)
+        check_flags(add_self_loops=add_self_loops, add_eps=add_eps, sparse_learner=sparse_learner)
+        check_flags(add_lp=add_lp, add_hp=add_hp)
         self._signs = (-1.0,) * bool(add_lp) + (1.0,) * bool(add_hp)
         stalks = stalk_dim + len(self._signs)
         context_dim = stalks * in_channels if context_dim is None else context_dim

@@ -1,7 +1,7 @@
 """The four NSD layers, with the arguments and checkpoint keys of `sheaf_mpnn`."""
 
 from .._backends.interface import Maps
-from .._checks import check_choice, check_count
+from .._checks import check_choice, check_count, check_flags
 from .nsd_base import BaseNSDConv
 
 STRATEGIES = {
@@ -67,6 +67,7 @@ class GeneralNSDConv(BaseNSDConv):
     ) -> None:
         sizes = (stalk_dim, in_channels, hidden_dim, alpha, context_dim)
         super().__init__(*sizes, add_self_loops, add_eps, dropout, add_lp, add_hp, sparse_learner)
+        check_flags(use_attention=use_attention)
         self.use_attention = use_attention
         self._learn_maps(Maps("attention" if use_attention else "full"))
 
@@ -132,6 +133,7 @@ class OrthogonalNSDConv(BaseNSDConv):
         sizes = (stalk_dim, in_channels, hidden_dim, alpha, context_dim)
         super().__init__(*sizes, add_self_loops, add_eps, dropout, add_lp, add_hp, sparse_learner)
         check_choice("orth_strategy", orth_strategy, STRATEGIES)
+        check_flags(use_attention=use_attention, use_edge_weights=use_edge_weights)
         if not clamp_val >= 0:
             raise ValueError(f"clamp_val must be at least 0, not {clamp_val!r}")
         self.clamp_val, self.use_attention = clamp_val, use_attention

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._checks import check_choice, check_count, check_probability
+from .._checks import check_choice, check_count, check_flags, check_probability
 from .._graph import Graph
 from .inputs import encode
 from .nsd_convs import (
@@ -94,6 +94,8 @@ class NSDModel(SheafStack):
         check_choice("orth_strategy", orth_strategy, STRATEGIES)
         check_probability("input_dropout", input_dropout)
         check_probability("dropout", dropout)
+        check_flags(normalize_output=normalize_output, jknet=jknet, second_linear=second_linear)
+        check_flags(use_edge_weights=use_edge_weights, learn_alpha=learn_alpha)
         if not isinstance(variant, NSDVariant):
             check_choice("variant", str(variant).lower(), [known.value for known in NSDVariant])
             variant = NSDVariant(variant.lower())

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from .._checks import check_choice, check_options
-from .diffusion import stalk_width
+from .diffusion import ALIASES, stalk_width
 from .factory import MODELS, create_model
 from .nsd_model import NSDModel, NSDVariant
 
@@ -24,13 +24,19 @@ class ModelPlan:
     layers: int
     options: dict[str, Any]
 
+    @property
+    def reads_edges_backwards(self) -> bool:
+        """The DNSD paper's sheaf models receive at edge_index[0], where files have the source."""
+        return self.name.startswith(("dnsd_", "nsd_"))
+
     def build(self, inputs: int, classes: int) -> nn.Module:
         check_choice("the model", self.name, MODEL_NAMES)
         try:
             if self.name in MODELS:
                 flags = dict.fromkeys(FLAGS, self.name.startswith("dnsd"))
+                options = {ALIASES.get(name, name): value for name, value in self.options.items()}
                 sizes = (inputs, self.hidden, classes, self.layers, self.stalks)
-                return create_model(self.name, *sizes, **flags | self.options)
+                return create_model(self.name, *sizes, **flags | options)
             check_options(self.name, self.options, list(inspect.signature(NSDModel).parameters)[6:])
             width = stalk_width("hidden", self.hidden, self.stalks)
             sizes = (inputs, classes, self.stalks, width, self.layers)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from .._data.dataset import Dataset
 from .._data.files import FileError, reading
 from .._data.load import Location, parse_reading, read_dataset
-from .._graph import Graph
+from .._graph import Graph, as_graph
 from .._nn.plan import ModelPlan
 from . import folder
 
@@ -32,8 +32,12 @@ class TrainedModel(nn.Module):
         super().__init__()
         self.model, self.classes = model, list(run["classes"])
         self._inputs, self._encoding = run["inputs"], dict(run["encoding"])
+        self._flips = self._encoding["directed"] and ModelPlan(**run["model"]).reads_edges_backwards
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
+        """Messages go from `edge_index[0]` to `edge_index[1]`, whichever the model."""
+        if self._flips:
+            edge_index = as_graph(edge_index, x).edge_index.flip(0)
         logits: Tensor = self.model(x, edge_index)
         return logits
 
