@@ -119,6 +119,21 @@ def kernel(name: str) -> Any:
     return getattr(importlib.import_module(f"dnsd.kernels.{name}"), name)
 
 
+def specialisation(arrays: tuple[Tensor | None, ...], amd: bool) -> list[Any]:
+    """All that Triton compiles into a kernel about its arrays. On AMD cards it uses 32-bit offsets
+    into storage of under 2 GiB."""
+    return [
+        None
+        if array is None
+        else (
+            array.dtype,
+            array.data_ptr() % 16 == 0,
+            amd and array.untyped_storage().size() < 2**31,
+        )
+        for array in arrays
+    ]
+
+
 def run(
     launch: Launch,
     programs: int,
@@ -129,24 +144,21 @@ def run(
     """On the current stream of `device`.
 
     Triton's own dispatch takes longer than most of these kernels run, so after the first launch
-    the compiled kernel is called directly. The key holds all that Triton specialises on.
+    the compiled kernel is called directly.
     """
     if programs == 0:
         return
     if device.type == "cuda" and device.index != torch.cuda.current_device():
         with torch.cuda.device(device):
             return run(launch, programs, device, arrays, sizes)
-    addresses = [None if array is None else array.data_ptr() for array in arrays]
-    key = (
-        device,
-        *[None if array is None else array.dtype for array in arrays],
-        *[address is None or address % 16 == 0 for address in addresses],
-    )
+    amd = torch.version.hip is not None
+    key = (device, *specialisation(arrays, amd))
     compiled = launch.compiled.get(key)
     if compiled is not None:
+        addresses = [None if array is None else array.data_ptr() for array in arrays]
         compiled[programs, 1, 1](*addresses, *sizes, *launch.constants.values())
         return
-    options = launch.options(nvidia=torch.version.hip is None)
+    options = launch.options(nvidia=not amd)
     compiled = kernel(launch.kernel)[(programs,)](*arrays, *sizes, **launch.constants, **options)
     if device.type == "cuda":
         launch.compiled[key] = compiled
