@@ -41,9 +41,13 @@ def transpose(maps: Tensor) -> Tensor:
     return maps if maps.dim() == 2 else maps.mT
 
 
+def edge_raw_pairs(raw: Tensor, i: Tensor, j: Tensor) -> Tensor:
+    """Each edge's raw values for A and B, [E, 2, width], from the nodes' Pa, Pb, Qa, Qb."""
+    return take(raw[:, :2], i) + take(raw[:, 2:], j)
+
+
 def edge_raw(raw: Tensor, i: Tensor, j: Tensor) -> tuple[Tensor, Tensor]:
-    """Each edge's raw values for A and B, from the nodes' [N, 4, width]: Pa, Pb, Qa, Qb."""
-    both = take(raw[:, :2], i) + take(raw[:, 2:], j)
+    both = edge_raw_pairs(raw, i, j)
     return both[:, 0], both[:, 1]
 
 

@@ -60,7 +60,7 @@ Product = tuple[Tensor, Tensor, Tensor]
 def _maps_and_weights(
     job: Job, chunk: Chunk, d: int, raw: Tensor, edge_weight: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    both = reference.take(raw[:, :2], chunk.i) + reference.take(raw[:, 2:], chunk.j)
+    both = reference.edge_raw_pairs(raw, chunk.i, chunk.j)
     pairs = families.build(both.flatten(0, 1), d, job.maps).unflatten(0, (-1, 2))
     weights = raw.new_ones(len(chunk.i))
     if job.scale is not None:

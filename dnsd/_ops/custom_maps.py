@@ -6,7 +6,6 @@ random numbers.
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
@@ -28,7 +27,7 @@ def aggregate_custom(
 
     def run_chunk(first: int, end: int, x: Tensor, raw: Tensor, weights: Tensor | None) -> Tensor:
         chunk = streamed.chunk_of(rows, first, end)
-        values = torch.stack(reference.edge_raw(raw, chunk.i, chunk.j), dim=1).flatten(0, 1)
+        values = reference.edge_raw_pairs(raw, chunk.i, chunk.j).flatten(0, 1)
         maps = build(values)
         if not isinstance(maps, Tensor) or maps.shape not in (
             (len(values), d),

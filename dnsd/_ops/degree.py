@@ -6,7 +6,7 @@ from torch import Tensor
 from .._backends.interface import ADJACENCY, OWN, Flow, Maps
 from .aggregate import aggregate
 
-SATURATED = 40.0  # a raw value whose tanh is exactly 1 in every precision
+SATURATED = 20.0  # for P and Q: tanh(P + Q) is then exactly 1 in every precision
 
 
 def degree(raw: Tensor, d: int, flow: Flow, maps: Maps, edge_weight: Tensor | None) -> Tensor:
@@ -21,7 +21,7 @@ def degree(raw: Tensor, d: int, flow: Flow, maps: Maps, edge_weight: Tensor | No
 
 def neighbour_sum(x: Tensor, flow: Flow, edge_weight: Tensor | None) -> Tensor:
     """Σ_e w_e X_j"""
-    raw = x.new_full((x.shape[0], 4, x.shape[1]), SATURATED / 2)
+    raw = x.new_full((x.shape[0], 4, x.shape[1]), SATURATED)
     return aggregate(x, raw, flow, Maps("diagonal"), ADJACENCY, None, edge_weight)
 
 
