@@ -71,9 +71,13 @@ def current() -> str:
     return _state.choice or os.environ.get("DNSD_BACKEND") or "auto"
 
 
+def resolve_for(device_type: str) -> str:
+    return _resolve(current(), device_type)
+
+
 def resolve(tensor: Tensor) -> str:
     """The back end for an operator on `tensor`."""
-    name = _resolve(current(), tensor.device.type)
+    name = resolve_for(tensor.device.type)
     if name != "reference" and (
         torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     ):

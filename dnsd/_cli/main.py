@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import __version__
-from . import info, predict, train
+from . import info, predict, report, sweep, train
 
-COMMANDS = {"train": train, "predict": predict, "info": info}
+COMMANDS = {"train": train, "predict": predict, "sweep": sweep, "report": report, "info": info}
 
 
 def _one_line(message: Any, *details: Any, **more: Any) -> None:

@@ -1,6 +1,7 @@
 """Flags that several commands take."""
 
 import argparse
+import json
 from typing import Any
 
 import torch
@@ -26,6 +27,17 @@ def add_table_flags(parser: argparse.ArgumentParser) -> Any:
 def add_machine_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=NAMES, help="default: DNSD_BACKEND, or auto")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
+def parse_assignment(flag: str, text: str) -> tuple[str, Any]:
+    """NAME=VALUE, where the value is a number, true, false, none or a word."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"{flag} takes NAME=VALUE, not {text!r}")
+    try:
+        return name, json.loads(value.lower().replace("none", "null"))
+    except json.JSONDecodeError:
+        return name, value
 
 
 def choose_device(name: str | None) -> torch.device:

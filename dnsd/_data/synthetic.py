@@ -1,5 +1,7 @@
 """The DNSD paper's synthetic communities, levels G0 to G10."""
 
+import dataclasses
+import re
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,40 @@ TRAINING_GRAPHS, TEST_GRAPHS = 6, 3
 LEVELS = range(11)
 POLICIES = ("between", "within", "anywhere")
 BASES = ("knn", "sbm")
+
+
+@dataclasses.dataclass(frozen=True)
+class Communities:
+    """A synthetic task, drawn anew for each seed. It has what a run asks of a `Dataset`."""
+
+    level: int
+    policy: str = POLICIES[0]
+    base: str = BASES[0]
+
+    split_count = 1
+
+    @classmethod
+    def named(cls, name: str) -> "Communities | None":
+        """From G5, G5-within, G5-sbm or G5-anywhere-sbm."""
+        pattern = rf"g(10|[0-9])(?:-({'|'.join(POLICIES)}))?(?:-({'|'.join(BASES)}))?"
+        found = re.fullmatch(pattern, name.lower())
+        return cls(int(found[1]), found[2] or POLICIES[0], found[3] or BASES[0]) if found else None
+
+    @property
+    def name(self) -> str:
+        unusual = [part for part in (self.policy, self.base) if part not in (POLICIES[0], BASES[0])]
+        return "-".join([f"G{self.level}", *unusual])
+
+    @property
+    def classes(self) -> list[Any]:
+        return list(range(len(CENTRES)))
+
+    @property
+    def encoding(self) -> dict[str, Any]:
+        return {"source": "arrays", "directed": False}
+
+    def draw(self, seed: int) -> tuple[Any, Any]:
+        return community_task(self.level, seed, self.policy, self.base)
 
 
 def community_graph(

@@ -29,11 +29,21 @@ class ModelPlan:
         """The DNSD paper's sheaf models receive at edge_index[0], where files have the source."""
         return self.name.startswith(("dnsd_", "nsd_"))
 
+    @property
+    def has_flags(self) -> bool:
+        return self.name.startswith("dnsd_")
+
+    @property
+    def has_dropout(self) -> bool:
+        """Without it, each of these models computes the same in training and in evaluation."""
+        rates = [value for name, value in self.options.items() if "dropout" in name]
+        return any(rates) or self.name == "mlp"
+
     def build(self, inputs: int, classes: int) -> nn.Module:
         check_choice("the model", self.name, MODEL_NAMES)
         try:
             if self.name in MODELS:
-                flags = dict.fromkeys(FLAGS, self.name.startswith("dnsd"))
+                flags = dict.fromkeys(FLAGS, self.has_flags)
                 options = {ALIASES.get(name, name): value for name, value in self.options.items()}
                 sizes = (inputs, self.hidden, classes, self.layers, self.stalks)
                 return create_model(self.name, *sizes, **flags | options)

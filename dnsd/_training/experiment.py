@@ -17,13 +17,12 @@ from torch import Tensor
 from .. import __version__
 from .._backends.choice import use_backend
 from .._nn.plan import ModelPlan
-from . import folder, metrics
-from .api import set_seed
+from . import folder
 from .task import Task
 from .trainer import Protocol, Trainer, prefixed, unprefixed
+from .trial import SCORES, new_trainer, scores
 
 CHECKPOINT_SECONDS = 2.0
-SCORES = ("test_accuracy", "test_roc_auc", "majority_accuracy")
 
 
 @dataclasses.dataclass
@@ -67,9 +66,7 @@ class Experiment:
 
     def _run_trial(self, seed: int, split: int, unfinished: Any) -> None:
         task, test = self.tasks(seed, split)
-        set_seed(seed)
-        model = self.plan.build(task.x.shape[1], len(self.classes)).to(task.x.device)
-        trainer = Trainer(model, task, self.protocol, test)
+        trainer = new_trainer(self.plan, self.protocol, task, len(self.classes), seed, test)
         if unfinished is not None:
             trainer.restore(*unfinished)
         with use_backend() as ran:
@@ -79,17 +76,8 @@ class Experiment:
                 if self.out is not None and trainer.best_epoch:
                     self._write_weights(self.out, self._best_so_far(trainer))
                 raise
-            logits = trainer.test.logits(model)
-
-        record: dict[str, Any] = {"seed": seed, "split": split, **dict.fromkeys(SCORES)}
-        if (nodes := trainer.test.nodes.get("test")) is not None:
-            y, train_y = trainer.test.y[nodes], task.y[task.nodes["train"]]
-            record["test_accuracy"] = metrics.accuracy(logits[nodes], y)
-            record["test_roc_auc"] = metrics.roc_auc(logits[nodes], y)
-            record["majority_accuracy"] = metrics.majority(train_y, y)
-        record["validation"] = trainer.best_score if trainer.best_epoch else None
-        record |= {"epochs": trainer.epoch, "best_epoch": trainer.best_epoch}
-        record |= {"seconds": trainer.seconds, "backend": "+".join(sorted(ran)) or "torch"}
+            record = {"seed": seed, "split": split, **scores(trainer, trainer.test)}
+        record["backend"] = "+".join(sorted(ran)) or "torch"
         if self._best_so_far(trainer) is trainer.best_weights:
             self._kept, self._kept_curves = trainer.best_weights, trainer.curves
         self._done.append(record)
@@ -144,6 +132,8 @@ class Experiment:
                 f"{out} holds a run; --resume goes on with it, --overwrite replaces it"
             )
         stored = folder.read_json(out / folder.RUN)
+        if isinstance(stored.get("protocol"), dict):  # a setting that it lacks had its default
+            stored["protocol"] = dataclasses.asdict(Protocol()) | stored["protocol"]
         for name, value in self._description.items():
             if stored.get(name) != value and name in ("threads", "dnsd"):
                 warnings.warn(

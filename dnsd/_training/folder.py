@@ -18,6 +18,10 @@ CURVES, CHECKPOINT = "curves.png", "checkpoint.safetensors"
 FILES = (CHECKPOINT, WEIGHTS, METRICS, CURVES, RUN)
 
 
+class NewerFormat(FileError):
+    """A later dnsd wrote the file."""
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Write to the path that this gives; `path` then changes all at once, or not at all."""
@@ -33,9 +37,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def _check_format(path: Path, content: Any) -> dict[str, Any]:
     found = content.get("format") if isinstance(content, dict) else None
+    if isinstance(found, int) and found > FORMAT:
+        raise NewerFormat(path, f"has format {found}; upgrade dnsd")
     if found != FORMAT:
-        newer = isinstance(found, int) and found > FORMAT
-        raise FileError(path, f"has format {found}; upgrade dnsd" if newer else "is not dnsd's")
+        raise FileError(path, "is not dnsd's")
     return dict(content)
 
 

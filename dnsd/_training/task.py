@@ -55,6 +55,10 @@ class Task:
         nodes = self.nodes.get("test", labelled)
         return dataclasses.replace(self, nodes={"test": nodes} if len(nodes) else {})
 
+    def without_test(self) -> "Task":
+        nodes = {split: nodes for split, nodes in self.nodes.items() if split != "test"}
+        return dataclasses.replace(self, nodes=nodes)
+
     @torch.no_grad()
     def logits(self, model: nn.Module) -> Tensor:
         """In evaluation mode."""

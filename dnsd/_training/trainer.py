@@ -27,6 +27,7 @@ class Protocol:
     early_stopping_patience: int | None = 100
     metric: str = "accuracy"  # what picks the best epoch, and drives the scheduler
     class_weights: bool = False
+    cosine: bool = False  # the rate rises over the first epochs, then falls to 0 as a cosine
 
     def __post_init__(self) -> None:
         check_choice("metric", self.metric, metrics.METRICS)
@@ -39,6 +40,7 @@ class Protocol:
                 raise ValueError(f"{name} must be finite and at least 0, not {getattr(self, name)}")
 
 
+WARM_UP = 0.05  # of the epochs, with a cosine
 _PROGRESS = ("curves", "best_score", "best_epoch", "seconds")
 _PLATEAU = ("best", "num_bad_epochs", "last_epoch")
 
@@ -56,17 +58,26 @@ class Trainer:
     """Adam on the cross entropy, with the gradient's norm clipped to 1.
 
     The best epoch is chosen on the validation nodes, or on the training nodes if there are none.
+    `one_pass` is for a model that computes the same in training and in evaluation: the pass that
+    scores an epoch then also serves as the next one's forward pass.
     """
 
     def __init__(
-        self, model: nn.Module, task: Task, protocol: Protocol, test: Task | None = None
+        self,
+        model: nn.Module,
+        task: Task,
+        protocol: Protocol,
+        test: Task | None = None,
+        one_pass: bool = False,
     ) -> None:
         if "train" not in task.nodes:
             raise ValueError("there is nothing to train on: train_mask selects no labelled node")
         self.model, self.task, self.protocol = model, task, protocol
         self.test = task if test is None else test.for_testing()
+        self._one_pass = one_pass
+        self._next_logits: Tensor | None = None
         self.optimizer = torch.optim.Adam(
-            model.parameters(), lr=protocol.lr, weight_decay=protocol.weight_decay
+            model.parameters(), lr=protocol.lr, weight_decay=protocol.weight_decay, foreach=True
         )
         self.scheduler = None
         if protocol.use_scheduler:
@@ -107,6 +118,7 @@ class Trainer:
                     bar.set_postfix(loss=f"{loss:.4f}", best=f"{best:.4f}", refresh=False)
                     bar.update()
         finally:
+            self._next_logits = None
             self.model.load_state_dict(self.best_weights)
             self.model.eval()
 
@@ -152,7 +164,12 @@ class Trainer:
 
     def _run_epoch(self) -> None:
         started = time.perf_counter()
-        rate = self.optimizer.param_groups[0]["lr"]
+        (group,) = self.optimizer.param_groups
+        if self.protocol.cosine:
+            total = self.protocol.epochs
+            rise = min(1, (self.epoch + 1) / (WARM_UP * total))
+            group["lr"] = self.protocol.lr * rise * (1 + math.cos(math.pi * self.epoch / total)) / 2
+        rate = group["lr"]
         scores = {"train_loss": self._step(), **self._evaluate(), "lr": rate}
         score = scores["chosen"]
         if self.scheduler is not None:
@@ -167,7 +184,8 @@ class Trainer:
     def _step(self) -> float:
         self.model.train()
         self.optimizer.zero_grad()
-        logits, nodes = self.task.run(self.model), self.task.nodes["train"]
+        logits = self.task.run(self.model) if self._next_logits is None else self._next_logits
+        self._next_logits, nodes = None, self.task.nodes["train"]
         if self.epoch == 0 and int(self.task.y.max()) >= logits.shape[1]:
             raise ValueError(
                 f"y has the class {int(self.task.y.max())}, "
@@ -189,7 +207,11 @@ class Trainer:
         return value
 
     def _evaluate(self) -> dict[str, float]:
-        logits = self.task.logits(self.model)
+        if self._one_pass:
+            self._next_logits = self.task.run(self.model)
+            logits = self._next_logits.detach()
+        else:
+            logits = self.task.logits(self.model)
         test_logits = logits if self.test is self.task else self.test.logits(self.model)
         chooser = "val" if "val" in self.task.nodes else "train"
         nodes = self.task.nodes[chooser]

@@ -1,0 +1,1 @@
+"""Grids and searches of many runs: their configs, engines, stored results and reports."""

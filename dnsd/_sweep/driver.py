@@ -1,0 +1,163 @@
+"""Turns grids into jobs, and takes those that are not stored yet through an engine."""
+
+import dataclasses
+import datetime
+import json
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from tqdm import tqdm
+
+from .._checks import check_choice
+from .._data.files import FileError
+from .._training.recipe import Recipe, parse_flags
+from .._training.source import Source, communities, digest, open_source
+from . import published
+from .config import Config, GraphEntry, Grid
+from .job import Job, failure
+from .store import Store
+
+
+class Engine(Protocol):
+    slots: int  # runs at a time
+
+    def run(
+        self, jobs: Iterator[Job], sources: dict[str, Source]
+    ) -> Iterator[tuple[Job, dict[str, Any]]]: ...
+
+    def close(self) -> None: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Narrowing:
+    """Each list that is given keeps the runs with one of its values."""
+
+    graphs: list[str] | None = None
+    models: list[str] | None = None
+    flags: list[str] | None = None
+    layers: list[int] | None = None
+    seeds: list[int] | None = None
+    splits: list[int] | None = None
+    published_depth: bool = False
+
+    def keeps(self, graph: str, settings: dict[str, Any]) -> bool:
+        flags = [parse_flags(text) for text in self.flags or ()]
+        figure = published.figure(graph, settings)
+        has_flags = settings["model"].startswith("dnsd")
+        return (
+            (not self.models or settings["model"] in self.models)
+            and (not flags or not has_flags or parse_flags(settings["flags"]) in flags)
+            and (not self.layers or settings["layers"] in self.layers)
+            and (not self.published_depth or bool(figure and figure.depth == settings["layers"]))
+        )
+
+
+class Graphs:
+    """Each graph, read once. One that cannot be read fails its runs, and the rest go on."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, Source] = {}
+        self.problems: dict[str, str] = {}
+        self._digests: dict[str, str] = {}
+
+    def digest(self, entry: GraphEntry) -> str:
+        if entry.name not in self._digests:
+            try:
+                source = open_source(entry.location, entry.how)
+            except (ValueError, OSError) as error:
+                warnings.warn(f"{entry.name} cannot be read: {error}", stacklevel=1)
+                found = f"unreadable/{entry.name}"
+                self.problems[found] = str(error)
+            else:
+                found = digest(source)
+                self.sources[found] = source
+            self._digests[entry.name] = found
+        return self._digests[entry.name]
+
+    def jobs(self, grid: Grid, settings: dict[str, Any], tested: bool = True) -> list[Job]:
+        data = self.digest(grid.graph)
+        count = self.sources[data].split_count if data in self.sources else None
+        splits = grid.splits or range(count or 1)
+        if count is not None and max(splits) >= count:
+            raise ValueError(f"{grid.graph.name} has no split {max(splits)}: it has {count}")
+        name = grid.graph.name
+        return [Job(name, data, settings, s, split, tested) for s in grid.seeds for split in splits]
+
+
+def spelled(config: Config, grid: Grid, point: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return Recipe.of(point, communities(grid.graph.location) is not None).settings()
+    except ValueError as error:
+        raise FileError(config.path, f"on {grid.graph.name}: {error}") from error
+
+
+def plan_jobs(config: Config, only: Narrowing, graphs: Graphs) -> list[Job]:
+    """Every setting is checked before any graph is read."""
+    names = list(dict.fromkeys(grid.graph.name for grid in config.grids))
+    wanted = [published.spelling(name) for name in only.graphs or names]
+    for name in only.graphs or ():
+        if published.spelling(name) not in map(published.spelling, names):
+            check_choice("each of --graphs", name, names)
+    known: dict[str, dict[str, Any]] = {}
+    points = []
+    for grid in config.grids:
+        for point in grid.points() if published.spelling(grid.graph.name) in wanted else ():
+            text = json.dumps([point, communities(grid.graph.location) is None])
+            if text not in known:
+                known[text] = spelled(config, grid, point)
+            points.append((grid, known[text]))
+    for name in only.models or ():
+        check_choice("each of --models", name, dict.fromkeys(s["model"] for _, s in points))
+
+    jobs = {
+        (job.graph, job.key): job
+        for grid, settings in points
+        if only.keeps(grid.graph.name, settings)
+        for job in graphs.jobs(grid, settings)
+        if job.seed in (only.seeds or [job.seed]) and job.split in (only.splits or [job.split])
+    }
+    for name, field in (("seeds", "seed"), ("splits", "split")):
+        for number in getattr(only, name) or ():
+            if jobs and all(getattr(job, field) != number for job in jobs.values()):
+                raise ValueError(f"--{name} picks among the config's, and it has no {number}")
+    if not jobs:
+        raise ValueError(f"none of the runs of {config.path.name} is left by these flags")
+    return list(jobs.values())
+
+
+def run_jobs(
+    jobs: list[Job], graphs: Graphs, store: Store, engine: Engine, retry: bool, progress: bool
+) -> int:
+    """Stores each outcome as it comes, and returns how many runs it made."""
+
+    def is_due(job: Job) -> bool:
+        outcome = store.outcome(job)
+        return outcome is None or (retry and outcome["status"] == "failed")
+
+    distinct = list({job.key: job for job in jobs}.values())
+    for job in distinct:
+        if job.data in graphs.problems:
+            store.keep(job, failure(graphs.problems[job.data]))
+    due = [job for job in distinct if job.data in graphs.sources and is_due(job)]
+    shape = "{l_bar}{bar}| {n_fmt}/{total_fmt} runs [{elapsed}{postfix}]"
+    before, started, made = len(distinct) - len(due), time.monotonic(), 0
+    work, work_done = sum(map(_cost, due)), 0
+    with tqdm(total=len(distinct), initial=before, disable=not progress, bar_format=shape) as bar:
+        # Asked again at the last moment: another sweep may be filling the same folder.
+        for job, outcome in engine.run(filter(is_due, due), graphs.sources):
+            store.keep(job, outcome)
+            if outcome["status"] == "failed":
+                bar.write(f"dnsd: failed: {job}: {outcome['error']}", file=sys.stderr)
+            made, work_done = made + 1, work_done + _cost(job)
+            left = round((time.monotonic() - started) * (work - work_done) / work_done)
+            bar.set_postfix_str(f"{datetime.timedelta(seconds=left)} left", refresh=False)
+            bar.update()
+    return made
+
+
+def _cost(job: Job) -> int:
+    """Roughly, for the time left."""
+    return int((job.settings["layers"] + 1) * (job.settings["epochs"] + 1))

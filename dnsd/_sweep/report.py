@@ -1,0 +1,132 @@
+"""A sweep's tables, as Markdown, CSV and LaTeX."""
+
+import csv
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+from .._training.folder import replacing
+from . import plots
+from .store import Store
+from .summary import Cell, Run, chosen, curves
+
+_HEADER = ("graph", "model", "score", "layers", "runs", "validation", "test", "paper (layers)")
+_LATEX = {
+    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    "±": r"$\pm$",
+}
+_OUTCOME = (
+    *("status", "validation", "test_accuracy", "test_roc_auc", "epochs", "best_epoch"),
+    *("seconds", "cpu_seconds", "backend", "device", "threads", "error"),
+)
+
+
+def write(store: Store, out: Path | None = None) -> str:
+    """Writes every file of the report, and returns the Markdown."""
+    runs = [(job, store.outcome(job)) for job in store.plan()[1]]
+    out = out or store.place
+    out.mkdir(parents=True, exist_ok=True)
+    by_depth = curves(runs)
+    best = [chosen(curve) for curve in by_depth]
+    rows = [_row(cell) for cell in best]
+    texts = {
+        "report.md": _markdown(rows) + _notes(runs, best),
+        "report.tex": _latex(rows),
+        "report.csv": _csv([_record(cell) for cell in best]),
+        "depths.csv": _csv([_record(cell) for curve in by_depth for cell in curve]),
+        "runs.csv": _csv([_run(cell, run) for c in by_depth for cell in c for run in cell.runs]),
+    }
+    for name, text in texts.items():
+        with replacing(out / name) as partial:
+            partial.write_text(text, encoding="utf-8")
+    plots.against_depth(out / "depth.png", by_depth)
+    plots.against_level(out / "level.png", best)
+    return texts["report.md"]
+
+
+def _spread(mean: float | None, std: float | None) -> str:
+    return "" if mean is None else f"{mean:.1f}" + ("" if std is None else f" ± {std:.1f}")
+
+
+def _row(cell: Cell) -> list[str]:
+    figure, validation = cell.figure, cell.validation()
+    digits = 3 if cell.settings["metric"] == "loss" else 1
+    return [
+        cell.graph,
+        cell.variant,
+        {"roc_auc": "ROC AUC", "accuracy": "accuracy"}[cell.score],
+        str(cell.depth),
+        str(cell.done) if cell.is_whole else f"{cell.done} of {len(cell.runs)}",
+        "" if validation is None else f"{validation:.{digits}f}",
+        _spread(*cell.test()),
+        "" if figure is None else f"{_spread(figure.mean, figure.std)} ({figure.depth})",
+    ]
+
+
+def _markdown(rows: list[list[str]]) -> str:
+    lines = [_HEADER, ["---"] * len(_HEADER), *rows]
+    return "".join(f"| {' | '.join(t.replace('|', chr(92) + '|') for t in r)} |\n" for r in lines)
+
+
+def _notes(runs: list[Run], best: list[Cell]) -> str:
+    ended = [(job, outcome) for job, outcome in runs if outcome is not None]
+    done = [outcome for _, outcome in ended if outcome["status"] == "done"]
+    minutes = sum(outcome["cpu_seconds"] or 0 for outcome in done) / 60
+    backends = sorted({f"{o.get('backend')} on {o.get('device')}" for o in done})
+    lines = [
+        "",
+        "Percent; mean ± standard deviation over seeds and splits, at the depth chosen on "
+        "validation.",
+        f"{len(done):,} of {len(runs):,} runs are done, in {minutes:,.1f} CPU minutes"
+        + (f" ({', '.join(backends)})." if backends else "."),
+    ]
+    if any(cell.figure for cell in best):
+        lines.append("The paper is Bourgerie, Girdzijauskas and Fodor (2026), with its protocol.")
+    failed = [f"- {job}: {o['error']}" for job, o in ended if o["status"] == "failed"]
+    if failed:
+        more = ["- and more: see runs.csv"] if len(failed) > 20 else []
+        lines += ["", f"{len(failed):,} failed:", "", *failed[:20], *more]
+    return "\n".join(lines) + "\n"
+
+
+def _latex(rows: list[list[str]]) -> str:
+    def line(texts: Any) -> str:
+        return " & ".join("".join(_LATEX.get(mark, mark) for mark in t) for t in texts) + r" \\"
+
+    body = [line(_HEADER), r"\hline", *map(line, rows)]
+    lines = [r"\begin{tabular}{lllrrrrr}", r"\hline", *body, r"\hline", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"
+
+
+def _record(cell: Cell) -> dict[str, Any]:
+    (mean, std), figure = cell.test(), cell.figure
+    return {
+        "graph": cell.graph,
+        "model": cell.variant,
+        "score": cell.score,
+        "layers": cell.depth,
+        "runs": cell.done,
+        "planned": len(cell.runs),
+        "validation": cell.validation(),
+        "mean": mean,
+        "std": std,
+        **{f"paper_{n}": figure and getattr(figure, n) for n in ("mean", "std", "depth")},
+    }
+
+
+def _run(cell: Cell, run: Run) -> dict[str, Any]:
+    job, outcome = run[0], run[1] or {"status": "waiting"}
+    settings = job.settings | {"options": json.dumps(job.settings["options"])}
+    place = {"graph": cell.graph, **settings, "seed": job.seed, "split": job.split}
+    return place | {name: outcome.get(name) for name in _OUTCOME}
+
+
+def _csv(records: list[dict[str, Any]]) -> str:
+    stream = io.StringIO()
+    writer = csv.DictWriter(stream, list(records[0]) if records else [], lineterminator="\n")
+    writer.writeheader()
+    for record in records:
+        writer.writerow({k: f"{v:.6g}" if isinstance(v, float) else v for k, v in record.items()})
+    return stream.getvalue()

@@ -1,0 +1,86 @@
+"""A sweep's folder: what it is to hold, and one file for each run. docs/sweeps.md describes it."""
+
+import dataclasses
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+from .._data.files import FileError, reading
+from .._training import folder
+from .._training.recipe import SETTINGS
+from .job import Job
+
+PLAN, RUNS = "sweep.json", "runs"
+_NUMBERS = ("validation", "test_accuracy", "test_roc_auc", "epochs", "seconds", "cpu_seconds")
+
+
+class Store:
+    def __init__(self, place: Path) -> None:
+        self.place = place
+
+    def plan(self) -> tuple[str, list[Job]]:
+        """The last config's fingerprint, and the runs that were asked of it."""
+        content = folder.read_json(self.place / PLAN)
+        with reading(self.place / PLAN, "a sweep's plan"):
+            jobs = [Job(**job) for job in content["runs"]]
+            for job in jobs:
+                _check_job(job)
+            return content["config"], jobs
+
+    def extend_plan(self, fingerprint: str, jobs: list[Job]) -> None:
+        """Parts of one config add up. A new config, or a graph's new data, starts afresh, and the
+        files of the runs that it no longer asks for stay where they are."""
+        kept: list[Job] = []
+        if (self.place / PLAN).exists():
+            before, planned = self.plan()
+            data = {job.graph: job.data for job in jobs}
+            if before == fingerprint:
+                kept = [job for job in planned if data.get(job.graph, job.data) == job.data]
+        (self.place / RUNS).mkdir(parents=True, exist_ok=True)
+        both = {(job.graph, job.key): dataclasses.asdict(job) for job in (*kept, *jobs)}
+        folder.write_json(self.place / PLAN, {"config": fingerprint, "runs": list(both.values())})
+
+    def outcome(self, job: Job) -> dict[str, Any] | None:
+        """None if the run has not ended, or if its file is damaged."""
+        path = self._path(job)
+        if not path.exists():
+            return None
+        try:
+            content = folder.read_json(path)
+            with reading(path, "a run's result"):
+                if Job(**content["run"]).key != job.key:
+                    raise ValueError("it holds another run")
+                return _checked(content["outcome"])
+        except folder.NewerFormat:
+            raise
+        except FileError as error:
+            warnings.warn(f"{error}; it counts as not run", stacklevel=1)
+            return None
+
+    def keep(self, job: Job, outcome: dict[str, Any]) -> None:
+        (self.place / RUNS).mkdir(parents=True, exist_ok=True)
+        folder.write_json(self._path(job), {"run": dataclasses.asdict(job), "outcome": outcome})
+
+    def _path(self, job: Job) -> Path:
+        return self.place / RUNS / f"{job.key}.json"
+
+
+def _check_job(job: Job) -> None:
+    settings = job.settings
+    texts = (job.graph, job.data, settings["model"], settings["flags"], settings["metric"])
+    fits = set(settings) == set(SETTINGS) and isinstance(settings["options"], dict)
+    fits = fits and all(type(n) is int for n in (job.seed, job.split, settings["layers"]))
+    if not fits or not all(isinstance(text, str) for text in texts):
+        raise ValueError("a run's settings are not whole")
+
+
+def _checked(outcome: dict[str, Any]) -> dict[str, Any]:
+    if outcome["status"] == "failed":
+        return {"status": "failed", "error": str(outcome["error"])}
+    for name in _NUMBERS:
+        if outcome[name] is not None and not math.isfinite(outcome[name]):
+            raise ValueError(f"{name} is {outcome[name]}")
+    if outcome["status"] != "done":
+        raise ValueError(f"its status is {outcome['status']}")
+    return outcome

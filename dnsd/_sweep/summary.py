@@ -1,0 +1,105 @@
+"""Stored runs as means over seeds and splits, and the depth that validation chooses."""
+
+import dataclasses
+import json
+import statistics
+from typing import Any
+
+from . import published
+from .job import Job
+
+Run = tuple[Job, dict[str, Any] | None]  # the outcome is None until the run ends
+
+
+@dataclasses.dataclass
+class Cell:
+    """One variant of a model, on one graph, at one depth."""
+
+    variant: str
+    runs: list[Run]
+
+    @property
+    def graph(self) -> str:
+        return self.runs[0][0].graph
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.runs[0][0].settings
+
+    @property
+    def depth(self) -> int:
+        return int(self.settings["layers"])
+
+    @property
+    def score(self) -> str:
+        """What is reported on test."""
+        return "roc_auc" if self.settings["metric"] == "roc_auc" else "accuracy"
+
+    @property
+    def done(self) -> int:
+        return sum(outcome is not None and outcome["status"] == "done" for _, outcome in self.runs)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.done == len(self.runs)
+
+    @property
+    def figure(self) -> published.Figure | None:
+        return published.figure(self.graph, self.settings) if self.score == "accuracy" else None
+
+    def values(self, name: str) -> list[float]:
+        found = [(outcome or {}).get(name) for _, outcome in self.runs]
+        return [value for value in found if value is not None]
+
+    def validation(self) -> float | None:
+        """In percent; or minus the loss."""
+        values, unit = self.values("validation"), 1 if self.settings["metric"] == "loss" else 100
+        return unit * statistics.mean(values) if values else None
+
+    def test(self) -> tuple[float | None, float | None]:
+        """The mean and the sample standard deviation, in percent."""
+        values = [100 * value for value in self.values(f"test_{self.score}")]
+        mean = statistics.mean(values) if values else None
+        return mean, statistics.stdev(values) if len(values) > 1 else None
+
+
+def curves(runs: list[Run]) -> list[list[Cell]]:
+    """For each graph and variant, in the plan's order, its cells by depth."""
+    names = _variant_names([job for job, _ in runs])
+    found: dict[tuple[str, str], dict[int, Cell]] = {}
+    for run, name in zip(runs, names, strict=True):
+        cells = found.setdefault((run[0].graph, name), {})
+        cells.setdefault(run[0].settings["layers"], Cell(name, [])).runs.append(run)
+    graphs = list(dict.fromkeys(graph for graph, _ in found))
+    rows = sorted(found, key=lambda row: graphs.index(row[0]))
+    return [[cell for _, cell in sorted(found[row].items())] for row in rows]
+
+
+def chosen(curve: list[Cell]) -> Cell:
+    """The best on validation, and the shallower of equals. A depth that lacks a run could win by
+    having lost its worst seed, so it competes only if all do."""
+
+    def merit(cell: Cell) -> tuple[bool, bool, float]:
+        validation = cell.validation()
+        return cell.is_whole, validation is not None, validation or 0
+
+    return max(curve, key=merit)
+
+
+def _variant_names(jobs: list[Job]) -> list[str]:
+    """The model, its flags, and the settings in which that model's runs on that graph differ."""
+    flats = []
+    spellings: dict[tuple[str, str], dict[str, dict[str, str]]] = {}
+    for job in jobs:
+        flat = {name: value for name, value in job.settings.items() if name != "options"}
+        flat |= {f"options.{name}": value for name, value in job.settings["options"].items()}
+        model, flags, _ = flat.pop("model"), flat.pop("flags"), flat.pop("layers")
+        texts = {name: json.dumps(value).strip('"') for name, value in flat.items()}
+        flats.append((model if flags == "none" else f"{model} {flags}", texts))
+        spellings.setdefault((job.graph, model), {})[json.dumps(texts)] = texts
+    names = []
+    for job, (name, texts) in zip(jobs, flats, strict=True):
+        others = spellings[job.graph, job.settings["model"]].values()
+        own = [key for key in texts if any(other.get(key) != texts[key] for other in others)]
+        names.append(" ".join([name, *(f"{k.removeprefix('options.')}={texts[k]}" for k in own)]))
+    return names

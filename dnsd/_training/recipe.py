@@ -1,0 +1,125 @@
+"""A model and how to train it, from the flat settings of flags, presets and sweeps."""
+
+import dataclasses
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .._checks import check_choice, check_count, check_flag, check_options
+from .._data.files import FileError
+from .._data.yaml_file import locate, read_yaml
+from .._nn.diffusion import ALIASES
+from .._nn.plan import FLAGS, MODEL_NAMES, ModelPlan
+from .trainer import Protocol
+
+PRESETS = Path(__file__).with_name("presets")
+# The paper's hidden, stalks and layers.
+SYNTHETIC_SIZE, REAL_SIZE = (18, 3, 12), (64, 8, 4)
+SCHEDULES = ("plateau", "cosine", "constant")
+SIZES = ("hidden", "stalks", "layers")
+TRAINING = ("epochs", "lr", "weight_decay", "metric", "class_weights", "schedule", "patience")
+SETTINGS = ("model", "flags", *SIZES, "options", *TRAINING)
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    plan: ModelPlan
+    protocol: Protocol
+
+    @classmethod
+    def of(cls, settings: dict[str, Any], synthetic: bool) -> "Recipe":
+        """What is not set is the paper's. Raises a ValueError if the model cannot be built."""
+        try:
+            check_options("a recipe", settings, SETTINGS)
+            recipe = cls(_plan(settings, synthetic), _protocol(settings))
+        except TypeError as error:
+            raise ValueError(str(error)) from error
+        with torch.device("meta"):  # a mistake should not wait for a large file
+            dataclasses.replace(recipe.plan, layers=min(recipe.plan.layers, 1)).build(1, 2)
+        return recipe
+
+    def settings(self) -> dict[str, Any]:
+        """All of them, in one spelling: equal recipes give equal settings."""
+        plan, protocol = self.plan, self.protocol
+        options = {ALIASES.get(name, name): value for name, value in plan.options.items()}
+        flags = [flag for flag in FLAGS if options.pop(flag, True) and plan.has_flags]
+        plateau = "plateau" if protocol.use_scheduler else "constant"
+        return {
+            "model": plan.name,
+            "flags": "+".join(flags) or "none",
+            **{name: getattr(plan, name) for name in SIZES},
+            "options": dict(sorted(options.items())),
+            "epochs": protocol.epochs,
+            "lr": float(protocol.lr),
+            "weight_decay": float(protocol.weight_decay),
+            "metric": protocol.metric,
+            "class_weights": bool(protocol.class_weights),
+            "schedule": "cosine" if protocol.cosine else plateau,
+            "patience": protocol.early_stopping_patience,
+        }
+
+
+def merged(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Later settings win, and options are merged one by one."""
+    settings: dict[str, Any] = {}
+    for layer in layers:
+        options = layer.get("options", {})
+        if not isinstance(options, dict):
+            raise ValueError("options must be lines of `name: value`")
+        settings = {**settings, **layer, "options": {**settings.get("options", {}), **options}}
+    return settings
+
+
+def read_preset(name: str) -> dict[str, Any]:
+    path = locate("preset", name, PRESETS)
+    settings = read_yaml(path)
+    if settings.pop("format", 1) != 1:
+        raise FileError(path, "is not a preset of format 1; upgrade dnsd")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            Recipe.of(merged(settings), synthetic=False)
+    except ValueError as error:
+        raise FileError(path, str(error)) from error
+    return settings
+
+
+def parse_flags(text: Any) -> set[str]:
+    """From `adj+odd`, `all` or `none`."""
+    if text in (None, "", "none", "all"):
+        return set(FLAGS if text == "all" else ())
+    for flag in str(text).split("+"):
+        check_choice("each of the flags (joined by +)", flag, FLAGS)
+    return set(text.split("+"))
+
+
+def _plan(settings: dict[str, Any], synthetic: bool) -> ModelPlan:
+    name = settings.get("model", "dnsd_diag")
+    check_choice("the model", name, MODEL_NAMES)
+    hidden, stalks, layers = SYNTHETIC_SIZE if synthetic else REAL_SIZE
+    sizes = {"hidden": hidden, "stalks": stalks, "layers": layers if "nsd" in name else 2}
+    sizes |= {size: settings[size] for size in SIZES if size in settings}
+    check_count("layers", sizes["layers"], least=0)
+    plan = ModelPlan(name, **sizes, options=dict(settings.get("options", {})))
+    for option, value in plan.options.items():
+        if not isinstance(value, (str, int, float, type(None))) or value in (math.inf, -math.inf):
+            raise ValueError(f"the option {option} must be a number, a word, true, false or null")
+    flags = parse_flags(settings.get("flags", "all"))
+    off = {flag: False for flag in FLAGS if flag not in flags and plan.has_flags}
+    return dataclasses.replace(plan, options=off | plan.options)
+
+
+def _protocol(settings: dict[str, Any]) -> Protocol:
+    given = {name: settings[name] for name in TRAINING if name in settings}
+    for name in ("lr", "weight_decay"):
+        if type(given.get(name, 0)) not in (int, float):
+            raise ValueError(f"{name} must be a number, not {given[name]!r}")
+    check_flag("class_weights", given.get("class_weights", False))
+    schedule = given.pop("schedule", "plateau")
+    check_choice("schedule", schedule, SCHEDULES)
+    if "patience" in given:
+        given["early_stopping_patience"] = given.pop("patience")
+    return Protocol(**given, use_scheduler=schedule == "plateau", cosine=schedule == "cosine")
