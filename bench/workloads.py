@@ -161,7 +161,8 @@ def family_layer(family: str, graph: BenchGraph) -> Calls:
 
 
 def training_step(model: Any, x: Tensor, edges: Callable[[], Any]) -> Callable[[], None]:
-    optimizer, y = torch.optim.Adam(model.parameters()), torch.randint(2, (x.shape[0],))
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)  # as in `dnsd train`
+    y = torch.randint(2, (x.shape[0],))
 
     def call() -> None:
         optimizer.zero_grad()

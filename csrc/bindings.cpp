@@ -120,6 +120,9 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("inverse_root", &dnsd::inverse_root, without_gil);
   module.def("update", &dnsd::update, without_gil);
   module.def("group", &dnsd::group, without_gil);
+  module.def("prefer_huge_pages", [](dnsd::Address array, std::size_t bytes) {
+    dnsd::prefer_huge_pages(dnsd::at(array), bytes);
+  });
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const auto& set : dnsd::instruction_sets()) names.push_back(set.name);

@@ -69,6 +69,13 @@ __attribute__((noinline)) void product(V* c, Matrix<A> a, Matrix<B> b, Index m, 
   inline_product<Add>(c, a, b, m, n, k);
 }
 
+// Inlined where the sizes are constants.
+template <class Shape, bool Add, class V, class A, class B>
+DNSD_INLINE void shaped_product(V* c, Matrix<A> a, Matrix<B> b, Index m, Index n, Index k) {
+  if constexpr (Shape::d != 0) inline_product<Add>(c, a, b, m, n, k);
+  else product<Add>(c, a, b, m, n, k);
+}
+
 // The sum of term(k) for k < n, in four chains so that no addition waits for the last.
 template <class V, class Term>
 DNSD_INLINE V sum_of(Index n, Term term) {

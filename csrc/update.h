@@ -76,11 +76,9 @@ class NodeUpdate {
   Index parameters;
 
  private:
-  // Inlined where the sizes are constants.
   template <bool Add = false, class A, class B>
   DNSD_INLINE static void product(V* c, Matrix<A> a, Matrix<B> b, Index m, Index n, Index k) {
-    if constexpr (Shape::d != 0) inline_product<Add>(c, a, b, m, n, k);
-    else DNSD_ISA::product<Add>(c, a, b, m, n, k);
+    shaped_product<Shape, Add>(c, a, b, m, n, k);
   }
 
   // Leaves state_ normalised, but without the norm's weight and bias.

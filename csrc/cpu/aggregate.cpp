@@ -1,25 +1,54 @@
-// Compiled once per instruction set.
+// Picks the aggregate's kernel. Compiled once per instruction set.
 #include "aggregate_diagonal.h"
+#include "aggregate_factored.h"
 #include "aggregate_matrix.h"
 
 namespace dnsd::DNSD_ISA {
 namespace {
 
-template <class T, template <class, Sweep, class...> class Kernel, class... Shape>
-void run_sweeps(const AggregateProblem& problem, Threads threads) {
-  if (!problem.backward)
-    return sweep<T, Sweep::forward, Kernel<T, Sweep::forward, Shape...>>(problem, threads);
-  if (!one_sweep_pays(problem, threads))
-    sweep<T, Sweep::receivers, Kernel<T, Sweep::receivers, Shape...>>(problem, threads);
-  sweep<T, Sweep::senders, Kernel<T, Sweep::senders, Shape...>>(problem, threads);
+template <class T, template <class, Sweep, class> class Kernel, class Form, class... Extra>
+void run_sweeps(const AggregateProblem& p, Threads threads, Extra... extra) {
+  if (!p.backward)
+    return sweep<T, Sweep::forward, Kernel<T, Sweep::forward, Form>>(p, threads, extra...);
+  if (!one_sweep_pays(p, threads))
+    sweep<T, Sweep::receivers, Kernel<T, Sweep::receivers, Form>>(p, threads, extra...);
+  sweep<T, Sweep::senders, Kernel<T, Sweep::senders, Form>>(p, threads, extra...);
+}
+
+template <bool Own>
+struct Factored {
+  template <class T, Sweep S, class Shape>
+  using Kernel = FactoredKernel<StalkVector<T>, S, Shape, Own>;
+};
+
+// Whether the factored kernel could do it.
+template <class T, class Shape>
+bool try_factored(const AggregateProblem& p, Threads threads) {
+  if constexpr (Shape::d != 0 && kVectorBytes >= 32) {
+    if (p.edge_weight || p.cross != (p.own ? -1 : 1)) return false;
+    const Exponentials<StalkVector<T>, Shape::d> tables(p, threads);
+    if (!tables.usable()) return false;
+    if (p.own) run_sweeps<T, Factored<true>::Kernel, Shape>(p, threads, &tables);
+    else run_sweeps<T, Factored<false>::Kernel, Shape>(p, threads, &tables);
+    return true;
+  }
+  return false;
 }
 
 template <class T>
-void run(const AggregateProblem& problem, Threads threads) {
-  if (problem.map.family != Family::diagonal) return run_sweeps<T, MatrixKernel>(problem, threads);
-  const bool plain = !problem.own && problem.cross == 1 && !problem.edge_weight;
-  with_shape<T>(plain ? problem.map.d : 0, problem.f, [&](auto shape) {
-    run_sweeps<T, DiagonalKernel, decltype(shape)>(problem, threads);
+void run(const AggregateProblem& p, Threads threads) {
+  if (p.map.family != Family::diagonal) {
+    // Constant sizes pay only where the products are tiny.
+    if constexpr (sizeof(T) == 4)
+      if (p.map.family == Family::full && !p.map.gated && p.map.d == 3 && p.f == 6)
+        return run_sweeps<T, MatrixKernel, Shape<3, 6>>(p, threads);
+    return run_sweeps<T, MatrixKernel, Shape<0, 0>>(p, threads);
+  }
+  with_shape<T>(p.map.d, p.f, [&](auto shape) {
+    if (try_factored<T, decltype(shape)>(p, threads)) return;
+    const bool plain = !p.own && p.cross == 1 && !p.edge_weight;
+    if (plain) run_sweeps<T, DiagonalKernel, decltype(shape)>(p, threads);
+    else run_sweeps<T, DiagonalKernel, Shape<0, 0>>(p, threads);
   });
 }
 

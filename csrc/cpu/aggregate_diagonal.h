@@ -45,6 +45,8 @@ class DiagonalKernel {
         f_{view.f},
         maps_(take<T>(scratch_, kBatch * 2 * d_ + kLanes<Vector<T>>)) {}
 
+  static Index far_pitch(Index width) { return width; }
+
   DNSD_INLINE void add(Index near, Index begin, Index end, Sums<T> sums) {
     while (begin < end) {
       const Index count = smaller(end - begin, kBatch - edges_);

@@ -4,19 +4,21 @@
 
 #include "elementary.h"
 #include "maps.h"
+#include "shape.h"
 #include "sweep.h"
 #include "tile.h"
 
 namespace dnsd::DNSD_ISA {
 
-template <class T, Sweep S>
+// A fixed Shape also promises the family `full`.
+template <class T, Sweep S, class Shape>
 class MatrixKernel {
   using V = Vector<T>;
   static constexpr int kWidth = kLanes<V>;
 
  public:
   explicit MatrixKernel(const SweepView<T, S>& view)
-      : view_(view), d_(view.map.d), f_(view.f), width_(view.map.width) {
+      : view_(view), d_{view.map.d}, f_{view.f}, c_{view.channels}, width_{view.map.width} {
     const auto tile = [&](Index n) { return take<V>(scratch_, n); };
     V* raw = tile(2 * width_);
     a_ = {raw, tile(d_ * d_), tile(map_work(d_))};
@@ -32,10 +34,12 @@ class MatrixKernel {
     discard_ = {discard, discard};
   }
 
+  static Index far_pitch(Index width) { return width; }
+
   void add(Index near, Index begin, Index end, Sums<T> sums) {
     for (Index e = begin; e < end; ++e) {
       if (!view_.given) view_.prefetch_raw(e + kWidth, width_);
-      view_.prefetch_state(e + kWidth, view_.channels);
+      view_.prefetch_state(e + kWidth, c_);
       if (far_sums) view_.prefetch_lines(far_sums + view_.far_node(e) * 2 * width_, 2 * width_);
       push(near, e, sums);
       if (pending_ == kWidth) run(kWidth);
@@ -53,6 +57,17 @@ class MatrixKernel {
   T* far_sums = nullptr;
 
  private:
+  template <bool Add = false, class A, class B>
+  DNSD_INLINE static void product(V* c, Matrix<A> a, Matrix<B> b, Index m, Index n, Index k) {
+    shaped_product<Shape, Add>(c, a, b, m, n, k);
+  }
+
+  template <class Visitor>
+  DNSD_INLINE void with_map(Visitor visit) const {
+    if constexpr (Shape::d != 0) visit(Full{});
+    else with_family(view_.map.family, visit);
+  }
+
   DNSD_INLINE void push(Index near, Index e, Sums<T> sums) {
     const int lane = pending_++;
     near_[lane] = near;
@@ -72,7 +87,7 @@ class MatrixKernel {
     const V weight = load<V>(weight_) * gate_;
     if constexpr (S == Sweep::forward) {
       product(result_, transposed(a_.map, d_), row_major(delta_, f_), d_, f_, d_);
-      add_to(state_sums_, result_, view_.channels, weight);
+      add_to(state_sums_, result_, c_, weight);
     } else {
       pull_back(weight, count);
     }
@@ -93,7 +108,7 @@ class MatrixKernel {
       gate_ = a_.raw[width_ - 1] * b_.raw[width_ - 1];
       gate_ *= gate_;
     }
-    with_family(view_.map.family, [&](auto family) {
+    with_map([&](auto family) {
       family.build(view_.map, a_);
       if (view_.cross != 0) family.build(view_.map, b_);
     });
@@ -104,7 +119,7 @@ class MatrixKernel {
     if (view_.cross != 0) {
       gather_end(x_sender_, view_.x, S == Sweep::senders);
       if (view_.cross < 0)
-        for (Index k = 0; k < view_.channels; ++k) x_sender_[k] = -x_sender_[k];
+        for (Index k = 0; k < c_; ++k) x_sender_[k] = -x_sender_[k];
       product(delta_, row_major(b_.map, d_), row_major(x_sender_, f_), d_, f_, d_);
     }
     if (view_.own) {
@@ -127,13 +142,13 @@ class MatrixKernel {
     if (by_sender ? view_.cross != 0 : view_.own) {
       V* grad_x = grad_;
       product(grad_x, transposed(by_sender ? b_.map : a_.map, d_), grad_delta, d_, f_, d_);
-      add_to(state_sums_, grad_x, view_.channels, by_sender ? view_.cross * weight : weight);
+      add_to(state_sums_, grad_x, c_, by_sender ? view_.cross * weight : weight);
     }
   }
 
   void pull_to_raw(V weight, int count) {
     const auto grad_delta = row_major(result_, f_);
-    with_family(view_.map.family, [&](auto family) {
+    with_map([&](auto family) {
       product(grad_map_, row_major(delta_, f_), transposed(grad_, f_), d_, d_, f_);
       if (view_.own) product<true>(grad_map_, grad_delta, transposed(x_receiver_, f_), d_, d_, f_);
       family.pull(view_.map, a_, grad_map_, grad_raw_);
@@ -143,7 +158,7 @@ class MatrixKernel {
     });
 
     if (view_.map.gated || view_.grad_edge_weight) {
-      const V by_weight = dot(result_, delta_, view_.channels);
+      const V by_weight = dot(result_, delta_, c_);
       if (view_.map.gated)
         for (Index k = width_ - 1; k < 2 * width_; k += width_)
           grad_raw_[k] = 2 * (1 - a_.raw[k]) * by_weight;
@@ -165,7 +180,7 @@ class MatrixKernel {
     if (far_sums) scatter<true>(rows, grad_raw_, 2 * width_, weight);
   }
 
-  Index raws_used() const { return view_.cross != 0 || view_.map.gated ? 2 * width_ : width_; }
+  Index raws_used() const { return view_.cross != 0 || view_.map.gated ? 2 * width_ : +width_; }
 
   template <bool Add>
   void gather_near(V* tile, Index n, const T* base, Index stride) {
@@ -176,8 +191,8 @@ class MatrixKernel {
   }
 
   void gather_end(V* tile, const T* states, bool near) {
-    if (near) gather_near<false>(tile, view_.channels, states, view_.channels);
-    else gather(tile, view_.channels, states, far_, view_.channels);
+    if (near) gather_near<false>(tile, c_, states, c_);
+    else gather(tile, c_, states, far_, c_);
   }
 
   void add_to(T* const* rows, const V* tile, Index n, V factor) {
@@ -186,7 +201,10 @@ class MatrixKernel {
   }
 
   const SweepView<T, S>& view_;
-  const Index d_, f_, width_;
+  const Size<Shape::d> d_;
+  const Size<Shape::f> f_;
+  const Size<Shape::d * Shape::f> c_;
+  const Size<Shape::d * Shape::d> width_;
   Scratch scratch_;
   MapTiles<V> a_, b_;
   V *x_sender_, *x_receiver_, *delta_, *result_, *grad_, *grad_map_, *grad_raw_;

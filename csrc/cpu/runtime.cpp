@@ -7,6 +7,10 @@
 #include <new>
 #include <stdexcept>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace dnsd {
 
 bool BlockQueue::take(Index& block) {
@@ -39,10 +43,21 @@ namespace {
 constexpr std::size_t kLine = 64;
 }
 
+void prefer_huge_pages([[maybe_unused]] void* array, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::uintptr_t huge = 2 << 20;
+  const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(array);
+  const std::uintptr_t first = (start + huge - 1) / huge * huge, end = (start + bytes) / huge * huge;
+  if (array && bytes >= 2 * huge) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+}
+
+void* Scratch::take(std::size_t bytes) { return std::memset(take_as_is(bytes), 0, bytes); }
+
 // Each piece starts with one line that points to the piece before it.
-void* Scratch::take(std::size_t bytes) {
+void* Scratch::take_as_is(std::size_t bytes) {
   void* piece = ::operator new(kLine + bytes, std::align_val_t(kLine));
-  std::memset(piece, 0, kLine + bytes);
+  prefer_huge_pages(piece, bytes);
   *static_cast<void**>(piece) = last_;
   last_ = piece;
   return static_cast<char*>(piece) + kLine;

@@ -30,13 +30,18 @@ class BlockQueue {
 // Runs work(queue, context) on up to threads.count threads; rethrows the first exception.
 void run_workers(Threads threads, Index blocks, void (*work)(BlockQueue&, void*), void* context);
 
-// Zeroed memory in 64-byte-aligned pieces, freed together. Throws std::bad_alloc.
+// For a large array that is about to be written. Its first touch then takes few page faults, on
+// which threads would queue, and later gathers from it miss the TLB less. It is only a hint.
+void prefer_huge_pages(void* array, std::size_t bytes);
+
+// Memory in 64-byte-aligned pieces, freed together. Throws std::bad_alloc.
 class Scratch {
  public:
   Scratch() = default;
   Scratch(const Scratch&) = delete;
   ~Scratch();
-  void* take(std::size_t bytes);
+  void* take(std::size_t bytes);  // zeroed
+  void* take_as_is(std::size_t bytes);
 
  private:
   void* last_ = nullptr;

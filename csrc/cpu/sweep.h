@@ -110,9 +110,9 @@ inline bool one_sweep_pays(const AggregateProblem& p, Threads threads) {
 }
 
 // A Kernel has add(node, first edge, end edge, sums), which may put work off until flush(), and
-// `far_sums`, its copy of P's gradient [receivers, 2, width] or null.
-template <class T, Sweep S, class Kernel>
-void sweep(const AggregateProblem& problem, Threads threads) {
+// `far_sums`, its copy of P's gradient [receivers, 2, far_pitch(width)] or null.
+template <class T, Sweep S, class Kernel, class... Extra>
+void sweep(const AggregateProblem& problem, Threads threads, Extra... extra) {
   const SweepView<T, S> view(problem);
   const Rows& rows = view.rows;
   const Index channels = view.channels;
@@ -162,11 +162,16 @@ void sweep(const AggregateProblem& problem, Threads threads) {
   };
 
   const Index shares = alone ? smaller(threads.count, blocks) : blocks;
-  T* copies = alone ? take<T>(scratch, shares * receivers * raws) : nullptr;
+  const Index width = view.map.width, pitch = Kernel::far_pitch(width);
+  const Index copy_size = alone ? receivers * 2 * pitch : 0;
+  T* copies = static_cast<T*>(scratch.take_as_is(shares * copy_size * sizeof(T)));
   run_workers(threads, shares, [&](BlockQueue& queue) {
-    Kernel kernel(view);
+    Kernel kernel(view, extra...);
     for (Index share; queue.take(share);) {
-      if (alone) kernel.far_sums = copies + share * receivers * raws;
+      if (alone) {
+        kernel.far_sums = copies + share * copy_size;
+        std::memset(kernel.far_sums, 0, copy_size * sizeof(T));
+      }
       for (Index block = share; block < blocks; block += shares) run_block(kernel, block);
     }
   });
@@ -178,8 +183,8 @@ void sweep(const AggregateProblem& problem, Threads threads) {
           for (Index row = block * kSweepBlock, end = smaller(receivers, row + kSweepBlock);
                row < end; ++row) {
             T* to = static_cast<T*>(problem.grad_raw) + row * view.raw_stride;
-            const T* from = copies + (share * receivers + row) * raws;
-            for (Index k = 0; k < raws; ++k) to[k] += from[k];
+            const T* from = copies + share * copy_size + row * 2 * pitch;
+            for (Index k = 0; k < width; ++k) to[k] += from[k], to[width + k] += from[pitch + k];
           }
     });
 

@@ -81,6 +81,16 @@ __attribute__((noinline)) void gather(V* tile, Index n, const Scalar<V>* base, c
 #pragma GCC unroll 4
     for (int r = 0; r < granule; ++r) tile[k + r] = Add ? tile[k + r] + v[r] : v[r];
   }
+  if (k < n && k > 0) {  // the last granule overlaps the one before
+    V v[granule];
+#pragma GCC unroll 4
+    for (int r = 0; r < granule; ++r) v[r] = load_granules<V>(rows + r, n - granule);
+    transpose_granules(v);
+#pragma GCC unroll 4
+    for (int r = 1; r < granule; ++r)
+      if (const Index at = n - granule + r; at >= k) tile[at] = Add ? tile[at] + v[r] : v[r];
+    return;
+  }
   for (; k < n; ++k) {
     V v{};
 #pragma GCC unroll 16
@@ -108,6 +118,16 @@ __attribute__((noinline)) void scatter(Scalar<V>* const* to, const V* tile, Inde
       const Granule part = granule_of(v[lane % granule], lane / granule);
       store(rows[lane] + k, Add ? load<Granule>(rows[lane] + k) + part : part);
     }
+  }
+  if (!Add && k < n && k > 0) {  // the last granule overlaps the one before
+    V v[granule];
+#pragma GCC unroll 4
+    for (int r = 0; r < granule; ++r) v[r] = factor * tile[n - granule + r];
+    transpose_granules(v);
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kLanes<V>; ++lane)
+      store(rows[lane] + n - granule, granule_of(v[lane % granule], lane / granule));
+    return;
   }
   for (; k < n; ++k) {
     const V v = factor * tile[k];

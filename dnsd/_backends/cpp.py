@@ -77,6 +77,12 @@ def _addresses(*tensors: Tensor | None) -> list[int]:
     return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
 
 
+def _output(like: Tensor, shape: tuple[int, ...]) -> Tensor:
+    out = like.new_empty(shape, dtype=sum_type(like.dtype))
+    _extension().prefer_huge_pages(out.data_ptr(), out.nbytes)
+    return out
+
+
 def _rows(rows: Rows) -> tuple[int, ...]:
     return (rows.size, *_addresses(*rows))
 
@@ -123,7 +129,7 @@ def aggregate(
     scale: Tensor | None,
     edge_weight: Tensor | None,
 ) -> Tensor:
-    out = x.new_empty((flow.by_receiver.size, *x.shape[1:]), dtype=sum_type(x.dtype))
+    out = _output(x, (flow.by_receiver.size, *x.shape[1:]))
     _run_aggregate((x, raw, scale, edge_weight, None), (out, None, None), flow, maps, terms)
     return out.to(x.dtype)
 
@@ -142,10 +148,10 @@ def aggregate_backward(
     """The gradients of x, raw and edge_weight. `base`, dense and with a row for each receiver, is
     added to the first, and may be overwritten."""
     dtype = sum_type(x.dtype)
-    grad_x = x.new_empty(x.shape, dtype=dtype) if base is None else base.to(dtype)
+    grad_x = _output(x, x.shape) if base is None else base.to(dtype)
     if len(grad_x) < len(x):
         grad_x = torch.cat([grad_x, grad_x.new_zeros(len(x) - len(grad_x), *x.shape[1:])])
-    grad_raw = x.new_empty(raw.shape, dtype=dtype)
+    grad_raw = _output(x, raw.shape)
     grad_weight = None if edge_weight is None else x.new_empty(edge_weight.shape, dtype=dtype)
     outputs = (grad_x, grad_raw, grad_weight)
     _run_aggregate((x, raw, scale, edge_weight, grad), outputs, flow, maps, terms, base is not None)
@@ -182,7 +188,7 @@ def _run_update(
 def update(
     x: Tensor, message: Tensor, keep: Tensor | None, weights: UpdateWeights, form: UpdateForm
 ) -> Tensor:
-    out = x.new_empty(x.shape, dtype=sum_type(x.dtype))
+    out = _output(x, x.shape)
     _run_update((x, message, *weights, keep, None), (out, None, None), form)
     return out.to(x.dtype)
 
@@ -197,7 +203,7 @@ def update_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of x, of message, and of all weights end to end."""
     dtype = sum_type(x.dtype)
-    grad_x, grad_message = x.new_empty(x.shape, dtype=dtype), x.new_empty(x.shape, dtype=dtype)
+    grad_x, grad_message = _output(x, x.shape), _output(x, x.shape)
     blocks = -(-x.shape[0] // _extension().UPDATE_BLOCK)
     sums = x.new_empty((blocks, weights.total_size()), dtype=dtype)
     _run_update((x, message, *weights, keep, grad), (grad_x, grad_message, sums), form)

@@ -59,7 +59,7 @@ class Trainer:
 
     The best epoch is chosen on the validation nodes, or on the training nodes if there are none.
     `one_pass` is for a model that computes the same in training and in evaluation: the pass that
-    scores an epoch then also serves as the next one's forward pass.
+    scores an epoch then also serves as the next one's forward pass. `fused` is Adam's.
     """
 
     def __init__(
@@ -69,6 +69,7 @@ class Trainer:
         protocol: Protocol,
         test: Task | None = None,
         one_pass: bool = False,
+        fused: bool = False,
     ) -> None:
         if "train" not in task.nodes:
             raise ValueError("there is nothing to train on: train_mask selects no labelled node")
@@ -77,7 +78,7 @@ class Trainer:
         self._one_pass = one_pass
         self._next_logits: Tensor | None = None
         self.optimizer = torch.optim.Adam(
-            model.parameters(), lr=protocol.lr, weight_decay=protocol.weight_decay, foreach=True
+            model.parameters(), protocol.lr, weight_decay=protocol.weight_decay, fused=fused or None
         )
         self.scheduler = None
         if protocol.use_scheduler:

@@ -21,7 +21,8 @@ def new_trainer(
 ) -> Trainer:
     set_seed(seed)
     model = plan.build(task.x.shape[1], classes).to(task.x.device)
-    return Trainer(model, task, protocol, test, one_pass=not plan.has_dropout)
+    fused = task.x.is_cpu or task.x.is_cuda
+    return Trainer(model, task, protocol, test, not plan.has_dropout, fused)
 
 
 def scores(trainer: Trainer, test: Task) -> dict[str, Any]:
