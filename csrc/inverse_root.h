@@ -14,11 +14,11 @@ class InverseRoot {
 
  public:
   template <class Allocate>
-  InverseRoot(Index d, Allocate tile)
+  DNSD_DEVICE InverseRoot(Index d, Allocate tile)
       : degree(tile(d * d)), grad(tile(d * d)), d_(d), u_(tile(d * d)), work_(tile(d * d)) {}
 
   // Reads degree; returns S.
-  const V* forward() {
+  DNSD_DEVICE const V* forward() {
     diagonalise();
     for (Index k = 0; k < d_; ++k)
       for (Index s = 0; s < d_; ++s) work_[k * d_ + s] = u_[k * d_ + s] / root(k);
@@ -27,7 +27,7 @@ class InverseRoot {
   }
 
   // Also reads grad; returns D's gradient.
-  const V* backward() {
+  DNSD_DEVICE const V* backward() {
     diagonalise();
     product(work_, row_major(u_, d_), row_major(grad, d_), d_, d_, d_);
     product(grad, row_major(work_, d_), transposed(u_, d_), d_, d_, d_);
@@ -44,10 +44,10 @@ class InverseRoot {
   V *const degree, *const grad;
 
  private:
-  V root(Index k) const { return degree[k * d_ + k]; }
+  DNSD_DEVICE V root(Index k) const { return degree[k * d_ + k]; }
 
   // Leaves the eigenvectors in the rows of u_, and the eigenvalues' roots on degree's diagonal.
-  void diagonalise() {
+  DNSD_DEVICE void diagonalise() {
     V* m = degree;
     for (Index s = 0; s < d_; ++s)
       for (Index k = 0; k <= s; ++k) {
@@ -63,7 +63,7 @@ class InverseRoot {
     for (Index k = 0; k < d_ * d_; k += d_ + 1) m[k] = sqrt(m[k]);
   }
 
-  void rotate(V* m, Index p, Index q) {
+  DNSD_DEVICE void rotate(V* m, Index p, Index q) {
     const V pp = m[p * d_ + p], qq = m[q * d_ + q], size = pp + qq;
     // An entry below rounding counts as zero; left alone it would shrink into slow subnormals.
     const V off = m[p * d_ + q] / size, gap = (qq - pp) / (2 * size);

@@ -17,12 +17,12 @@ struct MapTiles {
   V* work;  // [map_work(d)]
 };
 
-DNSD_INLINE Index map_work(Index d) { return 4 * d * d + 2 * d; }
+DNSD_BOTH Index map_work(Index d) { return 4 * d * d + 2 * d; }
 
 // The user's own maps, one pair per edge.
 struct Given {
   template <class V>
-  static void build(const MapShape& shape, MapTiles<V> tiles) {
+  static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
     const Index d = shape.d;
     if (shape.width == d * d)
       for (Index k = 0; k < d * d; ++k) tiles.map[k] = tiles.raw[k];
@@ -31,7 +31,7 @@ struct Given {
   }
 
   template <class V>
-  static void pull(const MapShape& shape, MapTiles<V>, V* grad_map, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V>, V* grad_map, V* grad_raw) {
     const Index step = shape.width == shape.d * shape.d ? 1 : shape.d + 1;
     for (Index k = 0; k < shape.width; ++k) grad_raw[k] = grad_map[k * step];
   }
@@ -39,12 +39,12 @@ struct Given {
 
 struct Full {
   template <class V>
-  static void build(const MapShape& shape, MapTiles<V> tiles) {
+  static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
     tanh_all(tiles.map, tiles.raw, shape.d * shape.d);
   }
 
   template <class V>
-  static void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
     for (Index k = 0, n = shape.d * shape.d; k < n; ++k)
       grad_raw[k] = grad_map[k] * tanh_slope(tiles.map[k]);
   }
@@ -53,7 +53,7 @@ struct Full {
 // I - softmax of each row. Leaves the softmax in raw.
 struct Attention {
   template <class V>
-  static void build(const MapShape& shape, MapTiles<V> tiles) {
+  static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
     const Index d = shape.d;
     for (V* row = tiles.raw; row < tiles.raw + d * d; row += d) {
       V top = row[0];
@@ -70,7 +70,7 @@ struct Attention {
   }
 
   template <class V>
-  static void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
     const Index d = shape.d;
     for (Index at = 0; at < d * d; at += d) {
       const V mean = dot(grad_map + at, tiles.raw + at, d);
@@ -82,7 +82,7 @@ struct Attention {
 // tanh(raw) is [d, 2 * rank]: (its left half) (its right half)^T.
 struct LowRank {
   template <class V>
-  static void build(const MapShape& shape, MapTiles<V> tiles) {
+  static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
     const Index d = shape.d, rank = shape.width / (2 * d);
     tanh_all(tiles.raw, tiles.raw, 2 * d * rank);
     product(tiles.map, row_major(tiles.raw, 2 * rank), transposed(tiles.raw + rank, 2 * rank), d, d,
@@ -90,7 +90,7 @@ struct LowRank {
   }
 
   template <class V>
-  static void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
     const Index d = shape.d, rank = shape.width / (2 * d), step = 2 * rank;
     for (Index s = 0; s < d; ++s)
       for (Index r = 0; r < rank; ++r) {
@@ -110,7 +110,7 @@ struct LowRank {
 template <class Skew>
 struct Cayley {
   template <class V>
-  static void build(const MapShape& shape, MapTiles<V> tiles) {
+  static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
     const Index d = shape.d;
     Skew::build(shape, tiles);
     V *left = tiles.work + d * d, *inverse = tiles.work;
@@ -122,7 +122,7 @@ struct Cayley {
   }
 
   template <class V>
-  static void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
     const Index d = shape.d;
     V *inverse = tiles.work, *half_way = tiles.work + d * d, *half_grad = half_way + d * d;
     product(half_way, transposed(inverse, d), row_major(grad_map, d), d, d, d);
@@ -138,7 +138,7 @@ struct Cayley {
   // Gauss-Jordan. The pivots of I - K are at least 1, so rows are exchanged only where K is
   // unbounded and the entries could grow.
   template <class V>
-  static void eliminate(V* left, V* right, Index d) {
+  static DNSD_DEVICE void eliminate(V* left, V* right, Index d) {
     for (Index k = 0; k < d; ++k) {
       V *pivot_left = left + k * d, *pivot_right = right + k * d;
       if (!Skew::kBounded)
@@ -185,7 +185,7 @@ struct TriangleSkew {
   static constexpr bool kBounded = true;
 
   template <class V>
-  static void build(const MapShape& shape, MapTiles<V> tiles) {
+  static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
     const Index d = shape.d;
     tanh_all(tiles.raw, tiles.raw, d * (d - 1) / 2);
     for (Index s = 0, at = 0; s < d; ++s) {
@@ -198,7 +198,7 @@ struct TriangleSkew {
   }
 
   template <class V>
-  static void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_u, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_u, V* grad_raw) {
     const Index d = shape.d;
     for (Index s = 0, at = 0; s < d; ++s)
       for (Index k = s + 1; k < d; ++k, ++at) {
@@ -214,13 +214,13 @@ struct AttentionSkew {
   static constexpr bool kBounded = true;
 
   template <class V>
-  static void build(const MapShape& shape, MapTiles<V> tiles) {
+  static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
     Attention::build(shape, tiles);
     skew_part(tiles.map, tiles.map, shape.d, 0.5);
   }
 
   template <class V>
-  static void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_u, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_u, V* grad_raw) {
     for (Index k = 0; k < shape.d * shape.d; ++k) grad_u[k] /= 2;
     Attention::pull(shape, tiles, grad_u, grad_raw);
   }
@@ -231,12 +231,12 @@ struct RawSkew {
   static constexpr bool kBounded = false;
 
   template <class V>
-  static void build(const MapShape& shape, MapTiles<V> tiles) {
+  static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
     skew_part(tiles.map, tiles.raw, shape.d, -1);
   }
 
   template <class V>
-  static void pull(const MapShape& shape, MapTiles<V>, V* grad_u, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V>, V* grad_u, V* grad_raw) {
     for (Index k = 0; k < shape.d * shape.d; ++k) grad_raw[k] = -grad_u[k];
   }
 };
@@ -245,7 +245,7 @@ struct RawSkew {
 template <class Rows>
 struct Householder {
   template <class V>
-  static void build(const MapShape& shape, MapTiles<V> tiles) {
+  static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
     const Index d = shape.d;
     V *vectors = tiles.work, *images = vectors + d * d, *norms = images + d * d, *q = tiles.map;
     Rows::build(shape, tiles.raw, vectors);
@@ -272,7 +272,7 @@ struct Householder {
   // Undoes the reflections one by one. Where v is not a unit vector H(v) is not its own inverse,
   // so this uses the images 2 Q v that `build` kept.
   template <class V>
-  static void pull(const MapShape& shape, MapTiles<V> tiles, V* g, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* g, V* grad_raw) {
     const Index d = shape.d;
     V *vectors = tiles.work, *images = vectors + d * d, *norms = images + d * d;
     V *q = norms + d, *grad_rows = q + d * d;
@@ -307,23 +307,23 @@ struct TanhRows {
   static constexpr bool kTriangular = false;
 
   template <class V>
-  static void build(const MapShape& shape, V* raw, V* rows) {
+  static DNSD_DEVICE void build(const MapShape& shape, V* raw, V* rows) {
     tanh_all(raw, raw, shape.d * shape.d);
     for (Index k = 0; k < shape.d * shape.d; ++k) rows[k] = raw[k];
   }
 
   template <class V>
-  static void pull(const MapShape& shape, const V* raw, const V* grad_rows, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, const V* raw, const V* grad_rows, V* grad_raw) {
     for (Index k = 0; k < shape.d * shape.d; ++k) grad_raw[k] = grad_rows[k] * tanh_slope(raw[k]);
   }
 
   template <class V>
-  static V divisor(V norm) {
+  static DNSD_DEVICE V divisor(V norm) {
     return norm < Scalar<V>(kTinyNorm) ? splat<V>(kTinyNorm) : norm;
   }
 
   template <class V>
-  static V divisor_slope_over_norm(V norm) {
+  static DNSD_DEVICE V divisor_slope_over_norm(V norm) {
     return norm < Scalar<V>(kTinyNorm) ? V{} : 1 / norm;
   }
 };
@@ -333,7 +333,7 @@ struct TriangleRows : TanhRows {
   static constexpr bool kTriangular = true;
 
   template <class V>
-  static void build(const MapShape& shape, V* raw, V* rows) {
+  static DNSD_DEVICE void build(const MapShape& shape, V* raw, V* rows) {
     const Index d = shape.d;
     tanh_all(raw, raw, d * (d - 1) / 2);
     for (Index s = 0, at = 0; s < d; ++s) {
@@ -343,7 +343,7 @@ struct TriangleRows : TanhRows {
   }
 
   template <class V>
-  static void pull(const MapShape& shape, const V* raw, const V* grad_rows, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, const V* raw, const V* grad_rows, V* grad_raw) {
     for (Index s = 0, at = 0; s < shape.d; ++s)
       for (Index k = 0; k < s; ++k, ++at)
         grad_raw[at] = grad_rows[k * shape.d + s] * tanh_slope(raw[at]);
@@ -355,22 +355,22 @@ struct RawRows {
   static constexpr bool kTriangular = false;
 
   template <class V>
-  static void build(const MapShape& shape, V* raw, V* rows) {
+  static DNSD_DEVICE void build(const MapShape& shape, V* raw, V* rows) {
     for (Index k = 0; k < shape.d * shape.d; ++k) rows[k] = raw[k];
   }
 
   template <class V>
-  static void pull(const MapShape& shape, const V*, const V* grad_rows, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, const V*, const V* grad_rows, V* grad_raw) {
     for (Index k = 0; k < shape.d * shape.d; ++k) grad_raw[k] = grad_rows[k];
   }
 
   template <class V>
-  static V divisor(V norm) {
+  static DNSD_DEVICE V divisor(V norm) {
     return norm + Scalar<V>(kTinyNorm);
   }
 
   template <class V>
-  static V divisor_slope_over_norm(V norm) {
+  static DNSD_DEVICE V divisor_slope_over_norm(V norm) {
     return norm == 0 ? V{} : 1 / norm;
   }
 };

@@ -23,6 +23,23 @@ DNSD_INLINE Matrix<E> transposed(const E* data, Index columns) {
   return {data, 1, columns};
 }
 
+#ifdef DNSD_ON_GPU
+
+// c [m, n] = a [m, k] b [k, n], or += with Add. Blocks of sums would cost a GPU too many registers.
+template <bool Add = false, class V, class A, class B>
+DNSD_INLINE void product(V* c, Matrix<A> a, Matrix<B> b, Index m, Index n, Index k) {
+  for (int i = 0; i < m; ++i)
+    for (int j = 0; j < n; ++j) {
+      V total = Add ? c[i * n + j] : V{};
+#pragma unroll 1
+      for (int t = 0; t < k; ++t)
+        total += a.data[i * a.row_step + t * a.column_step] * b.data[t * b.row_step + j * b.column_step];
+      c[i * n + j] = total;
+    }
+}
+
+#else
+
 template <bool Add, int M, int N, class V, class A, class B>
 DNSD_INLINE void product_block(V* c, Index n, Matrix<A> a, Matrix<B> b, Index k) {
   V sum[M][N];
@@ -75,6 +92,8 @@ DNSD_INLINE void shaped_product(V* c, Matrix<A> a, Matrix<B> b, Index m, Index n
   if constexpr (Shape::d != 0) inline_product<Add>(c, a, b, m, n, k);
   else product<Add>(c, a, b, m, n, k);
 }
+
+#endif
 
 // The sum of term(k) for k < n, in four chains so that no addition waits for the last.
 template <class V, class Term>

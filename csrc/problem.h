@@ -3,7 +3,17 @@
 
 #include <cstdint>
 
+// Shared maths is device code under a GPU's compiler. DNSD_BOTH also serves its host.
+#if defined(__HIP__) || defined(__CUDACC__)
+#define DNSD_ON_GPU
+#define DNSD_DEVICE __device__ __forceinline__
+#define DNSD_INLINE __device__ __forceinline__
+#define DNSD_BOTH __host__ __device__ __forceinline__
+#else
+#define DNSD_DEVICE
 #define DNSD_INLINE inline __attribute__((always_inline))
+#define DNSD_BOTH DNSD_INLINE
+#endif
 
 namespace dnsd {
 
@@ -95,6 +105,15 @@ struct UpdateProblem {
   // [blocks, parameters]: each block of nodes sums its own row, in the order w1 ... norm_bias.
   void* grad_parameters;
 };
+
+// The entries that are normalised together; 0 without a norm.
+DNSD_BOTH Index norm_span(const UpdateProblem& p) {
+  return p.norm == Norm::none ? 0 : p.norm == Norm::stalk ? p.f : p.d * p.f;
+}
+
+DNSD_BOTH Index parameter_count(const UpdateProblem& p) {
+  return p.d * p.d + p.f * p.f + p.d + (p.gate_weight ? 2 * p.f + 1 : 0) + 2 * norm_span(p);
+}
 
 constexpr Index kUpdateBlock = 512;  // nodes
 constexpr double kNormEpsilon = 1e-5;  // torch.nn.LayerNorm's default

@@ -19,7 +19,7 @@ class NodeUpdate {
         d_{p.d},
         f_{p.f},
         c_{p.d * p.f},
-        span_(p.norm == Norm::none ? 0 : p.norm == Norm::stalk ? p.f : p.d * p.f),
+        span_(norm_span(p)),
         w1_(static_cast<const T*>(p.w1)),
         w2_(static_cast<const T*>(p.w2)),
         eps_(static_cast<const T*>(p.eps)),
@@ -28,7 +28,7 @@ class NodeUpdate {
     x = tile(c_), message = tile(c_), grad = tile(c_), keep = tile(d_);
     mixed_ = tile(c_), step_ = tile(c_), state_ = tile(c_);
     gate_ = tile(d_), factor_ = tile(d_), inverse_deviation_ = tile(d_);
-    parameters = d_ * d_ + f_ * f_ + d_ + (gate_weight_ ? 2 * f_ + 1 : 0) + 2 * span_;
+    parameters = parameter_count(p);
     grad_parameters = p.backward ? tile(parameters) : nullptr;
   }
 

@@ -3,12 +3,15 @@ import os
 import pytest
 import torch
 
+from . import stand_in
 from .layers import LAYERS, make
 
 # Without a GPU the Triton kernels run in its interpreter, which must be asked for before import.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 os.environ.pop("DNSD_BACKEND", None)
+if stand_in.ACTIVE:
+    stand_in.plug_in()
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 

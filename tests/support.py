@@ -11,17 +11,21 @@ import torch
 import dnsd
 from dnsd._backends import choice
 
+from . import stand_in
+
 ROOT = Path(__file__).resolve().parents[1]
 HAS_GPU = torch.cuda.is_available()
+# Without a GPU, test_hip.py runs the hip cases in a pytest of its own.
+HIP = ["hip"] if HAS_GPU or stand_in.ACTIVE else []
 
 
 def device_for(backend):
-    """Where that back end runs here. Skips the test if it cannot, except that CI needs them all."""
+    """Where that back end runs here. Skips the test if it cannot, but CI needs cpp and triton."""
     if backend in ("reference", "auto"):
         return "cpu"
     device = "cuda" if HAS_GPU and backend != "cpp" else "cpu"
     reason = choice.KERNELS[backend].why_not(device)
-    if reason and os.environ.get("CI"):
+    if reason and os.environ.get("CI") and backend != "hip":
         pytest.fail(f"CI needs the {backend} back end: {reason}")
     if reason:
         pytest.skip(reason)

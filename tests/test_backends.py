@@ -1,12 +1,13 @@
 """The choice of back end is always visible, and never silently another."""
 
 import shutil
+import types
 
 import pytest
 import torch
 
 import dnsd
-from dnsd._backends import choice, cpp, triton
+from dnsd._backends import choice, cpp, hip, probe, triton
 
 from .layers import inputs, make
 from .support import ROOT, device_for, python
@@ -41,7 +42,8 @@ def test_backward_uses_the_forward_pass_back_end(monkeypatch):
 def test_a_back_end_that_cannot_run_says_why(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     monkeypatch.setattr(cpp, "missing", lambda: "it was not built")
-    for name, why in (("cpp", "it was not built"), ("triton", "it runs on GPUs, not on cpu")):
+    for name in choice.KERNELS:
+        why = "it was not built" if name == "cpp" else "it runs on GPUs, not on cpu"
         with dnsd.use_backend(name), pytest.raises(RuntimeError, match=f"{name} back end.*{why}"):
             make("dnsd")(*inputs())
 
@@ -64,21 +66,33 @@ print(ran)
     assert "hides any installed copy" in result.stderr
 
 
+@pytest.mark.parametrize("state", ["works", "was not built", "has no code for this card"])
 @pytest.mark.parametrize("fault", ["absent", "cannot compile"])
-def test_auto_steps_down_on_a_gpu(fault, monkeypatch):
-    def fail(*arguments, **keywords):
-        raise ImportError(fault)
+def test_auto_steps_down_on_a_gpu(fault, state, monkeypatch):
+    def import_triton():
+        if fault == "absent":
+            raise ImportError(fault)
+        return types.SimpleNamespace(__version__="3.6.0")
+
+    def launch(kernel):
+        if kernel is triton.inverse_root or state != "works":
+            raise RuntimeError(fault if kernel is triton.inverse_root else state)
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(choice, "_warned", set())
-    monkeypatch.setattr(
-        triton, "_missing", triton._missing.__wrapped__ if fault == "absent" else lambda: None
-    )
-    monkeypatch.setattr(triton, "_broken", triton._broken.__wrapped__)
-    monkeypatch.setattr(triton, "_import" if fault == "absent" else "_probe", fail)
-    with pytest.warns(RuntimeWarning, match=f"triton: Triton cannot .*{fault}") as caught:
-        assert [choice._resolve("auto", "cuda") for _ in range(2)] == ["reference"] * 2
+    monkeypatch.setattr(triton, "_import", import_triton)
+    monkeypatch.setattr(probe, "launch_smallest", launch)
+    for module, name in ((triton, "_missing"), (triton, "_broken"), (hip, "_broken")):
+        monkeypatch.setattr(module, name, getattr(module, name).__wrapped__)
+    monkeypatch.setattr(hip, "_missing", lambda: state if state == "was not built" else None)
+    monkeypatch.setattr(hip, "describe", lambda: "built for another")
+    chosen, why = ("hip", "") if state == "works" else ("reference", f".*; hip: {state}")
+    message = f"running its {chosen} back end.*triton: Triton cannot .*{fault}{why}"
+    with pytest.warns(RuntimeWarning, match=message) as caught:
+        assert [choice._resolve("auto", "cuda") for _ in range(2)] == [chosen] * 2
     assert len(caught) == 1
+    with pytest.raises(RuntimeError, match=f"the triton back end cannot run: .*{fault}"):
+        choice._resolve("triton", "cuda")
 
 
 def test_import_is_light():

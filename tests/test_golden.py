@@ -5,7 +5,7 @@ import torch
 
 import dnsd
 
-from .support import HAS_GPU, ROOT, assert_same, case, device_for
+from .support import HAS_GPU, HIP, ROOT, assert_same, case, device_for
 
 CASES = [
     worked
@@ -26,7 +26,7 @@ def cases():
     for position, worked in enumerate(CASES):
         config = worked["config"]
         name = f"{position}-{config.get('name') or config['cls']}"
-        for backend in ("reference", "auto", "cpp"):
+        for backend in ("reference", "auto", "cpp", *HIP):
             yield case(backend, worked, name=f"{backend}-{name}")
         quick = HAS_GPU or position in last.values() or (position < 44 and position % 7 == 0)
         yield case("triton", worked, quick=quick, name=f"triton-{name}")

@@ -5,9 +5,16 @@ import torch
 
 import dnsd
 
-from .support import HAS_GPU, assert_same, output_and_gradients, python, randomise
+from .support import HAS_GPU, assert_same, device_for, output_and_gradients, python, randomise
 
 pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+
+
+@pytest.fixture(params=["triton", "hip"])
+def backend(request):
+    device_for(request.param)
+    with dnsd.use_backend(request.param):
+        yield request.param
 
 
 def model_and_graph(name="dnsd_diag", nodes=700):
@@ -26,7 +33,7 @@ def step(model, x, graph):
 
 
 @pytest.mark.parametrize("name", ["dnsd_diag", "dnsd_full", "nsd"])
-def test_a_step_is_captured_in_a_graph(name):
+def test_a_step_is_captured_in_a_graph(name, backend):
     model, x, graph = model_and_graph(name)
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
@@ -73,7 +80,7 @@ def test_mixed_devices_are_named():
 
 
 @pytest.mark.parametrize("name", ["dnsd_diag", "nsd"])
-def test_compile_and_autocast(name):
+def test_compile_and_autocast(name, backend):
     model, x, graph = model_and_graph(name)
     expected = step(model, x, graph)
     assert_same(step(torch.compile(model, fullgraph=True), x, graph.edge_index), expected)
@@ -94,7 +101,7 @@ print(ran)
     assert result.stdout == "{'triton'}\n", result.stderr
 
 
-def test_offsets_past_32_bits():
+def test_offsets_past_32_bits(backend):
     nodes = 2**31 // 512 + 1000
     if torch.cuda.mem_get_info()[0] < 40 * 2**30:
         pytest.skip("needs 40 GiB of free GPU memory")
@@ -102,6 +109,6 @@ def test_offsets_past_32_bits():
     edges, tail = torch.randint(9, (2, 30), device="cuda"), torch.randn(9, 512).cuda().half()
     x = torch.zeros(nodes, 512, dtype=torch.float16, device="cuda")
     x[-9:] = tail
-    found = output_and_gradients(lambda x: layer(x, edges + nodes - 9)[-9:], [x], "triton")
-    expected = output_and_gradients(lambda x: layer(x, edges), [tail], "triton")
+    found = output_and_gradients(lambda x: layer(x, edges + nodes - 9)[-9:], [x], backend)
+    expected = output_and_gradients(lambda x: layer(x, edges), [tail], backend)
     assert_same([part[-9:] for part in found], expected, 1e-2)

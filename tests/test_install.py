@@ -1,6 +1,7 @@
-"""The build, with no compiler and with a failing one. .ci/wheel checks an ordinary install."""
+"""The build, with compilers that are missing or fail. .ci/wheel checks an ordinary install."""
 
 import json
+import os
 import shutil
 import subprocess
 import zipfile
@@ -53,6 +54,60 @@ def test_a_compiler_error_fails_the_install(source):
     assert built.returncode != 0
     assert "the C++ kernels failed to build" in built.stderr
     assert "broken on purpose" in built.stdout + built.stderr
+
+
+def gpu_machine(folder, torch_version, programs):
+    """The environment of a machine with that torch, and with scripts in place of those programs."""
+    (folder / "torch").mkdir(parents=True)
+    (folder / "torch" / "__init__.py").touch()
+    (folder / "torch" / "version.py").write_text(f"rocm = None\n{torch_version}\n")
+    for name, script in programs.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    return {"PYTHONPATH": str(folder), "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+
+
+HIPCC, NVCC = {"hipcc": "echo HIP version: 6.4.1"}, {"nvcc": "echo tools, release 12.8"}
+ROCM_TORCH, CUDA_TORCH = "hip: Optional[str] = '6.4.4'", "cuda: Optional[str] = '12.6'"
+
+
+@pytest.mark.parametrize(
+    ("torch_version", "programs", "asked", "expected"),
+    [
+        ("cuda: Optional[str] = None", HIPCC | NVCC, "", "none"),
+        (ROCM_TORCH, HIPCC | NVCC, "", "hip"),
+        (ROCM_TORCH, HIPCC, "none", "none"),
+        ("hip = '7.0'", HIPCC, "", "none"),
+        (ROCM_TORCH, {"hipcc": "exit 1"}, "", "none"),
+        (CUDA_TORCH, HIPCC | NVCC | {"nvidia-smi": ""}, "", "cuda"),
+        (CUDA_TORCH, NVCC, "", "cuda" if shutil.which("nvidia-smi") else "none"),
+        ("cuda = None", HIPCC, "hip", "hip"),
+        ("cuda = None", {}, "rocm", "DNSD_GPU must be hip, cuda or none"),
+    ],
+)
+def test_which_gpu_stack_is_built(torch_version, programs, asked, expected, tmp_path):
+    pytest.importorskip("setuptools")
+    code = "import runpy, setuptools; setuptools.setup = dict; print(runpy.run_path('setup.py')['GPU'])"
+    done = python("-c", code, **gpu_machine(tmp_path, torch_version, programs), DNSD_GPU=asked)
+    assert done.stdout == f"{expected}\n" or (done.returncode and expected in done.stderr)
+
+
+@pytest.mark.parametrize(("works", "asked"), [(True, ""), (False, ""), (False, "hip")])
+def test_a_failing_gpu_compiler_matters_only_if_asked_for(works, asked, source, tmp_path):
+    if not shutil.which("c++"):
+        pytest.skip("needs a C++ compiler")
+    for path in ("bindings.cpp", *(source / "csrc" / "cpu").glob("*.cpp")):  # quick to build
+        (source / "csrc" / path).write_text("")
+    last = 'for last; do :; done; [ "$last" = /dev/null ] || echo "$@" > "$last"'
+    script = f'[ "$1" = --version ] && exec echo HIP version: 6.4\n{last if works else "exit 1"}'
+    machine = gpu_machine(tmp_path / "machine", ROCM_TORCH, {"hipcc": script})
+    built = build_wheel(source, **machine, DNSD_GPU=asked)
+    assert ("the GPU kernels failed to build" in built.stdout + built.stderr) == (not works)
+    assert (built.returncode == 0) == (not asked), built.stderr
+    for path in source.glob("dist/*.whl"):
+        with zipfile.ZipFile(path) as wheel:
+            found = [wheel.read(name) for name in wheel.namelist() if name.startswith("dnsd/_hip")]
+        assert [b"--offload-arch=gfx90a" in text for text in found] == [True] * works
 
 
 @pytest.mark.full

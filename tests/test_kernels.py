@@ -23,6 +23,7 @@ from dnsd._ops.update import update
 
 from .support import (
     HAS_GPU,
+    HIP,
     ODD_GRAPHS,
     assert_same,
     device_for,
@@ -34,7 +35,7 @@ INSTRUCTION_SETS = [] if cpp.missing() else cpp.instruction_sets()
 SHAPES = [(3, 6), (8, 8), (4, 16), (1, 1), (2, 3), (5, 9), (7, 2), (9, 4), (17, 1), (3, 33)]
 
 
-@pytest.fixture(params=[*(f"cpp-{name}" for name in INSTRUCTION_SETS), "triton"])
+@pytest.fixture(params=[*(f"cpp-{name}" for name in INSTRUCTION_SETS), "triton", *HIP])
 def backend(request, monkeypatch):
     name, _, instruction_set = request.param.partition("-")
     if instruction_set:
@@ -45,7 +46,7 @@ def backend(request, monkeypatch):
 def rounds(backend, request):
     if backend == "cpp":
         return 24
-    return 3 if request.config.getoption("--full") else 1
+    return (3 if request.config.getoption("--full") else 1) * (4 if backend == "hip" else 1)
 
 
 def check(function, inputs, backend):
@@ -107,7 +108,7 @@ def test_aggregate(backend, family, request, threads):
     pick = random.Random(family)
     for _ in range(rounds(backend, request)):
         threads(pick.choice([1, 3]))
-        large = backend == "cpp" and pick.random() < 0.3
+        large = backend != "triton" and pick.random() < 0.3
         nodes = pick.randint(1, 300 if large else 6)
         receivers = pick.choice([nodes, pick.randint(1, nodes)])
         edges = pick.randint(0, 3000 if large else 30)
@@ -115,7 +116,7 @@ def test_aggregate(backend, family, request, threads):
         gated = family in ORTHOGONAL and pick.random() < 0.4
         maps = Maps(family, pick.choice([1.0, 0.3]), gated)
         terms = pick.choice([ADJACENCY, ADJACENCY, LAPLACIAN, OWN])
-        shape = pick.choice(SHAPES if backend == "cpp" or HAS_GPU else SHAPES[:6])
+        shape = pick.choice(SHAPES if backend != "triton" or HAS_GPU else SHAPES[:6])
         dtype = pick.choice([torch.float32, torch.float64])
         weighted = pick.random() < 0.4
         case_ = aggregate_case(edge_index, nodes, maps, terms, shape, dtype, weighted, receivers)
@@ -125,7 +126,7 @@ def test_aggregate(backend, family, request, threads):
 @pytest.mark.parametrize("graph", ODD_GRAPHS)
 @pytest.mark.parametrize(("family", "terms"), [("diagonal", ADJACENCY), ("full", LAPLACIAN)])
 def test_aggregate_on_odd_graphs(backend, graph, family, terms):
-    hub = 2500 if backend == "cpp" or HAS_GPU else 3 * triton_launch.SEGMENT + 9
+    hub = 2500 if backend != "triton" or HAS_GPU else 3 * triton_launch.SEGMENT + 9
     check(
         *aggregate_case(*odd_graph(graph, hub), Maps(family), terms, (3, 6), torch.float32), backend
     )
@@ -135,7 +136,7 @@ def test_aggregate_on_odd_graphs(backend, graph, family, terms):
     "maps", [Maps("cayley", gated=True), Maps("given")], ids=["gated", "given"]
 )
 def test_split_hub_with_edge_weights(backend, maps):
-    graph = odd_graph("hub", 2500 if backend == "cpp" else 2 * triton_launch.SEGMENT + 40)
+    graph = odd_graph("hub", 2500 if backend != "triton" else 2 * triton_launch.SEGMENT + 40)
     check(*aggregate_case(*graph, maps, LAPLACIAN, (2, 2), torch.float64, weighted=True), backend)
 
 
@@ -143,7 +144,7 @@ def test_update(backend, request, threads):
     pick = random.Random(0)
     for _ in range(8 * rounds(backend, request)):
         threads(pick.choice([1, 3]))
-        nodes = pick.choice([0, 1, 5, 16, 19, 1100 if backend == "cpp" or HAS_GPU else 40])
+        nodes = pick.choice([0, 1, 5, 16, 19, 1100 if backend != "triton" or HAS_GPU else 40])
         norm = pick.choice(["none", "stalk", "embedding"])
         form = UpdateForm(pick.random() < 0.6, pick.random() < 0.4, norm)
         shape = pick.choice(SHAPES)
@@ -162,6 +163,34 @@ def test_wide_stalks(backend, as_printed):
     check(*aggregate_case(*graph, Maps("full"), LAPLACIAN, (5, 150), torch.float32, True), backend)
 
 
+@pytest.mark.parametrize("name", ["cpp", *HIP])
+def test_shapes_too_large_for_a_gpus_shared_memory(name):
+    graph, form = odd_graph("loops"), UpdateForm(True, False, "embedding")
+    check(*aggregate_case(*graph, Maps("cayley"), LAPLACIAN, (26, 2), torch.float64, True), name)
+    check(*aggregate_case(*graph, Maps("diagonal"), LAPLACIAN, (2, 4000), torch.float64), name)
+    check(*update_case(9, (16, 90), form, torch.float64), name)
+    check(inverse_root, [torch.eye(40, dtype=torch.float64) + torch.rand(2, 40, 40) / 40], name)
+
+
+@pytest.mark.parametrize("terms", [ADJACENCY, LAPLACIAN], ids=["adjacency", "laplacian"])
+@pytest.mark.parametrize("shape", SHAPES[:3], ids=str)
+@pytest.mark.parametrize("size", [1e-6, 0.3, 1, 19.9, 60, torch.nan])
+def test_diagonal_maps_of_any_size(size, shape, terms, threads):
+    """On both sides of the range in which the CPU takes exponentials at the nodes."""
+    device_for("cpp")
+    for count in (1, 30):  # one sweep backwards, and two
+        threads(count)
+        graph = torch.randint(40, (2, 1500)), 40
+        function, (x, raw) = aggregate_case(*graph, Maps("diagonal"), terms, shape, torch.float32)
+        raw = raw / raw.abs().max() * (1 if size != size else size)
+        raw[3, 2, 0] *= size / size
+        found = output_and_gradients(function, [x, raw], "cpp")
+        exact = output_and_gradients(function, [x.double(), raw.double()], "reference")
+        assert all(torch.equal(a.isnan(), b.isnan()) for a, b in zip(found, exact, strict=True))
+        for ours, true in zip(found, exact, strict=True):
+            assert (ours - true).nan_to_num().norm() <= 2e-6 * true.nan_to_num().norm()
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("d", [1, 2, 4, 7, 16])
 def test_inverse_root(backend, d, dtype):
@@ -178,7 +207,7 @@ def test_reference_inverse_root_is_one():
     assert_same([reference.inverse_root(factors @ factors.mT)], [expected], 1e-8)
 
 
-@pytest.mark.parametrize("name", ["cpp", "triton"])
+@pytest.mark.parametrize("name", ["cpp", "triton", *HIP])
 @pytest.mark.parametrize("family", ["qr", "diagonal"])
 def test_streaming_in_several_chunks(name, family, monkeypatch):
     monkeypatch.setattr(streamed, "CHUNK_NUMBERS", {"cpu": 60})
@@ -217,7 +246,7 @@ PRECISIONS = [torch.float32, torch.float16, torch.bfloat16]
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS, ids=str)
-@pytest.mark.parametrize("name", ["cpp", "triton"])
+@pytest.mark.parametrize("name", ["cpp", "triton", *HIP])
 @pytest.mark.parametrize("operator", ["diagonal", "full", "update"])
 def test_error_is_at_most_twice_plain_torchs(operator, name, dtype, monkeypatch):
     device = device_for(name)
@@ -267,13 +296,17 @@ def test_nan_spreads_as_in_the_reference(backend, family):
     assert_same([found[[0, 1, 3, 4]]], [expected[[0, 1, 3, 4]]])
 
 
-@pytest.mark.parametrize("name", ["cpp", *(["triton"] if HAS_GPU else [])])
+@pytest.mark.parametrize("name", ["cpp", *(["triton"] if HAS_GPU else []), *HIP])
 @pytest.mark.parametrize("model", ["dnsd_diag", "dnsd_full", "dnsd_ortho"])
 def test_same_bits_on_every_run(name, model, threads):
     threads(3)
     device = device_for(name)
     net = dnsd.create_model(model, 5, 18, 3, 2, adj=True, odd=True, gate=True).to(device)
-    x, edge_index = torch.randn(1500, 5).to(device), torch.randint(1500, (2, 9000)).to(device)
+    nodes = 100 if name == "hip" and not HAS_GPU else 1500
+    x, edge_index = (
+        torch.randn(nodes, 5).to(device),
+        torch.randint(nodes, (2, 6 * nodes)).to(device),
+    )
     edge_index[:, ::3] = 0
     first, *others = (
         output_and_gradients(lambda x: net(x, edge_index), [x], name, net.parameters())

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .._checks import check_choice
-from . import cpp, triton
+from . import cpp, hip, triton
 
 # The back ends with kernels, in the order in which "auto" tries them on each kind of device.
-KERNELS: dict[str, Any] = {"cpp": cpp, "triton": triton}
-PREFERENCE = {"cpu": ("cpp",), "cuda": ("triton",)}
+KERNELS: dict[str, Any] = {"cpp": cpp, "triton": triton, "hip": hip}
+PREFERENCE = {"cpu": ("cpp",), "cuda": ("triton", "hip")}
 NAMES = ("auto", "reference", *KERNELS)
 
 

@@ -10,7 +10,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .interface import Flow, Maps, Rows, Terms, UpdateForm, UpdateWeights, dense, sum_type
+from .interface import (
+    Flow,
+    Maps,
+    Rows,
+    Terms,
+    UpdateForm,
+    UpdateWeights,
+    addresses,
+    dense,
+    sum_type,
+    with_rows,
+)
 from .maps import FUSED
 
 
@@ -73,10 +84,6 @@ def _machine(dtype: torch.dtype) -> tuple[str, bool, int, int]:
     return instruction_set(), dtype == torch.float64, _parallel_for(), torch.get_num_threads()
 
 
-def _addresses(*tensors: Tensor | None) -> list[int]:
-    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-
-
 def _output(like: Tensor, shape: tuple[int, ...]) -> Tensor:
     out = like.new_empty(shape, dtype=sum_type(like.dtype))
     _extension().prefer_huge_pages(out.data_ptr(), out.nbytes)
@@ -84,14 +91,14 @@ def _output(like: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def _rows(rows: Rows) -> tuple[int, ...]:
-    return (rows.size, *_addresses(*rows))
+    return (rows.size, *addresses(*rows))
 
 
 def group(keys: Tensor, others: Tensor, size: int) -> Rows:
     edges = keys.shape[0]
     keys, others = keys.contiguous(), others.to(keys.dtype).contiguous()
     rows = Rows(*(keys.new_empty(n, dtype=torch.int32) for n in (size + 1, edges, edges)))
-    _extension().group(*_addresses(keys, others), keys.dtype == torch.int64, edges, _rows(rows))
+    _extension().group(*addresses(keys, others), keys.dtype == torch.int64, edges, _rows(rows))
     return rows
 
 
@@ -114,8 +121,8 @@ def _run_aggregate(
         (FUSED.index(maps.family), x.shape[1], raw.shape[2], maps.limit, maps.gated),
         x.shape[2],
         *terms,
-        _addresses(*arrays),
-        _addresses(*outputs),
+        addresses(*arrays),
+        addresses(*outputs),
         accumulate,
     )
 
@@ -148,9 +155,7 @@ def aggregate_backward(
     """The gradients of x, raw and edge_weight. `base`, dense and with a row for each receiver, is
     added to the first, and may be overwritten."""
     dtype = sum_type(x.dtype)
-    grad_x = _output(x, x.shape) if base is None else base.to(dtype)
-    if len(grad_x) < len(x):
-        grad_x = torch.cat([grad_x, grad_x.new_zeros(len(x) - len(grad_x), *x.shape[1:])])
+    grad_x = _output(x, x.shape) if base is None else with_rows(base.to(dtype), len(x))
     grad_raw = _output(x, raw.shape)
     grad_weight = None if edge_weight is None else x.new_empty(edge_weight.shape, dtype=dtype)
     outputs = (grad_x, grad_raw, grad_weight)
@@ -163,7 +168,7 @@ def inverse_root(degree: Tensor, grad: Tensor | None) -> Tensor:
     out = degree.new_empty(degree.shape)
     arrays = degree.contiguous(), dense(grad, out.dtype), out
     _extension().inverse_root(
-        _machine(out.dtype), grad is not None, *out.shape[:2], *_addresses(*arrays)
+        _machine(out.dtype), grad is not None, *out.shape[:2], *addresses(*arrays)
     )
     return out
 
@@ -180,8 +185,8 @@ def _run_update(
         inputs[-1] is not None,
         *out.shape,
         *form,
-        _addresses(*arrays),
-        _addresses(*outputs),
+        addresses(*arrays),
+        addresses(*outputs),
     )
 
 

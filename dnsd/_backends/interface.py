@@ -96,3 +96,13 @@ def dense(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     if tensor is None:
         return None
     return (tensor if tensor.dtype == dtype else tensor.to(dtype)).contiguous()
+
+
+def addresses(*tensors: Tensor | None) -> list[int]:
+    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+
+
+def with_rows(tensor: Tensor, rows: int) -> Tensor:
+    """`tensor`, followed by rows of zeros if it has fewer."""
+    more = rows - len(tensor)
+    return torch.cat([tensor, tensor.new_zeros(more, *tensor.shape[1:])]) if more else tensor

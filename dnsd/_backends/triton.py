@@ -1,6 +1,5 @@
 """The Triton kernels for GPUs. Triton itself is imported on first use."""
 
-import concurrent.futures
 import functools
 import importlib
 import os
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import reference
+from . import probe, reference
 from . import triton_launch as settings
 from .interface import (
     NORM_EPSILON,
@@ -36,17 +35,6 @@ def _import() -> Any:
     return importlib.import_module("triton")
 
 
-def _probe() -> None:
-    """On a thread of its own, where no tracer or fake tensors of the caller's apply."""
-    device = torch.device("cuda", torch.cuda.current_device())
-
-    def launch() -> None:
-        inverse_root(torch.zeros(1, 1, 1, dtype=torch.float32, device=device), None)
-
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        pool.submit(launch).result()
-
-
 @functools.cache
 def _missing() -> str | None:
     try:
@@ -62,7 +50,7 @@ def _missing() -> str | None:
 def _broken() -> str | None:
     """Some clusters have a Triton that imports but cannot compile, so try the smallest kernel."""
     try:
-        _probe()
+        probe.launch_smallest(inverse_root)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
