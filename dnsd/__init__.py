@@ -1,6 +1,6 @@
 """Sheaf neural networks on fused kernels that store nothing per edge."""
 
-from . import ops
+from . import distributed, ops
 from ._backends.choice import use_backend
 from ._data.load import load_graph
 from ._graph import Graph
@@ -47,6 +47,7 @@ __all__ = [
     "NeuralSheafDiffusion",
     "OrthogonalNSDConv",
     "create_model",
+    "distributed",
     "load_graph",
     "load_model",
     "ops",

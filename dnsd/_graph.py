@@ -26,6 +26,8 @@ class Graph:
         num_nodes: N; every index must be below it.
     """
 
+    _is_share = False
+
     def __init__(self, edge_index: Tensor, num_nodes: int) -> None:
         check_count("num_nodes", num_nodes, least=0)
         if _is_sparse(edge_index):
@@ -34,13 +36,13 @@ class Graph:
                 raise ValueError(
                     "a Graph holds no weights, but the sparse adjacency has values other than 1"
                 )
-        edge_index = _checked(edge_index)
+        edge_index = checked_edge_index(edge_index)
         if num_nodes > MOST or edge_index.shape[1] > MOST:
             raise ValueError(
                 f"a Graph holds at most {MOST} nodes and as many edges, "
                 f"not {num_nodes} nodes and {edge_index.shape[1]} edges"
             )
-        with _usable_in_training():
+        with usable_in_training():
             self._adopt(group(edge_index, num_nodes))
 
     def _adopt(self, flow: Flow) -> None:
@@ -72,7 +74,7 @@ class Graph:
     def to(self, device: torch.device | str | int) -> "Graph":
         """The same graph on `device`."""
         moved = Graph.__new__(Graph)
-        with _usable_in_training():
+        with usable_in_training():
             tensors = self._flow(0).tensors()
             moved._adopt(Flow.of(*(tensor.to(torch.device(device)) for tensor in tensors)))
         return moved
@@ -86,6 +88,10 @@ class Graph:
         if dtype == torch.float64:
             return _inverse_root_degree(self._rows[row], dtype)
         return self._scales[row]
+
+    def _extend(self, x: Tensor) -> Tensor:
+        """From a row for each receiver to one for each node of the flow."""
+        return x
 
     def _known_symmetric(self) -> bool:
         """Whether every edge has its reverse as often as itself. The compiler cannot find out."""
@@ -109,9 +115,16 @@ class Graph:
         )
 
 
-def as_graph(edge_index: Tensor | Graph, x: Tensor) -> Graph:
-    """The graph over the rows of `x`."""
+def check_whole(graph: Graph) -> None:
+    if graph._is_share:
+        raise TypeError("this needs the whole graph; a GraphShare serves the sheaf layers' forward")
+
+
+def as_graph(edge_index: Tensor | Graph, x: Tensor, shares: bool = False) -> Graph:
+    """The graph over the rows of `x`. With `shares` it may be one rank's part of a graph."""
     graph = edge_index if isinstance(edge_index, Graph) else Graph(edge_index, x.shape[0])
+    if not shares:
+        check_whole(graph)
     if graph.num_nodes != x.shape[0]:
         raise ValueError(f"the Graph has {graph.num_nodes} nodes but x has {x.shape[0]} rows")
     if graph.device != x.device:
@@ -120,7 +133,7 @@ def as_graph(edge_index: Tensor | Graph, x: Tensor) -> Graph:
 
 
 def weighted_graph(
-    edge_index: Any, x: Tensor, edge_weight: Tensor | None
+    edge_index: Any, x: Tensor, edge_weight: Tensor | None, shares: bool = False
 ) -> tuple[Graph, Tensor | None]:
     """`as_graph`, and the checked weights. A sparse adjacency's values are its weights."""
     if _is_sparse(edge_index):
@@ -129,7 +142,7 @@ def weighted_graph(
         edge_index, values = _sparse_edges(edge_index, x.shape[0])
         plain = not values.requires_grad and bool((values == 1).all())
         edge_weight = None if plain else values.to(x.dtype)
-    graph = as_graph(edge_index, x)
+    graph = as_graph(edge_index, x, shares)
     if edge_weight is not None:
         if isinstance(edge_weight, Tensor) and edge_weight.dim() == 2:
             raise ValueError(
@@ -149,6 +162,7 @@ def receiver_row(flow: str) -> int:
 
 def chosen_edges(graph: Graph, edges: Any) -> Tensor:
     """The columns `edges` (indices or a mask) of the graph's edge_index; None means all."""
+    check_whole(graph)
     if edges is None:
         return graph.edge_index
     chosen = torch.as_tensor(edges, device=graph.device)
@@ -182,14 +196,14 @@ def _inverse_root_degree(rows: Rows, dtype: torch.dtype) -> Tensor:
     return rows.degrees().clamp(min=1).to(dtype).rsqrt()
 
 
-def _usable_in_training() -> contextlib.AbstractContextManager[Any]:
+def usable_in_training() -> contextlib.AbstractContextManager[Any]:
     """Tensors made in inference mode could not be saved for a later backward pass."""
     if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
         return torch.inference_mode(False)
     return contextlib.nullcontext()
 
 
-def _checked(edge_index: Any) -> Tensor:
+def checked_edge_index(edge_index: Any) -> Tensor:
     if hasattr(edge_index, "as_tensor"):  # PyG's EdgeIndex
         edge_index = edge_index.as_tensor()
     if not isinstance(edge_index, Tensor):

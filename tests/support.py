@@ -1,8 +1,12 @@
 """What several test files share."""
 
+import array
+import contextlib
+import ipaddress
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -107,3 +111,39 @@ def assert_same(found, expected, tolerance=None):
             equal_nan=bool(theirs.isnan().any()),
             msg=lambda text, position=position: f"tensor {position}: {text}",
         )
+
+
+def wait_for(condition, process=None, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process is None or process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def children(pid):
+    """And theirs. Linux only, like `listening`."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if int(path.read_text().rsplit(")", 1)[1].split()[1]) == pid:
+                found += [int(path.parent.name), *children(int(path.parent.name))]
+    return found
+
+
+def listening(pids):
+    """The addresses on which those processes accept TCP connections."""
+    sockets, found = set(), set()
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            for link in Path(f"/proc/{pid}/fd").iterdir():
+                with contextlib.suppress(OSError):
+                    sockets.add(os.readlink(link))
+    for table in Path("/proc/net").glob("tcp*"):
+        for fields in map(str.split, table.read_text().splitlines()[1:]):
+            if fields[3] == "0A" and f"socket:[{fields[9]}]" in sockets:
+                words = array.array("I", bytes.fromhex(fields[1].split(":")[0]))
+                words.byteswap()
+                address = ipaddress.ip_address(words.tobytes())
+                found.add(str(getattr(address, "ipv4_mapped", None) or address))
+    return found

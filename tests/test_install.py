@@ -87,7 +87,8 @@ ROCM_TORCH, CUDA_TORCH = "hip: Optional[str] = '6.4.4'", "cuda: Optional[str] = 
 )
 def test_which_gpu_stack_is_built(torch_version, programs, asked, expected, tmp_path):
     pytest.importorskip("setuptools")
-    code = "import runpy, setuptools; setuptools.setup = dict; print(runpy.run_path('setup.py')['GPU'])"
+    code = "import runpy, setuptools; setuptools.setup = dict\n"
+    code += "print(runpy.run_path('setup.py')['GPU'])"
     done = python("-c", code, **gpu_machine(tmp_path, torch_version, programs), DNSD_GPU=asked)
     assert done.stdout == f"{expected}\n" or (done.returncode and expected in done.stderr)
 

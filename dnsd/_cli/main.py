@@ -8,9 +8,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import __version__
-from . import info, predict, report, sweep, train
+from . import info, predict, report, search, sweep, train
 
-COMMANDS = {"train": train, "predict": predict, "sweep": sweep, "report": report, "info": info}
+COMMANDS = {
+    "train": train,
+    "predict": predict,
+    "sweep": sweep,
+    "report": report,
+    "search": search,
+    "info": info,
+}
 
 
 def _one_line(message: Any, *details: Any, **more: Any) -> None:

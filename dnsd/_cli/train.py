@@ -8,17 +8,21 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from .._backends.choice import use_backend
 from .._checks import check_count
 from .._data.dataset import Dataset
 from .._data.load import parse_reading
 from .._data.yaml_file import shipped
 from .._nn.plan import FLAGS, MODEL_NAMES
+from .._ranks.group import LostRank, Ranks
+from .._ranks.launch import joining, own_device, under_torchrun
 from .._training.experiment import Experiment
 from .._training.metrics import METRICS
 from .._training.recipe import PRESETS, SCHEDULES, SIZES, TRAINING, Recipe, merged, read_preset
+from .._training.shared_task import Tasks, shared_tasks
 from .._training.source import Source, communities, open_source, tasks_of
-from .._training.task import Task
 from .shared import TABLE_FLAGS, add_machine_flags, add_table_flags, choose_device, parse_assignment
 
 
@@ -33,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--preset", metavar="NAME", help=f"defaults for the other flags: {presets}, or a file")
     add("--directed", action="store_true", help="send from source to target only")
     add_machine_flags(parser)
+    wait = "under torchrun, the longest that one rank waits for another (default: 120)"
+    add("--timeout", type=int, default=120, metavar="SECONDS", help=wait)
 
     add = add_table_flags(parser).add_argument
     add("--label", metavar="COLUMN", help="its labels (default: label, class, target or y)")
@@ -78,30 +84,56 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.resume and arguments.out is None:
         raise ValueError("--resume needs --out, the run's folder")
     recipe = Recipe.of(_settings(arguments), synthetic=communities(location) is not None)
-    source = _read(location, arguments)
+    if not under_torchrun():
+        return _train(arguments, location, recipe, device, None)
+    if recipe.plan.name in ("mlp", "gat", "mpnn"):
+        raise ValueError(f"{recipe.plan.name} trains in one process; only sheaf models span ranks")
+    if arguments.device not in (None, device.type):
+        raise ValueError("under torchrun each rank takes its own GPU, so --device is cpu or cuda")
+    check_count("--timeout", arguments.timeout)
+    device = own_device(device)
+    try:
+        with joining(device, arguments.timeout) as ranks:
+            _train(arguments, location, recipe, device, ranks)
+    except LostRank as error:
+        advice = "--resume goes on from the last checkpoint" if arguments.out else "nothing is kept"
+        raise LostRank(f"{error}; {advice}") from error
 
-    @functools.lru_cache(maxsize=1)
-    def tasks(seed: int, split: int) -> tuple[Task, Task | None]:
-        return tasks_of(source, recipe.plan, seed, split, device)
 
+def _train(
+    arguments: argparse.Namespace,
+    location: str,
+    recipe: Recipe,
+    device: torch.device,
+    ranks: Ranks | None,
+) -> None:
+    source, speaks = _read(location, arguments), ranks is None or ranks.rank == 0
     seeds = range(arguments.seed, arguments.seed + arguments.seeds)
-    splits = _splits(arguments.split, source.split_count)
-    if isinstance(source, Dataset) and not arguments.json:
+    trials = list(itertools.product(seeds, _splits(arguments.split, source.split_count)))
+    if isinstance(source, Dataset) and speaks and not arguments.json:
         print(source.summary(), file=sys.stderr)
+    tasks: Tasks
+    if ranks is None:
+        whole = functools.partial(tasks_of, source, recipe.plan, device=device)
+        tasks = functools.lru_cache(maxsize=1)(whole)
+    else:
+        tasks = shared_tasks(source, recipe.plan, trials, device, ranks, bool(arguments.out))
     experiment = Experiment(
         recipe.plan,
         recipe.protocol,
-        list(itertools.product(seeds, splits)),
+        trials,
         tasks,
         source.classes,
         source.encoding,
         arguments.out,
-        progress=not arguments.json,
+        progress=speaks and not arguments.json,
     )
+    del source  # a rank keeps only its share
     with use_backend(arguments.backend):
         result = experiment.run(arguments.resume, arguments.overwrite)
     result = {name: value for name, value in result.items() if name not in ("format", "curves")}
-    print(json.dumps(result) if arguments.json else _summary(result))
+    if speaks:
+        print(json.dumps(result) if arguments.json else _summary(result))
 
 
 def _read(location: str, arguments: argparse.Namespace) -> Source:
@@ -145,7 +177,8 @@ def _summary(result: dict[str, Any]) -> str:
     count = len(result["runs"])
     work = f"{count} runs" if count > 1 else "{epochs} epochs (best: {best_epoch})".format(**result)
     graph = "{model} on {nodes:,} nodes and {edges:,} stored edges".format(**result)
+    ranks = f", {result['ranks']} ranks" if result.get("ranks", 1) > 1 else ""
     return (
-        f"{graph}, {result['backend']} back end on {result['device']}\n"
+        f"{graph}, {result['backend']} back end on {result['device']}{ranks}\n"
         f"{work} in {result['seconds']:.1f} s\n{', '.join(scores) or 'no test nodes'}"
     )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from .._backends.reference import add_up, take
 from .._checks import check_count, check_matches, check_options, check_probability, check_tensor
 from .._graph import Graph, as_graph
+from .between import BETWEEN_NAMES
 from .diffusion import OPTION_NAMES
 
 
@@ -22,7 +23,9 @@ class _Baseline(nn.Module):
         check_count("hidden_dim", hidden_dim)
         check_count("output_dim", output_dim)
         check_count("num_layers", num_layers)
-        check_options(type(self).__name__, ignored, (*OPTION_NAMES, "num_stalks"))
+        # Users would expect `dropout` to act, so a baseline that has none refuses it.
+        between = [name for name in BETWEEN_NAMES if name != "dropout"]
+        check_options(type(self).__name__, ignored, (*OPTION_NAMES, *between, "num_stalks"))
         self.input_dim = input_dim
 
     def reset_parameters(self) -> None:

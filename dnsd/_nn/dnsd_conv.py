@@ -85,10 +85,10 @@ class DNSDConv(nn.Module):
         """
         refuse_edge_attr(edge_attr)
         state, row = self._state(x), receiver_row(self.flow)
-        graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
+        graph, edge_weight = weighted_graph(edge_index, x, edge_weight, shares=True)
         builders = both(self.source_builder, self.target_builder)
-        scale = graph._scale(1 - row, x.dtype)
-        out: Tensor = self.conv(state, graph._flow(row), scale, builders, self.norm, edge_weight)
+        flow, scale = graph._flow(row), graph._scale(1 - row, x.dtype)
+        out: Tensor = self.conv(graph._extend(state), flow, scale, builders, self.norm, edge_weight)
         return out.flatten(1)
 
     def restriction_maps(

@@ -43,8 +43,8 @@ def create_model(
         name: `dnsd_diag`, `dnsd_full`, `dnsd_ortho`, `nsd_diag`, `nsd_full`, `nsd_ortho`, or a
             baseline, which ignores the sheaf options: `mlp`, `gat`, `mpnn`.
         num_layers: 4 by default, and 2 for the baselines.
-        **options: those of `DNSDConv`; `directional` and `use_stalk_gate` are other names for `adj`
-            and `gate`. `mlp` takes `dropout` and `gat` takes `heads`.
+        **options: those of `DeepNeuralSheafDiffusion`; `directional` and `use_stalk_gate` are other
+            names for `adj` and `gate`. `mlp` takes `dropout` and `gat` takes `heads`.
     """
     check_choice("the model's name", name, MODELS)
     model, fixed = MODELS[name]

@@ -122,7 +122,7 @@ class BaseNSDConv(nn.Module):
         self._check_features(x_feat)
         check_tensor("x_stalk", x_stalk, x_feat.shape[0], self.W1.shape[0], self.in_channels)
         check_matches("x_stalk", x_stalk, "the layer", self.W1)
-        graph, edge_weight = weighted_graph(edge_index, x_stalk, edge_weight)
+        graph, edge_weight = weighted_graph(edge_index, x_stalk, edge_weight, shares=True)
         edge_weight = self._mask.weights(edge_weight, graph.num_edges)
         if self.add_self_loops:
             graph = graph._with_loops()
@@ -131,6 +131,9 @@ class BaseNSDConv(nn.Module):
 
         # Degrees outgrow the half types, so the whole step runs in float32 or better.
         wide = sum_type(x_stalk.dtype)
+        graph._flow(1)  # a share for the other direction raises before any exchange
+        extend = graph._extend
+        x_feat = extend(x_feat)
         products = self._overridden_products(x_feat, graph)
         with without_autocast(x_stalk):
             x, edge_weight = cast(x_stalk, wide), cast(edge_weight, wide)
@@ -143,7 +146,9 @@ class BaseNSDConv(nn.Module):
             else:
                 j, i = graph.edge_index
                 own, cross = (cast(blocks, wide) for blocks in products)
-                diffused = laplacian.from_products(z, own, cross, i, j, edge_weight, self._clamps)
+                diffused = laplacian.from_products(
+                    z, own, cross, i, j, edge_weight, self._clamps, extend
+                )
             if self.eps is not None:
                 x = (1 + cast(self.eps, wide).tanh().unsqueeze(1)) * x
             out: Tensor = x - cast(self.alpha, wide) * F.elu(diffused)
@@ -203,11 +208,13 @@ class BaseNSDConv(nn.Module):
         clamp = self._clamps and (edge_weight is not None or not graph._known_symmetric())
         learned = z[:, :d].contiguous() if self._signs else z
         out = laplacian.learned_stalks(
-            learned, self._raw(u), flow, self._family(), edge_weight, clamp
+            learned, self._raw(u), flow, self._family(), edge_weight, clamp, graph._extend
         )
         if not self._signs:
             return out
-        fixed = laplacian.fixed_stalks(z[:, d:], self._signs, flow, edge_weight, clamp)
+        fixed = laplacian.fixed_stalks(
+            z[:, d:], self._signs, flow, edge_weight, clamp, graph._extend
+        )
         return torch.cat([out, fixed], dim=1)
 
     def _overridden_products(self, x_feat: Tensor, graph: Graph) -> tuple[Tensor, Tensor] | None:

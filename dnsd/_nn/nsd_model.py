@@ -158,7 +158,7 @@ class NSDModel(SheafStack):
         return logits
 
     def _maps_of(
-        self, layer: int, state: Tensor, graph: Graph, edges: Tensor | None
+        self, layer: int, first: Tensor, state: Tensor, graph: Graph, edges: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         a, b = self.layers[layer].restriction_maps(state.flatten(1), graph, edges)
         return a, b

@@ -27,8 +27,9 @@ class SheafStack(nn.Module):
         raise NotImplementedError
 
     def _maps_of(
-        self, layer: int, state: Tensor, graph: Graph, edges: Tensor | None
+        self, layer: int, first: Tensor, state: Tensor, graph: Graph, edges: Tensor | None
     ) -> tuple[Tensor, Tensor]:
+        """From the states before the first layer and before this one."""
         raise NotImplementedError
 
     def _checked(
@@ -37,7 +38,7 @@ class SheafStack(nn.Module):
         first = self._input_layer()
         check_tensor("x", x, "N", first.in_features, sparse=True)
         check_matches("x", x, "the model", first.weight)
-        return x, *weighted_graph(edge_index, x, edge_weight)
+        return x, *weighted_graph(edge_index, x, edge_weight, shares=True)
 
     def reset_parameters(self) -> None:
         for child in self.children():
@@ -86,5 +87,7 @@ class SheafStack(nn.Module):
         """That layer's A and B, [n, d, d], for the columns `edges` of `edge_index` (or all)."""
         check_choice("layer", layer, range(self.num_layers))
         x, graph, edge_weight = self._checked(x, edge_index, edge_weight)
-        state = next(itertools.islice(self._states(x, graph, edge_weight), layer, None))
-        return self._maps_of(layer, state, graph, edges)
+        states = self._states(x, graph, edge_weight)
+        first = next(states)
+        state = next(itertools.islice(states, layer - 1, None)) if layer else first
+        return self._maps_of(layer, first, state, graph, edges)

@@ -24,7 +24,7 @@ def is_symmetric(flow: Flow) -> bool:
     return torch.equal(ours, theirs)
 
 
-def _run(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, ...]:
+def check_range(edge_index: Tensor, num_nodes: int) -> None:
     if edge_index.numel():
         low, high = torch.stack(edge_index.aminmax()).tolist()
         if low < 0 or high >= num_nodes:
@@ -34,6 +34,10 @@ def _run(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, ...]:
                 f"edge_index[{row}, {column}] is {bad}, but with {num_nodes} nodes "
                 f"an index must be at least 0 and below {num_nodes}"
             )
+
+
+def _run(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, ...]:
+    check_range(edge_index, num_nodes)
     first, second = edge_index
     return (*group_rows(first, second, num_nodes), *group_rows(second, first, num_nodes))
 

@@ -1,6 +1,8 @@
 """The normalised sheaf Laplacian of the NSD layers, applied to a state:
 
 L_i = Σ_e (S_i own_e S_i) Z_i - (S_i cross_e S_j) Z_j          S_i = (I + Σ_e own_e)^(-1/2)
+
+States have a row for each receiver. `extend` appends those of the flow's other nodes.
 """
 
 from collections.abc import Callable
@@ -17,6 +19,8 @@ from .degree import degree, neighbour_sum, weight_sum
 from .inverse_root import inverse_root
 from .stream import stream
 
+Extend = Callable[[Tensor], Tensor]
+
 
 def _normalised(
     z: Tensor, total: Tensor, root: Tensor, cross: Callable[[Tensor], Tensor]
@@ -27,7 +31,13 @@ def _normalised(
 
 
 def learned_stalks(
-    z: Tensor, raw: Tensor, flow: Flow, maps: Maps, edge_weight: Tensor | None, clamp: bool
+    z: Tensor,
+    raw: Tensor,
+    flow: Flow,
+    maps: Maps,
+    edge_weight: Tensor | None,
+    clamp: bool,
+    extend: Extend,
 ) -> Tensor:
     """own = Aᵀ A and cross = Aᵀ B. `clamp` holds each normalised cross block to [-1, 1]."""
     d = z.shape[1]
@@ -37,7 +47,7 @@ def learned_stalks(
         i, j = rows.owners(), rows.other
         own, cross = map_products(*reference.edge_raw(raw, i, j), d, maps)
         weights = None if edge_weight is None else take(edge_weight, rows.edge)
-        return from_products(z, own, cross, i, j, weights, clamp)
+        return from_products(z, own, cross, i, j, weights, clamp, extend)
 
     if maps.family in families.ORTHOGONAL:
         total = weight_sum(z, flow, edge_weight, raw[:, :, -1:] if maps.gated else None)
@@ -45,30 +55,47 @@ def learned_stalks(
         total = degree(raw, d, flow, maps, edge_weight)
     root = inverse_root(total)
     out = _normalised(
-        z, total, root, lambda y: aggregate(y, raw, flow, maps, ADJACENCY, None, edge_weight)
+        z,
+        total,
+        root,
+        lambda y: aggregate(extend(y), raw, flow, maps, ADJACENCY, None, edge_weight),
     )
     if clamp:
         out = out - stream(
-            "clamp", backend, z, raw, flow, maps, ADJACENCY, None, edge_weight, [root]
+            "clamp",
+            backend,
+            extend(z),
+            raw,
+            flow,
+            maps,
+            ADJACENCY,
+            None,
+            edge_weight,
+            [extend(root)],
         )
     return out
 
 
 def fixed_stalks(
-    z: Tensor, signs: tuple[float, ...], flow: Flow, edge_weight: Tensor | None, clamp: bool
+    z: Tensor,
+    signs: tuple[float, ...],
+    flow: Flow,
+    edge_weight: Tensor | None,
+    clamp: bool,
+    extend: Extend,
 ) -> Tensor:
     """own = 1, and cross is each stalk's sign."""
     total = weight_sum(z, flow, edge_weight)
     root = inverse_root(total)
     if clamp and edge_weight is not None:
         # Only a weight above 1 can make the clamp bind: it lowers the weight to 1 / (S_i S_j).
-        rows = flow.by_receiver
-        ceiling = 1 / (take(root[:, 0], rows.owners()) * take(root[:, 0], rows.other))
+        rows, roots = flow.by_receiver, extend(root)[:, 0]
+        ceiling = 1 / (take(roots, rows.owners()) * take(roots, rows.other))
         ceiling = add_up(ceiling, rows.edge, ceiling.shape[0])
         edge_weight = torch.where(edge_weight > ceiling, ceiling, edge_weight)
 
     def cross(y: Tensor) -> Tensor:
-        sums = neighbour_sum(y, flow, edge_weight).unbind(1)
+        sums = neighbour_sum(extend(y), flow, edge_weight).unbind(1)
         return torch.stack([sign * part for sign, part in zip(signs, sums, strict=True)], dim=1)
 
     return _normalised(z, total, root, cross)
@@ -89,12 +116,20 @@ def map_products(raw_a: Tensor, raw_b: Tensor, d: int, maps: Maps) -> tuple[Tens
 
 
 def from_products(
-    z: Tensor, own: Tensor, cross: Tensor, i: Tensor, j: Tensor, weights: Tensor | None, clamp: bool
+    z: Tensor,
+    own: Tensor,
+    cross: Tensor,
+    i: Tensor,
+    j: Tensor,
+    weights: Tensor | None,
+    clamp: bool,
+    extend: Extend,
 ) -> Tensor:
     """Edge by edge, as the definition reads. Blocks are [E, d, d] or diagonals [E, d]."""
     if weights is not None:
         own, cross = (weights.view(-1, *[1] * (m.dim() - 1)) * m for m in (own, cross))
-    root = inverse_root(add_up(own, i, z.shape[0]))
+    receivers = z.shape[0]
+    root, z = extend(inverse_root(add_up(own, i, receivers))), extend(z)
 
     def term(block: Tensor, sender: Tensor) -> Tensor:
         parts = [take(root, i), block, take(root, sender)]
@@ -105,4 +140,4 @@ def from_products(
             normal = left @ middle @ right
         return times(normal.clamp(-1, 1) if clamp else normal, take(z, sender))
 
-    return add_up(term(own, i) - term(cross, j), i, z.shape[0])
+    return add_up(term(own, i) - term(cross, j), i, receivers)

@@ -1,7 +1,6 @@
 """Trains one model for each seed and split, and can keep its progress in a run folder."""
 
 import dataclasses
-import hashlib
 import json
 import math
 import statistics
@@ -44,17 +43,17 @@ class Experiment:
         self._saved_at, self._claimed = -math.inf, False
         task = self.tasks(*self.trials[0])[0]
         self._description = self._describe(task)
-        unfinished = None
-        if self.out is not None and self._holds_a_run(self.out, resume, overwrite):
-            if (self.out / folder.METRICS).exists():
-                return folder.read_json(self.out / folder.METRICS)
-            unfinished = self._restore(self.out / folder.CHECKPOINT)
+        self._writes = self.out is not None and task.ranks.rank == 0
+        finished, checkpoint = task.ranks.from_first(lambda: self._stored(resume, overwrite))
+        if finished is not None:
+            return finished
+        unfinished = None if checkpoint is None else self._restore(*checkpoint)
 
         for seed, split in self.trials[len(self._done) :]:
             self._run_trial(seed, split, unfinished)
             unfinished = None
         result = self._result(task)
-        if self.out is not None:
+        if self.out is not None and self._writes:
             self._write_weights(self.out, self._kept)
             folder.plot_curves(self.out / folder.CURVES, self._kept_curves, result["best_epoch"])
             curves = {
@@ -73,7 +72,7 @@ class Experiment:
             try:
                 trainer.run(self.progress, lambda: self._checkpoint(trainer))
             except (KeyboardInterrupt, FloatingPointError):
-                if self.out is not None and trainer.best_epoch:
+                if self.out is not None and self._writes and trainer.best_epoch:
                     self._write_weights(self.out, self._best_so_far(trainer))
                 raise
             record = {"seed": seed, "split": split, **scores(trainer, trainer.test)}
@@ -95,16 +94,17 @@ class Experiment:
             values = [record[name] for record in self._done if record[name] is not None]
             result[name] = statistics.mean(values) if values else None
             result[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else None
-        best = self._best_record()
+        best, (nodes, edges) = self._best_record(), task.size()
         return result | {
             "backend": best["backend"],
             "device": str(task.x.device),
             "threads": torch.get_num_threads(),
+            "ranks": task.ranks.count,
             "epochs": best["epochs"],
             "best_epoch": best["best_epoch"],
             "seconds": sum(record["seconds"] for record in self._done),
-            "nodes": task.graph.num_nodes,
-            "edges": task.graph.num_edges,
+            "nodes": nodes,
+            "edges": edges,
             "runs": self._done,
         }
 
@@ -116,11 +116,20 @@ class Experiment:
             "encoding": self.encoding,
             "protocol": dataclasses.asdict(self.protocol),
             "trials": self.trials,
-            "data": _digest(task) if self.out else None,
+            "data": task.digest() if self.out else None,
             "threads": torch.get_num_threads(),
             "dnsd": __version__,
         }
         return dict(json.loads(json.dumps(description)))
+
+    def _stored(self, resume: bool, overwrite: bool) -> tuple[dict[str, Any] | None, Any]:
+        """The result of a finished run, and the checkpoint of an unfinished one."""
+        if self.out is None or not self._holds_a_run(self.out, resume, overwrite):
+            return None, None
+        if (self.out / folder.METRICS).exists():
+            return folder.read_json(self.out / folder.METRICS), None
+        checkpoint = self.out / folder.CHECKPOINT
+        return None, folder.read_tensors(checkpoint) if checkpoint.exists() else None
 
     def _holds_a_run(self, out: Path, resume: bool, overwrite: bool) -> bool:
         """Whether there is one to go on with. Raises if there is one that must not be touched."""
@@ -155,7 +164,8 @@ class Experiment:
         folder.write_tensors(out / folder.WEIGHTS, weights, {})
 
     def _checkpoint(self, trainer: Trainer) -> None:
-        if self.out is None or time.monotonic() - self._saved_at < CHECKPOINT_SECONDS:
+        is_due = time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
+        if self.out is None or not (self._writes and is_due):
             return
         self._write_weights(self.out, self._best_so_far(trainer))
         tensors, state = trainer.snapshot()
@@ -165,18 +175,7 @@ class Experiment:
         )
         self._saved_at = time.monotonic()
 
-    def _restore(self, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
-        if not path.exists():
-            return None
-        tensors, notes = folder.read_tensors(path)
+    def _restore(self, tensors: dict[str, Tensor], notes: dict[str, Any]) -> Any:
         self._done, self._kept_curves = notes["done"], notes["kept_curves"]
         self._kept = unprefixed("kept", tensors)
         return tensors, notes["trainer"]
-
-
-def _digest(task: Task) -> str:
-    x, digest = task.x, hashlib.sha256()
-    features = [x] if x.layout == torch.strided else [x.crow_indices(), x.col_indices(), x.values()]
-    for tensor in (*features, task.y, *task.nodes.values(), *task.graph._flow(0).by_receiver):
-        digest.update(tensor.cpu().contiguous().numpy().tobytes())
-    return digest.hexdigest()

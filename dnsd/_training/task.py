@@ -1,6 +1,7 @@
 """A graph made ready for training: checked, on its device, with its `Graph` built once."""
 
 import dataclasses
+import hashlib
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from .._data.dataset import SPLITS
 from .._graph import Graph, as_graph
+from .._ranks.group import ALONE, Alone
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Task:
     graph: Graph
     y: Tensor
     nodes: dict[str, Tensor]  # for each split that has any, its labelled nodes
+    ranks: Alone = ALONE
 
     @classmethod
     def of(cls, data: Any, device: torch.device, name: str = "data") -> "Task":
@@ -53,7 +56,22 @@ class Task:
         """A held-out graph: its test nodes, or else all its labelled ones."""
         labelled = (self.y >= 0).nonzero().flatten()
         nodes = self.nodes.get("test", labelled)
-        return dataclasses.replace(self, nodes={"test": nodes} if len(nodes) else {})
+        anywhere = self.ranks.total(nodes.new_tensor(len(nodes)))
+        return dataclasses.replace(self, nodes={"test": nodes} if anywhere else {})
+
+    def size(self) -> tuple[int, int]:
+        """Nodes and stored edges."""
+        return self.graph.num_nodes, self.graph.num_edges
+
+    def digest(self) -> str:
+        """A run folder keeps it, to know its data again."""
+        x, digest = self.x, hashlib.sha256()
+        features = (
+            [x] if x.layout == torch.strided else [x.crow_indices(), x.col_indices(), x.values()]
+        )
+        for tensor in (*features, self.y, *self.nodes.values(), *self.graph._flow(0).by_receiver):
+            digest.update(tensor.cpu().contiguous().numpy().tobytes())
+        return digest.hexdigest()
 
     def without_test(self) -> "Task":
         nodes = {split: nodes for split, nodes in self.nodes.items() if split != "test"}

@@ -83,7 +83,7 @@ def load_model(folder_path: Location, /) -> TrainedModel:
     weights, _ = folder.read_tensors(place / folder.WEIGHTS)
     with reading(place / folder.RUN, "the description of these weights"):
         plan = ModelPlan(**run["model"])
-        if plan.layers > len(weights):
+        if plan.layers > len(weights) and not plan.options.get("share_layers"):
             raise ValueError(f"{plan.layers} layers")
         with torch.device("meta"):  # so that sizes are checked before any memory is taken
             model = plan.build(run["inputs"], len(run["classes"]))

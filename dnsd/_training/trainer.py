@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm import tqdm
 
@@ -75,7 +74,7 @@ class Trainer:
             raise ValueError("there is nothing to train on: train_mask selects no labelled node")
         self.model, self.task, self.protocol = model, task, protocol
         self.test = task if test is None else test.for_testing()
-        self._one_pass = one_pass
+        self._one_pass, self._seed = one_pass, torch.initial_seed()
         self._next_logits: Tensor | None = None
         self.optimizer = torch.optim.Adam(
             model.parameters(), protocol.lr, weight_decay=protocol.weight_decay, fused=fused or None
@@ -183,26 +182,28 @@ class Trainer:
         self.seconds += time.perf_counter() - started
 
     def _step(self) -> float:
+        ranks = self.task.ranks
+        if ranks.count > 1:  # ranks drop out differently, and no checkpoint needs their generators
+            torch.manual_seed(hash((self._seed, ranks.rank, self.epoch)))
         self.model.train()
         self.optimizer.zero_grad()
         logits = self.task.run(self.model) if self._next_logits is None else self._next_logits
         self._next_logits, nodes = None, self.task.nodes["train"]
-        if self.epoch == 0 and int(self.task.y.max()) >= logits.shape[1]:
+        if self.epoch == 0 and len(logits) and int(self.task.y.max()) >= logits.shape[1]:
             raise ValueError(
                 f"y has the class {int(self.task.y.max())}, "
                 f"but the model has only {logits.shape[1]} outputs"
             )
-        y, weight = self.task.y[nodes], None
-        if self.protocol.class_weights:
-            weight = 1 / torch.bincount(y, minlength=logits.shape[1]).clamp(min=1).to(logits.dtype)
-        loss = F.cross_entropy(logits.index_select(0, nodes), y, weight)
-        value = loss.item()
+        chosen, y = logits.index_select(0, nodes), self.task.y[nodes]
+        loss = metrics.loss_share(chosen, y, ranks, self.protocol.class_weights)
+        value = ranks.total(loss).item()
         if not math.isfinite(value):
             raise FloatingPointError(
                 f"the loss became {value} in epoch {self.epoch + 1}; "
                 "look for NaN or huge features, or lower the learning rate"
             )
         loss.backward()
+        ranks.sum_gradients(self.model)
         nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
         self.optimizer.step()
         return value
@@ -215,10 +216,10 @@ class Trainer:
             logits = self.task.logits(self.model)
         test_logits = logits if self.test is self.task else self.test.logits(self.model)
         chooser = "val" if "val" in self.task.nodes else "train"
-        nodes = self.task.nodes[chooser]
-        if not logits[nodes].isfinite().all():
+        nodes, ranks = self.task.nodes[chooser], self.task.ranks
+        if ranks.total((~logits[nodes].isfinite()).sum()):
             raise FloatingPointError(f"the logits became NaN or infinite in epoch {self.epoch + 1}")
-        chosen = metrics.METRICS[self.protocol.metric](logits[nodes], self.task.y[nodes])
+        chosen = metrics.METRICS[self.protocol.metric](logits[nodes], self.task.y[nodes], ranks)
         if chosen is None:
             raise ValueError(
                 "the metric roc_auc needs two classes, both among the validation nodes"
@@ -236,4 +237,4 @@ class Trainer:
 
 def _accuracy(task: Task, logits: Tensor, split: str) -> float:
     nodes = task.nodes.get(split)
-    return math.nan if nodes is None else metrics.accuracy(logits[nodes], task.y[nodes])
+    return math.nan if nodes is None else metrics.accuracy(logits[nodes], task.y[nodes], task.ranks)

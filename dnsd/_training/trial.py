@@ -31,9 +31,9 @@ def scores(trainer: Trainer, test: Task) -> dict[str, Any]:
     logits = test.logits(trainer.model)
     if (nodes := test.nodes.get("test")) is not None:
         y, train_y = test.y[nodes], trainer.task.y[trainer.task.nodes["train"]]
-        found["test_accuracy"] = metrics.accuracy(logits[nodes], y)
-        found["test_roc_auc"] = metrics.roc_auc(logits[nodes], y)
-        found["majority_accuracy"] = metrics.majority(train_y, y)
+        found["test_accuracy"] = metrics.accuracy(logits[nodes], y, test.ranks)
+        found["test_roc_auc"] = metrics.roc_auc(logits[nodes], y, test.ranks)
+        found["majority_accuracy"] = metrics.majority(train_y, y, logits.shape[1], test.ranks)
     return found | {
         "validation": trainer.best_score if trainer.best_epoch else None,
         "epochs": trainer.epoch,

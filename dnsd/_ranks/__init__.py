@@ -1,0 +1,1 @@
+"""One graph across the ranks of `torch.distributed`."""

@@ -1,0 +1,64 @@
+"""Joins the process group of a job that torchrun started."""
+
+import contextlib
+import datetime
+import os
+import signal
+import socket
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .group import LostRank, Ranks, talking
+
+
+def under_torchrun() -> bool:
+    """With several ranks. Schedulers set WORLD_SIZE for other reasons too."""
+    return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+def own_device(asked: torch.device) -> torch.device:
+    """On GPUs, the one with this rank's number on its machine."""
+    if asked.type != "cuda":
+        return asked
+    ranks, gpus = int(os.environ["LOCAL_WORLD_SIZE"]), torch.cuda.device_count()
+    if ranks > gpus:
+        raise ValueError(
+            f"{ranks} ranks need a GPU each, but there are {gpus}; or use --device cpu"
+        )
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+
+
+@contextlib.contextmanager
+def joining(device: torch.device, seconds: float) -> Iterator[Ranks]:
+    """No rank waits longer than `seconds` for another."""
+
+    def stop(*details: Any) -> None:
+        raise LostRank(f"rank {rank} was stopped by torchrun, as when another rank has died")
+
+    rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    timeout, backend = datetime.timedelta(seconds=seconds), "gloo"
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        backend = "cpu:gloo,cuda:nccl"  # on ROCm, nccl is RCCL
+    store = _loopback_store(rank, count, timeout)
+    dist.init_process_group(backend, timeout=timeout, world_size=count, rank=rank, store=store)
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield Ranks()
+        with talking():
+            dist.all_reduce(torch.zeros(1))  # none leaves while another still needs it
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    dist.destroy_process_group()
+
+
+def _loopback_store(rank: int, count: int, timeout: datetime.timedelta) -> Any:
+    """Where rank 0 hosts the store of a job on 127.0.0.1, torch would listen on every interface."""
+    host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    if host != "127.0.0.1" or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        return None
+    listener = socket.create_server((host, port)).detach() if rank == 0 else None
+    return dist.TCPStore(host, port, count, rank == 0, timeout, master_listen_fd=listener)

@@ -1,0 +1,109 @@
+"""Runs jobs as Ray tasks. Only the driver touches the results, so no file system is shared."""
+
+import logging
+import os
+import pickle
+import warnings
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from .. import __version__
+from .._backends import choice
+from .._training.source import Source
+from .job import Job, Machine, execute, failure
+
+RETRIES = 3  # of a run whose worker is lost
+MOST_WAITING = 1000  # tasks; an autoscaler adds nodes for those that wait
+# Usage reporting off, and the loopback address only.
+PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+def import_ray() -> Any:
+    try:
+        import ray
+    except ImportError as error:
+        raise RuntimeError('--ray needs Ray: pip install ".[ray]" in the source of dnsd') from error
+    return ray
+
+
+def without_api_server() -> Any:
+    """A head node starts one even without a dashboard. No sweep needs it, and it asks the cloud
+    providers' metadata addresses where it is, even with usage reporting off."""
+    return mock.patch("ray._private.node.Node.start_api_server")
+
+
+class RayEngine:
+    def __init__(self, address: str, machine: Machine, workers: int | None, gpus: float) -> None:
+        if not gpus >= 0 or (gpus > 1 and gpus != round(min(gpus, 1e6))):
+            raise ValueError(f"--gpus-per-run must be from 0 to 1, or whole, not {gpus}")
+        device = "cuda" if gpus else "cpu"
+        if machine.device not in (None, device):
+            raise ValueError("with --ray, --gpus-per-run chooses the device")
+        os.environ.update(PRIVATE if address == "local" else {"RAY_USAGE_STATS_ENABLED": "0"})
+        self._ray, self._machine = import_ray(), machine._replace(device=device)
+        self._connect(address)
+        wanted = {"CPU": machine.threads, "GPU": gpus}
+        room = sum(
+            int(min(node["Resources"].get(name, 0) / n for name, n in wanted.items() if n))
+            for node in self._ray.nodes()
+            if node["Alive"]
+        )
+        if not room:
+            problem = f"no node of the Ray cluster has {machine.threads} CPUs and {gpus:g} GPUs"
+            if address == "local":
+                self.close()
+                raise ValueError(problem)
+            warnings.warn(f"{problem}; waiting for one to join", stacklevel=1)
+        self.slots, self._most = workers or room or 1, workers or MOST_WAITING
+        needs = {"num_cpus": machine.threads, "num_gpus": gpus, "max_retries": RETRIES}
+        self._task = self._ray.remote(**needs)(_execute)
+        self._shipped: dict[str, Any] = {}
+
+    def _connect(self, address: str) -> None:
+        options = {"logging_level": logging.ERROR, "log_to_driver": False}
+        if address == "local":
+            with without_api_server():
+                self._ray.init("local", include_dashboard=False, **options)
+            return
+        try:
+            self._ray.init(address, **options)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise ConnectionError(f"no Ray cluster answers at {address} ({error})") from error
+
+    def run(
+        self, jobs: Iterator[Job], sources: dict[str, Source]
+    ) -> Iterator[tuple[Job, dict[str, Any]]]:
+        """Each job with its outcome, as it ends. `sources` are by digest."""
+        busy: dict[Any, Job] = {}
+        while True:
+            while len(busy) < self._most and (job := next(jobs, None)) is not None:
+                if job.data not in self._shipped:  # as bytes: Ray would make its arrays read-only
+                    self._shipped[job.data] = self._ray.put(pickle.dumps(sources[job.data]))
+                arguments = (__version__, job, self._shipped[job.data], self._machine)
+                busy[self._task.remote(*arguments)] = job
+            if not busy:
+                return
+            (ended,), _ = self._ray.wait(list(busy))
+            yield busy.pop(ended), self._outcome(ended)
+
+    def _outcome(self, task: Any) -> dict[str, Any]:
+        errors = self._ray.exceptions
+        try:
+            return dict(self._ray.get(task))
+        except (errors.WorkerCrashedError, errors.NodeDiedError, errors.OutOfMemoryError) as error:
+            return failure(f"its worker was lost {RETRIES + 1} times ({type(error).__name__})")
+        except errors.RayError as error:  # no fault of the run's, so it is not recorded
+            cause = str(error).strip().splitlines()[-1]
+            raise RuntimeError(f"a Ray worker cannot run dnsd {__version__}: {cause}") from error
+
+    def close(self) -> None:
+        self._ray.shutdown()
+
+
+def _execute(version: str, job: Job, source: bytes, machine: Machine) -> dict[str, Any]:
+    if version != __version__:
+        raise RuntimeError(f"it has dnsd {__version__}")
+    with choice.use_backend(machine.backend):
+        choice.resolve_for(str(machine.device))
+    return execute(job, pickle.loads(source), machine)

@@ -1,0 +1,145 @@
+"""One rank of tests/test_ranks.py: python -m tests.ranks_case STORE RANK RANKS"""
+
+import datetime
+import sys
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+
+import dnsd
+from dnsd.distributed import GraphShare, sum_gradients
+
+from .layers import CHANNELS, LAYERS, Flat
+from .support import assert_same, odd_graph, randomise
+
+NODES = 23
+
+
+class OwnProducts(dnsd.GeneralNSDConv):
+    def get_map_products(self, x_feat, edge_index):
+        own, cross = super().get_map_products(x_feat, edge_index)
+        return own, cross.tanh()
+
+
+def paper_model(name, **options):
+    return lambda: dnsd.create_model(name, CHANNELS, 6, 3, 2, **options)
+
+
+BACKWARDS = {
+    "dnsd_diag": paper_model("dnsd_diag", adj=True, odd=True, gate=True),
+    "dnsd_full": paper_model("dnsd_full", node_mlp=5, input_skip=True, share_layers=True),
+    "nsd_ortho": paper_model("nsd_ortho"),
+}
+FORWARDS = {
+    **LAYERS,
+    "own products": lambda: Flat(OwnProducts(4, 3, 8)),
+    **{
+        variant.value: lambda variant=variant: dnsd.NSDModel(
+            CHANNELS, 3, 3, 2, variant=variant, add_hp=True, add_self_loops=True, jknet=True
+        )
+        for variant in dnsd.NSDVariant
+    },
+}
+
+
+def graphs(ranks):
+    """Name, edges, owners, labelled nodes."""
+    directed, every = torch.randint(NODES, (2, 90)), torch.ones(NODES, dtype=torch.bool)
+    dealt = torch.arange(NODES) % ranks
+    yield "directed", directed, None, every
+    yield "undirected", torch.cat([directed, directed.flip(0)], dim=1), None, every
+    yield "a rank has no labels", directed, dealt, dealt != 0
+    yield "a rank has no edges", directed[:, (dealt[directed] != 1).all(0)], dealt, every
+    yield "a rank has no nodes", directed, dealt.clamp(min=1), every
+    yield "hub", odd_graph("hub", 40)[0], None, every
+
+
+def step(model, x, y, labelled, whole, *graph):
+    x = x.clone().requires_grad_()
+    model.zero_grad()
+    out = model(x, *graph)
+    loss = F.cross_entropy(out[labelled], y[labelled], reduction="sum") / whole
+    loss.backward()
+    return loss.detach(), out.detach(), x.grad
+
+
+def compare(model, flow, edges, owners, labelled, weighted):
+    x, y = torch.randn(NODES, CHANNELS).double(), torch.randint(3, (NODES,))
+    weights = 3 * torch.rand(edges.shape[1]).double() if weighted else None
+    loss, out, grad = step(model, x, y, labelled, labelled.sum(), edges, weights)
+    expected = [p.grad.clone() for p in model.parameters()]
+
+    share = GraphShare(edges, NODES, flow=flow, owners=owners).to("cpu")
+    mine = share.nodes
+    if weighted:
+        weights = weights[torch.isin(edges[int(flow == "source_to_target")], mine)]
+    found = step(model, x[mine], y[mine], labelled[mine], labelled.sum(), share, weights)
+    sum_gradients(model)
+    dist.all_reduce(found[0])
+    assert_same(found, [loss, out[mine], grad[mine]])
+    assert_same([p.grad for p in model.parameters()], expected)
+
+
+def check_what_is_sent(rank, ranks):
+    """A path whose nodes are numbered at random: only its cuts' rows travel, once each way."""
+    order = torch.randperm(600)
+    path = torch.stack([order[:-1], order[1:]])
+    share = GraphShare(torch.cat([path, path.flip(0)], dim=1), 600)
+    assert abs(share.num_edges - 1198 / ranks) < 5
+    x = torch.randn(share.num_nodes, CHANNELS, requires_grad=True)
+    LAYERS["dnsd"]()(x, share).sum().backward()
+    cuts = 1 if rank in (0, ranks - 1) else 2
+    assert share._boundary.bytes_sent == 2 * cuts * CHANNELS * 4
+
+    # By edges, not by nodes: the first tenth of the nodes has most of the edges.
+    skewed = torch.stack([torch.randint(600, (9000,)), torch.randint(60, (9000,))])
+    assert abs(GraphShare(skewed, 600).num_edges * ranks / 9000 - 1) < 0.2
+
+
+def check_mistakes(rank):
+    edges = torch.tensor([[0, 1, 2], [1, 2, 3]])
+    share = GraphShare(edges, 4)
+    x, conv = torch.randn(share.num_nodes, CHANNELS), LAYERS["dnsd"]()
+    with pytest.raises(ValueError, match="flow='target_to_source'"):
+        BACKWARDS["dnsd_diag"]()(x, share)
+    with pytest.raises(ValueError, match=f"has {share.num_nodes} nodes but x has 4 rows"):
+        conv(torch.randn(4, CHANNELS), share)
+    for whole in (conv.restriction_maps, dnsd.ops.dirichlet_energy, dnsd.MPNN(CHANNELS, 4, 2)):
+        with pytest.raises(TypeError, match="needs the whole graph"):
+            whole(x, share)
+    with pytest.raises(ValueError, match="not all given the same graph"):
+        GraphShare(edges.flip(1) if rank else edges, 4)
+    with pytest.raises(ValueError, match="owners must hold a rank"):
+        GraphShare(edges, 4, owners=torch.full((4,), 7))
+    with pytest.raises(IndexError):
+        GraphShare(edges, 3)
+    with pytest.raises(RuntimeError, match="no second derivative across ranks"):
+        torch.autograd.grad(conv(x.requires_grad_(), share).sum(), x, create_graph=True)
+
+
+def main(store, rank, ranks):
+    patience = datetime.timedelta(seconds=60)
+    dist.init_process_group("gloo", f"file://{store}", patience, ranks, rank)
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    count = 0
+    for flow, models in (("target_to_source", BACKWARDS), ("source_to_target", FORWARDS)):
+        for name, build in models.items():
+            model = randomise(build(), 0.3).double()
+            for position, (kind, *graph) in enumerate(graphs(ranks)):
+                print(name, kind, flush=True)
+                compare(model, flow, *graph, weighted=position == 2)
+                if position == 0:
+                    with dnsd.use_backend("reference"):
+                        compare(model, flow, *graph, weighted=True)
+                count += 1
+    check_what_is_sent(rank, ranks)
+    check_mistakes(rank)
+    dist.destroy_process_group()
+    print(f"{count} cases agree")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], *map(int, sys.argv[2:]))
