@@ -4,6 +4,7 @@ python -m bench.memory WORKLOAD GRAPH CONTENDER
 """
 
 import ctypes
+import gc
 import re
 import resource
 import subprocess
@@ -29,13 +30,21 @@ def fail_before_swapping() -> None:
     """So that a contender that does not fit gets an error, and not the kernel's OOM killer."""
     if sys.platform == "linux":
         free_kib = int(re.findall(r"MemAvailable:\s+(\d+)", Path("/proc/meminfo").read_text())[0])
-        limit = int(_status_mib("VmData") * 2**20) + free_kib * 2**10
+        limit = int(status_mib("VmData") * 2**20) + free_kib * 2**10
         if resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
             resource.setrlimit(resource.RLIMIT_DATA, (limit, resource.RLIM_INFINITY))
 
 
-def _status_mib(field: str) -> float:
+def status_mib(field: str) -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def settled_mib() -> float:
+    """What is held now. The peak, VmHWM, starts again from here."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or later calls could reuse, unseen, what was freed
+    Path("/proc/self/clear_refs").write_text("5")
+    return status_mib("VmRSS")
 
 
 def main(workload: str, graph: str, contender: str) -> int:
@@ -45,9 +54,7 @@ def main(workload: str, graph: str, contender: str) -> int:
 
     call = workloads.WORKLOADS[workload](graphs.load(graph))[contender]
     fail_before_swapping()
-    ctypes.CDLL(None).malloc_trim(0)  # or the call could reuse, unseen, what the set-up freed
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _status_mib("VmRSS")
+    before = settled_mib()
     try:
         with dnsd.use_backend("cpp"):
             call()
@@ -55,7 +62,7 @@ def main(workload: str, graph: str, contender: str) -> int:
         if "allocate memory" not in str(error):
             raise
         return OUT_OF_MEMORY
-    print(_status_mib("VmHWM") - before)
+    print(status_mib("VmHWM") - before)
     return 0
 
 

@@ -1,14 +1,21 @@
 """One rank of tests/test_ranks.py: python -m tests.ranks_case STORE RANK RANKS"""
 
 import datetime
+import gc
 import sys
+import weakref
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 
 import dnsd
+from dnsd._data.dataset import Dataset, as_features
+from dnsd._nn.plan import ModelPlan
+from dnsd._ranks.group import Ranks
+from dnsd._training.shared_task import shared_tasks
 from dnsd.distributed import GraphShare, sum_gradients
 
 from .layers import CHANNELS, LAYERS, Flat
@@ -98,6 +105,23 @@ def check_what_is_sent(rank, ranks):
     assert abs(GraphShare(skewed, 600).num_edges * ranks / 9000 - 1) < 0.2
 
 
+def check_that_the_whole_is_let_go():
+    y, edges = np.arange(40) % 2, np.stack([np.arange(39), np.arange(1, 40)])
+    for sparse in (False, True):
+        x = as_features([np.arange(120.0).reshape(40, 3)], keep_sparse=sparse)
+        source = Dataset(
+            x, edges.copy(), y.copy(), [0, 1], range(40), None, {"directed": False}, ""
+        )
+        plan, trials = ModelPlan("dnsd_diag", 6, 2, 1, {}), [(0, 0), (0, 1)]
+        tasks = shared_tasks(source, plan, trials, torch.device("cpu"), Ranks(), True)
+        whole = [weakref.ref(part) for part in (x, source.edges, source.y)]
+        del source, x
+        gc.collect()
+        assert [part() for part in whole] == [None] * 3
+        task, _ = tasks(0, 1)
+        assert task.x.to_dense()[:, 0].tolist() == (3 * task.graph.nodes).tolist()
+
+
 def check_mistakes(rank):
     edges = torch.tensor([[0, 1, 2], [1, 2, 3]])
     share = GraphShare(edges, 4)
@@ -136,6 +160,7 @@ def main(store, rank, ranks):
                         compare(model, flow, *graph, weighted=True)
                 count += 1
     check_what_is_sent(rank, ranks)
+    check_that_the_whole_is_let_go()
     check_mistakes(rank)
     dist.destroy_process_group()
     print(f"{count} cases agree")

@@ -4,6 +4,7 @@ import array
 import contextlib
 import ipaddress
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -113,6 +114,20 @@ def assert_same(found, expected, tolerance=None):
         )
 
 
+@contextlib.contextmanager
+def started(*arguments, stdin=None, **environment):
+    """A fresh interpreter, which does not outlive the block, and nor do its children."""
+    pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, cwd=ROOT, env=os.environ | environment, **pipes) as process:
+        try:
+            yield process
+        finally:
+            for pid in [*children(process.pid), process.pid] if process.poll() is None else ():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+
 def wait_for(condition, process=None, seconds=200):
     deadline = time.monotonic() + seconds
     while not condition():
@@ -145,5 +160,6 @@ def listening(pids):
                 words = array.array("I", bytes.fromhex(fields[1].split(":")[0]))
                 words.byteswap()
                 address = ipaddress.ip_address(words.tobytes())
-                found.add(str(getattr(address, "ipv4_mapped", None) or address))
+                address = getattr(address, "ipv4_mapped", None) or address
+                found.add("loopback" if address.is_loopback else str(address))
     return found

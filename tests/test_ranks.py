@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 import uuid
@@ -17,7 +16,7 @@ import torch
 import dnsd
 from dnsd._training import folder
 
-from .support import ROOT, assert_same, case, children, listening, wait_for
+from .support import assert_same, case, children, listening, started, wait_for
 from .test_cli import train, write_graph
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -28,24 +27,11 @@ LOOPBACK = {
 }
 
 
-@contextlib.contextmanager
-def started(*arguments):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    command = [sys.executable, *map(str, arguments)]
-    with subprocess.Popen(command, cwd=ROOT, env=os.environ | LOOPBACK, **pipes) as process:
-        try:
-            yield process
-        finally:
-            for pid in [*children(process.pid), process.pid] if process.poll() is None else ():
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-
-
 def torchrun(tmp_path, ranks, *arguments):
     meeting = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
     meeting += [f"--rdzv-endpoint={tmp_path / uuid.uuid4().hex}", f"--nproc-per-node={ranks}"]
     command = ["-m", "dnsd", "train", *arguments, "--device", "cpu", "--json"]
-    return started("-m", "torch.distributed.run", *meeting, *command)
+    return started("-m", "torch.distributed.run", *meeting, *command, **LOOPBACK)
 
 
 def finished(job):
@@ -75,7 +61,9 @@ SMALL = ("--hidden", 6, "--stalks", 2, "--layers", 2)
 def test_loss_and_gradients_match_one_process(ranks, tmp_path):
     with contextlib.ExitStack() as stack:
         processes = [
-            stack.enter_context(started("-m", "tests.ranks_case", tmp_path / "store", rank, ranks))
+            stack.enter_context(
+                started("-m", "tests.ranks_case", tmp_path / "store", rank, ranks, **LOOPBACK)
+            )
             for rank in range(ranks)
         ]
         outputs = [process.communicate(timeout=300) for process in processes]
@@ -122,7 +110,7 @@ def test_a_lost_rank_ends_the_job_and_it_resumes(how, graph, tmp_path, request):
         os.kill(second, how)
         lost = time.monotonic()
         error = job.communicate(timeout=200)[1]
-    assert addresses == {"127.0.0.1"}
+    assert addresses == {"loopback"}
     assert job.returncode and time.monotonic() - lost < 15 + 30 + 30  # with slack for a busy CPU
     assert "dnsd: error: rank 0 " in error and "--resume goes on from the last checkpoint" in error
     done = len(

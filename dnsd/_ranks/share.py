@@ -57,7 +57,7 @@ class GraphShare(Graph):
             owners = partition(receivers, senders, num_nodes, ranks.count)
         owners = _checked_owners(owners, num_nodes, ranks.count)
         arrays = (receivers, senders, owners)
-        if len(set(ranks.each(tuple(zlib.crc32(a.contiguous().numpy()) for a in arrays)))) > 1:
+        if len(set(ranks.each(tuple(zlib.crc32(a.contiguous().numpy().data) for a in arrays)))) > 1:
             raise ValueError("the ranks were not all given the same graph, flow and owners")
         with usable_in_training():
             self._take(ranks, receivers, senders, owners)

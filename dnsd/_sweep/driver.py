@@ -117,12 +117,14 @@ def plan_jobs(config: Config, only: Narrowing, graphs: Graphs) -> list[Job]:
         for grid, settings in points
         if only.keeps(grid.graph.name, settings)
         for job in graphs.jobs(grid, settings)
-        if job.seed in (only.seeds or [job.seed]) and job.split in (only.splits or [job.split])
     }
-    for name, field in (("seeds", "seed"), ("splits", "split")):
-        for number in getattr(only, name) or ():
-            if jobs and all(getattr(job, field) != number for job in jobs.values()):
-                raise ValueError(f"--{name} picks among the config's, and it has no {number}")
+    for field, numbers in (("seed", only.seeds), ("split", only.splits)):
+        if jobs and numbers:
+            if absent := set(numbers) - {getattr(job, field) for job in jobs.values()}:
+                raise ValueError(
+                    f"--{field}s picks among the config's, and it has no {min(absent)}"
+                )
+            jobs = {key: job for key, job in jobs.items() if getattr(job, field) in numbers}
     if not jobs:
         raise ValueError(f"none of the runs of {config.path.name} is left by these flags")
     return list(jobs.values())
