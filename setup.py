@@ -15,10 +15,10 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
 ROOT = Path(__file__).resolve().parent
-# For each GPU stack, its compiler; and the variables and the folder that may be its home.
+# For each GPU stack, its compiler, the variables that may name its home, and its usual folder.
 GPU_COMPILERS = {
-    "hip": ("hipcc", ("ROCM_PATH", "HIP_PATH", "/opt/rocm")),
-    "cuda": ("nvcc", ("CUDA_HOME", "CUDA_PATH", "/usr/local/cuda")),
+    "hip": ("hipcc", ("ROCM_PATH", "HIP_PATH"), "/opt/rocm/bin"),
+    "cuda": ("nvcc", ("CUDA_HOME", "CUDA_PATH"), "/usr/local/cuda/bin"),
 }
 
 
@@ -41,6 +41,10 @@ def torch_stack() -> tuple[str, str] | None:
     folders = [Path(found.origin).parent] if found and found.origin else []
     for scheme in (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user")):
         folders.append(Path(sysconfig.get_path("platlib", scheme), "torch"))
+    base = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
+    settings = Path(sys.prefix, "pyvenv.cfg")
+    if settings.is_file() and "include-system-site-packages = true" in settings.read_text():
+        folders.append(Path(sysconfig.get_path("platlib", vars=base), "torch"))
     for path in (folder / "version.py" for folder in folders):
         if path.is_file():
             stack = re.search(r"^(hip|cuda)\b.*= *['\"](\d+)", path.read_text(), re.MULTILINE)
@@ -49,28 +53,46 @@ def torch_stack() -> tuple[str, str] | None:
 
 
 def gpu_compiler(stack: str) -> str | None:
-    name, homes = GPU_COMPILERS[stack]
-    folders = [f"{os.environ.get(home, home)}/bin" for home in homes]
-    return shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), *folders]))
+    name, variables, usual = GPU_COMPILERS[stack]
+    homes = [f"{os.environ[home]}/bin" for home in variables if os.environ.get(home)]
+    return shutil.which(name, path=os.pathsep.join([*homes, os.environ.get("PATH", ""), usual]))
 
 
-def matching_gpu_stack() -> str:
-    """Torch's, if a compiler of the same major version is here. PyPI's torch is a CUDA build even
-    on a machine without a GPU, so that stack also needs its driver."""
-    stack, major = torch_stack() or ("none", "")
-    compiler = None if stack == "none" else gpu_compiler(stack)
-    if compiler is None or (stack == "cuda" and not shutil.which("nvidia-smi")):
-        return "none"
+def compiler_version(stack: str) -> str | None:
+    """The major one."""
+    environment = os.environ | {"HIP_PLATFORM": "amd"}
     try:
-        environment = os.environ | {"HIP_PLATFORM": "amd"}
-        said = subprocess.run([compiler, "--version"], env=environment, capture_output=True).stdout
+        command = [gpu_compiler(stack) or GPU_COMPILERS[stack][0], "--version"]
+        said = subprocess.run(command, env=environment, capture_output=True).stdout
     except OSError:
-        return "none"
+        return None
     version = re.search(rb"(?:HIP version:|release) (\d+)", said)
-    return stack if version and version[1].decode() == major else "none"
+    return version[1].decode() if version else None
+
+
+def choose_gpu_stack(asked: str | None) -> str:
+    """Unasked, torch's, if a compiler of the same major version is here. PyPI's torch is a CUDA
+    build even on a machine without a GPU, so that stack also needs its driver."""
+    stack, major = torch_stack() or ("none", "")
+    unused = stack == "cuda" and not asked and not shutil.which("nvidia-smi")
+    if stack == "none" or unused or asked not in (None, stack):
+        return asked or "none"
+    if (found := compiler_version(stack)) == major:
+        return stack
+    outcome = "the hip back end may not load" if asked else "so the hip back end is not built"
+    compiler = f"{GPU_COMPILERS[stack][0]} is " + (f"version {found}" if found else "missing")
+    print(f"dnsd: torch is for {stack} {major}, but {compiler}; {outcome}", file=sys.stderr)
+    return asked or "none"
 
 
 class CMakeBuild(build_ext):
+    def run(self) -> None:
+        """An earlier build's GPU library must not outlive a build that makes none."""
+        for folder in (Path(self.build_lib), *([ROOT] if self.inplace else [])):
+            for stale in folder.glob("dnsd/_hip.*"):
+                stale.unlink()
+        super().run()
+
     def build_extension(self, ext: Extension) -> None:
         import pybind11
 
@@ -121,7 +143,7 @@ if ASKED not in (None, "none", *GPU_COMPILERS):
 if ASKED in GPU_COMPILERS and not (COMPILER and gpu_compiler(ASKED)):
     needed = f"{GPU_COMPILERS[ASKED][0]} on PATH" if COMPILER else "a C++ compiler"
     raise SystemExit(f"dnsd: DNSD_GPU={ASKED} needs {needed}")
-GPU = ASKED or matching_gpu_stack()
+GPU = choose_gpu_stack(ASKED)
 
 extensions = [Extension("dnsd._cpu", sources=[])]
 if GPU != "none":

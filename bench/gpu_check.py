@@ -7,7 +7,7 @@ It needs no network and no data files, and exits non-zero on a mismatch.
 
 import argparse
 import copy
-import importlib.util
+import functools
 import json
 import platform
 import statistics
@@ -132,11 +132,17 @@ def on(backend: str, run: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def captured(run: Callable[[], Any]) -> Callable[[], Any]:
-    run()
-    recording = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(recording):
+    """It records on its first call, so that `measure` sees an error."""
+
+    @functools.cache
+    def recording() -> Any:
         run()
-    return recording.replay
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            run()
+        return graph
+
+    return lambda: recording().replay()
 
 
 def contenders(name: str, backends: list[str]) -> Iterator[tuple[str, str, Callable[[], Any]]]:
@@ -152,17 +158,14 @@ def contenders(name: str, backends: list[str]) -> Iterator[tuple[str, str, Calla
             yield kind, backend, ours
             yield kind, f"{backend}, captured", captured(ours)
         yield kind, "edge by edge", lambda slow=slow: step(slow, x, edge_index)
-        if importlib.util.find_spec("triton"):  # the compiler needs it
+        if "triton" in backends:  # the compiler needs it
             torch.compiler.reset()
             fast = torch.compile(slow)
             yield kind, "edge by edge, compiled", lambda fast=fast: step(fast, x, edge_index)
         if name == "penn94":
             deep = dnsd_model(kind, 8).cuda()
-            yield (
-                f"{kind}, 8 layers",
-                backends[0],
-                on(backends[0], lambda m=deep: step(m, x, graph)),
-            )
+            for backend in backends:
+                yield f"{kind}, 8 layers", backend, on(backend, lambda m=deep: step(m, x, graph))
 
     flow, scale = graph._flow(0), graph._scale(1, torch.float32)
     state = torch.randn(nodes, STALKS, CHANNELS // STALKS, device="cuda")

@@ -313,7 +313,8 @@ struct TanhRows {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, const V* raw, const V* grad_rows, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, const V* raw, const V* grad_rows,
+                               V* grad_raw) {
     for (Index k = 0; k < shape.d * shape.d; ++k) grad_raw[k] = grad_rows[k] * tanh_slope(raw[k]);
   }
 
@@ -343,7 +344,8 @@ struct TriangleRows : TanhRows {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, const V* raw, const V* grad_rows, V* grad_raw) {
+  static DNSD_DEVICE void pull(const MapShape& shape, const V* raw, const V* grad_rows,
+                               V* grad_raw) {
     for (Index s = 0, at = 0; s < shape.d; ++s)
       for (Index k = 0; k < s; ++k, ++at)
         grad_raw[at] = grad_rows[k * shape.d + s] * tanh_slope(raw[at]);

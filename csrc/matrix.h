@@ -33,7 +33,8 @@ DNSD_INLINE void product(V* c, Matrix<A> a, Matrix<B> b, Index m, Index n, Index
       V total = Add ? c[i * n + j] : V{};
 #pragma unroll 1
       for (int t = 0; t < k; ++t)
-        total += a.data[i * a.row_step + t * a.column_step] * b.data[t * b.row_step + j * b.column_step];
+        total +=
+            a.data[i * a.row_step + t * a.column_step] * b.data[t * b.row_step + j * b.column_step];
       c[i * n + j] = total;
     }
 }

@@ -146,3 +146,4 @@ def test_info():
     lines = python("-m", "dnsd", "info", CUDA_VISIBLE_DEVICES="").stdout.splitlines()
     assert any(line.startswith("cpp        available: ") for line in lines)
     assert "triton     not available: torch sees no GPU" in lines
+    assert any(line.startswith("hip        not available: ") for line in lines)

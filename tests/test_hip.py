@@ -109,6 +109,16 @@ if stand_in.ACTIVE:
 
             assert scratch(1000) < scratch(10**6) <= scratch(2 * 10**9) == 4 * 2**20
 
+        def test_a_card_without_code_gets_no_launch(self, monkeypatch):
+            monkeypatch.setattr(torch.version, "hip", "6.4")
+            monkeypatch.setattr(hip, "_architectures", lambda: ["gfx90a:xnack-", "gfx942"])
+            launches = []
+            monkeypatch.setattr(hip.probe, "launch_smallest", launches.append)
+            for card, problem in (("gfx908", "it has no code for this gfx908"), ("gfx90a", "None")):
+                monkeypatch.setattr(hip, "_amd_card", lambda card=card: card)
+                assert str(hip._broken.__wrapped__()).startswith(problem)
+            assert len(launches) == 1
+
         def test_two_runtimes_are_refused(self, monkeypatch):
             monkeypatch.setattr(hip._library(), "dnsd_platform", lambda: b"hip")
             monkeypatch.setattr(torch.version, "hip", "6.4")

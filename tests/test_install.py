@@ -64,7 +64,8 @@ def gpu_machine(folder, torch_version, programs):
     for name, script in programs.items():
         (folder / name).write_text(f"#!/bin/sh\n{script}\n")
         (folder / name).chmod(0o755)
-    return {"PYTHONPATH": str(folder), "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+    homes = dict.fromkeys(("ROCM_PATH", "HIP_PATH", "CUDA_HOME", "CUDA_PATH"), "")
+    return {"PYTHONPATH": str(folder), "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", **homes}
 
 
 HIPCC, NVCC = {"hipcc": "echo HIP version: 6.4.1"}, {"nvcc": "echo tools, release 12.8"}
@@ -109,6 +110,10 @@ def test_a_failing_gpu_compiler_matters_only_if_asked_for(works, asked, source, 
         with zipfile.ZipFile(path) as wheel:
             found = [wheel.read(name) for name in wheel.namelist() if name.startswith("dnsd/_hip")]
         assert [b"--offload-arch=gfx90a" in text for text in found] == [True] * works
+    if works:
+        assert build_wheel(source, **machine, DNSD_GPU="none").returncode == 0
+        with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
+            assert not any(name.startswith("dnsd/_hip") for name in wheel.namelist())
 
 
 @pytest.mark.full

@@ -191,6 +191,17 @@ def test_diagonal_maps_of_any_size(size, shape, terms, threads):
             assert (ours - true).nan_to_num().norm() <= 2e-6 * true.nan_to_num().norm()
 
 
+def test_one_large_map_costs_the_small_ones_no_accuracy():
+    device_for("cpp")
+    graph = torch.randint(40, (2, 400)), 41
+    function, (x, raw) = aggregate_case(*graph, Maps("diagonal"), ADJACENCY, (8, 8), torch.float32)
+    raw *= 1e-5
+    raw[40] = 1
+    found = output_and_gradients(function, [x, raw], "cpp")
+    exact = output_and_gradients(function, [x.double(), raw.double()], "reference")
+    assert all((a - b).norm() <= 1e-6 * b.norm() for a, b in zip(found, exact, strict=True))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("d", [1, 2, 4, 7, 16])
 def test_inverse_root(backend, d, dtype):

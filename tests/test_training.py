@@ -1,6 +1,7 @@
 """train_model, and the synthetic task."""
 
 import math
+import types
 
 import numpy as np
 import pytest
@@ -10,6 +11,10 @@ from torch_geometric.nn import GCN
 
 import dnsd
 from dnsd._data.synthetic import community_graph, community_task
+from dnsd._nn.plan import MODEL_NAMES, ModelPlan
+from dnsd._training.task import Task
+from dnsd._training.trainer import Protocol
+from dnsd._training.trial import new_trainer
 
 from .support import data_file
 
@@ -102,6 +107,44 @@ def test_rewiring(level, policy, between):
     assert edges.shape == community_graph(0, np.random.default_rng(0))[1].shape
     assert (y[edges[0]] != y[edges[1]]).mean() == pytest.approx(between, abs=0.015)
     assert (edges[0] != edges[1]).all() and dnsd.Graph(torch.tensor(edges), 1500)._known_symmetric()
+
+
+def test_the_block_model_base():
+    _, edges, y = community_graph(0, np.random.default_rng(0), base="sbm")
+    assert (y[edges[0]] == y[edges[1]]).all()
+    assert edges.shape[1] == pytest.approx(3 * 500 * 499 * 0.005, rel=0.07)
+    _, rewired, _ = community_graph(3, np.random.default_rng(0), base="sbm")
+    assert (y[rewired[0]] != y[rewired[1]]).sum() == 2 * (edges.shape[1] // 2 * 3 // 10)
+
+
+def small_task():
+    data = types.SimpleNamespace(x=torch.randn(30, 4), y=torch.randint(2, (30,)))
+    data.edge_index, data.train_mask = torch.randint(30, (2, 90)), torch.arange(30) < 20
+    return Task.of(data, torch.device("cpu"))
+
+
+@pytest.mark.parametrize("name", MODEL_NAMES)
+def test_reusing_the_scoring_pass_changes_no_number(name):
+    task, plan, protocol = small_task(), ModelPlan(name, 6, 2, 2, {}), Protocol(epochs=3)
+    curves = []
+    for plain in (False, True):
+        trainer = new_trainer(plan, protocol, task, 2, seed=1)
+        assert trainer._one_pass == (name != "mlp")
+        trainer._one_pass &= not plain
+        trainer.run()
+        curves.append([trainer.curves[curve] for curve in ("train_loss", "train_acc")])
+    assert curves[0] == curves[1]
+    assert ModelPlan(name, 6, 2, 2, {"stalk_dropout": 0.1}).has_dropout
+
+
+def test_the_cosine_schedule():
+    protocol = Protocol(lr=0.1, epochs=40, use_scheduler=False, cosine=True)
+    trainer = new_trainer(ModelPlan("mlp", 6, 2, 2, {}), protocol, small_task(), 2, seed=1)
+    trainer.run()
+    rates = trainer.curves["lr"]
+    assert [rates[0], max(rates), rates[20], rates[-1]] == pytest.approx(
+        [0.05, 0.1, 0.05, 0], abs=2e-4
+    )
 
 
 def test_g5_has_the_statistics_of_the_papers():

@@ -27,7 +27,7 @@ bool try_factored(const AggregateProblem& p, Threads threads) {
   if constexpr (Shape::d != 0 && kVectorBytes >= 32) {
     if (p.edge_weight || p.cross != (p.own ? -1 : 1)) return false;
     const Exponentials<StalkVector<T>, Shape::d> tables(p, threads);
-    if (!tables.usable()) return false;
+    if (!tables.usable) return false;
     if (p.own) run_sweeps<T, Factored<true>::Kernel, Shape>(p, threads, &tables);
     else run_sweeps<T, Factored<false>::Kernel, Shape>(p, threads, &tables);
     return true;

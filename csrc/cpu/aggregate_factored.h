@@ -40,62 +40,75 @@ struct MapPair {
 template <class V, int D>
 class Exponentials {
   using Pair = MapPair<V, D>;
-  static constexpr float kLargest = 20, kSmallest = 0.25;
+  // Each of A and B must reach kPeak somewhere, and in one stalk kUsual at half of the nodes.
+  static constexpr float kLimit = 20, kPeak = 0.25, kUsual = 1.0f / 16;
+  static constexpr int kPairLanes = 2 * Pair::kPitch;
+
+  struct Sizes {
+    float peak[kPairLanes];  // NaN if there is one
+    std::uint32_t usual[kPairLanes];
+  };
 
  public:
   Exponentials(const AggregateProblem& problem, Threads threads) {
     const Index nodes = problem.by_sender.count, blocks = (nodes + kSweepBlock - 1) / kSweepBlock;
     Pair* tables = static_cast<Pair*>(scratch_.take_as_is(2 * nodes * sizeof(Pair)));
     receiver = tables, sender = tables + nodes;
-    Pair* peaks = take<Pair>(scratch_, blocks);
+    Sizes* sizes = take<Sizes>(scratch_, blocks);
     run_workers(threads, blocks, [&](BlockQueue& queue) {
       for (Index block; queue.take(block);)
-        peaks[block] = fill(static_cast<const float*>(problem.raw), tables, nodes, block);
+        sizes[block] = fill(static_cast<const float*>(problem.raw), tables, nodes, block);
     });
-    for (Index block = 0; block < blocks; ++block) {
-      float lanes[2 * Pair::kPitch];
-      std::memcpy(lanes, peaks + block, sizeof lanes);
-      for (int lane = 0; lane < 2 * Pair::kPitch; ++lane) {
-        in_range_ &= lanes[lane] < kLargest;
-        large_[lane / Pair::kPitch] |= lanes[lane] >= kSmallest;
+    bool in_range = true, peaks[2] = {}, usual[2] = {};
+    for (int lane = 0; lane < kPairLanes; ++lane) {
+      Index count = 0;
+      for (Index block = 0; block < blocks; ++block) {
+        in_range &= sizes[block].peak[lane] < kLimit;
+        peaks[lane / Pair::kPitch] |= sizes[block].peak[lane] >= kPeak;
+        count += sizes[block].usual[lane];
       }
+      usual[lane / Pair::kPitch] |= 2 * count >= nodes;
     }
+    usable = in_range && peaks[0] && peaks[1] && usual[0] && usual[1];
   }
 
-  bool usable() const { return in_range_ && large_[0] && large_[1]; }
-
+  bool usable;
   const Pair *receiver, *sender;
 
  private:
-  // Returns each lane's largest magnitude, or NaN if it met one.
-  static Pair fill(const float* raw, Pair* tables, Index nodes, Index block) {
+  static Sizes fill(const float* raw, Pair* tables, Index nodes, Index block) {
     using Magnitude = Bits<V>;  // as integers, magnitudes keep their order and NaN is the largest
-    Magnitude peak[Pair::kParts] = {};
+    Magnitude peak[Pair::kParts] = {}, usual[Pair::kParts] = {};
     for (Index n = block * kSweepBlock, end = smaller(nodes, n + kSweepBlock); n < end; ++n)
 #pragma GCC unroll 2
-      for (int side = 0; side < 2; ++side)
+      for (int k = 0; k < Pair::kParts; ++k) {
+        Magnitude largest{};
 #pragma GCC unroll 2
-        for (int k = 0; k < Pair::kParts; ++k) {
+        for (int side = 0; side < 2; ++side) {
           const V value = load_part(raw + (2 * n + side) * 2 * D, k);
           const Magnitude size = Magnitude(value) & 0x7fffffffu;
-          peak[k] = size > peak[k] ? size : peak[k];
+          largest = size > largest ? size : largest;
           const auto [power, p, q] = split_exponential(side ? value : -value);
           tables[side * nodes + n].part[k] = power + power * (2 * p / (q - p));
         }
-    Pair found;
-    std::memcpy(&found, peak, sizeof found);
+        peak[k] = largest > peak[k] ? largest : peak[k];
+        usual[k] -= Magnitude(V(largest) >= kUsual);  // true is -1
+      }
+    Sizes found;
+    std::memcpy(found.peak, peak, sizeof peak);
+    std::memcpy(found.usual, usual, sizeof usual);
     return found;
   }
 
   // From [2, D]. Spare lanes hold other values of the pair.
   static DNSD_INLINE V load_part(const float* pair, int k) {
     static_assert(D == 3 || D == 4 || D == 8);
-    if constexpr (D == 3) return V{pair[0], pair[1], pair[2], pair[2], pair[3], pair[4], pair[5], pair[5]};
+    if constexpr (D == 3)
+      return V{pair[0], pair[1], pair[2], pair[2], pair[3], pair[4], pair[5], pair[5]};
     else return load<V>(pair + 8 * k);
   }
 
   Scratch scratch_;
-  bool in_range_ = true, large_[2] = {};
 };
 
 // Own chooses between own = 1, cross = -1 and own = 0, cross = 1. There are no edge weights.

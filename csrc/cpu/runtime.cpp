@@ -47,8 +47,10 @@ void prefer_huge_pages([[maybe_unused]] void* array, [[maybe_unused]] std::size_
 #ifdef MADV_HUGEPAGE
   constexpr std::uintptr_t huge = 2 << 20;
   const std::uintptr_t start = reinterpret_cast<std::uintptr_t>(array);
-  const std::uintptr_t first = (start + huge - 1) / huge * huge, end = (start + bytes) / huge * huge;
-  if (array && bytes >= 2 * huge) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+  const std::uintptr_t first = (start + huge - 1) / huge * huge,
+                       end = (start + bytes) / huge * huge;
+  if (array && bytes >= 2 * huge)
+    madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 #endif
 }
 

@@ -41,7 +41,8 @@ const char* run(const AggregateProblem& p, Call& call) {
   Index blocks = segments;
 
   Sweep<S> s{};
-  s.room = launcher.room<T>(entries, tiles.size + kEdgeNumbers<T>, kMostBatch, blocks);
+  s.room = launcher.room<T>(entries, tiles.size + kEdgeNumbers<T>, kMostBatch, blocks,
+                            kind_of(p.map) == Kind::built);
   s.map = p.map, s.edges = int(edges), s.f = int(p.f), s.own = p.own, s.cross = p.cross;
   s.x = static_cast<const S*>(p.x), s.raw = static_cast<const S*>(p.raw);
   s.grad_out = static_cast<const S*>(p.grad_out);
@@ -51,7 +52,8 @@ const char* run(const AggregateProblem& p, Call& call) {
   sums.parts = launcher.take<T>(2 * segments * entries);
   sums.rows = p.by_receiver;
 
-  const auto kernel = p.backward ? kernel_for<S, true>(p.map, p.f) : kernel_for<S, false>(p.map, p.f);
+  const auto kernel =
+      p.backward ? kernel_for<S, true>(p.map, p.f) : kernel_for<S, false>(p.map, p.f);
   const auto launch_sweep = [&] {
     launcher.run(kernel, blocks, s, s.room);
     launcher.run(finish_rows<S>, std::min(sums.rows.count, kMostFinishers), sums);

@@ -60,7 +60,9 @@ class EdgeBatch {
   }
   DNSD_INLINE T x_receiver(int b, int entry) const { return read(p_.x, edges_[b].receiver, entry); }
   DNSD_INLINE T x_sender(int b, int entry) const { return read(p_.x, edges_[b].sender, entry); }
-  DNSD_INLINE T grad(int b, int entry) const { return read(p_.grad_out, edges_[b].receiver, entry); }
+  DNSD_INLINE T grad(int b, int entry) const {
+    return read(p_.grad_out, edges_[b].receiver, entry);
+  }
 
   // Unless the kind is `built`, that leaves the maps themselves.
   DNSD_INLINE void read_raw(int n) const {
@@ -130,7 +132,8 @@ class DiagonalBatch : public EdgeBatch<S, Backward, Shape, Kind::diagonal> {
   DNSD_INLINE T state(int b, int entry) const {
     const int s = unsigned(entry) / f_;
     const T a = tile(b)[s], cross = p_.cross * tile(b)[d_ + s];
-    if (Backward) return p_.by_sender && !p_.cross ? 0 : (p_.by_sender ? cross : a) * a * grad(b, entry);
+    if (Backward)
+      return p_.by_sender && !p_.cross ? 0 : (p_.by_sender ? cross : a) * a * grad(b, entry);
     const T delta = p_.cross ? cross * x_sender(b, entry) : 0;
     return a * (p_.own ? delta + a * x_receiver(b, entry) : delta);
   }
@@ -169,7 +172,8 @@ class MatrixBatch : public EdgeBatch<S, Backward, Shape, K> {
     const bool by_sender = Backward && p_.by_sender;
     if (by_sender && !p_.cross) return 0;
     const int s = unsigned(entry) / f_, k = entry - s * f_;
-    const T *left = map(b, by_sender), *right = tile(b) + (Backward ? tiles_.grad_delta : tiles_.delta);
+    const T *left = map(b, by_sender),
+            *right = tile(b) + (Backward ? tiles_.grad_delta : tiles_.delta);
     const T total = own_sum<T>(d_, [&](int t) { return left[t * d_ + s] * right[t * f_ + k]; });
     return by_sender ? p_.cross * total : total;
   }
@@ -222,7 +226,8 @@ class MatrixBatch : public EdgeBatch<S, Backward, Shape, K> {
           return;
         }
         with_family(p_.map.family, [&](auto family) {
-          family.pull(p_.map, map_tiles(b, side), tile(b) + tiles_.grad_map + side * d_ * d_, grad_raw);
+          family.pull(p_.map, map_tiles(b, side), tile(b) + tiles_.grad_map + side * d_ * d_,
+                      grad_raw);
         });
       });
     }
@@ -233,7 +238,8 @@ class MatrixBatch : public EdgeBatch<S, Backward, Shape, K> {
         [&](int b, T total) {
           for (int k = width_ - 1; gated() && k < 2 * width_; k += width_)
             tile(b)[tiles_.grad_raw + k] = 2 * (1 - tile(b)[k]) * total;
-          if (p_.grad_edge_weight) p_.grad_edge_weight[edges_[b].position] = edges_[b].scale * total;
+          if (p_.grad_edge_weight)
+            p_.grad_edge_weight[edges_[b].position] = edges_[b].scale * total;
         });
   }
 };

@@ -12,7 +12,8 @@ DNSD_EXPORT const char* dnsd_architectures() { return DNSD_TEXT(DNSD_ARCHITECTUR
 
 // Python mirrors these structures; a library from another version of dnsd most likely differs here.
 DNSD_EXPORT int dnsd_structure_bytes() {
-  return sizeof(Call) + sizeof(AggregateProblem) + sizeof(UpdateProblem) + sizeof(InverseRootProblem);
+  return sizeof(Call) + sizeof(AggregateProblem) + sizeof(UpdateProblem) +
+         sizeof(InverseRootProblem);
 }
 
 }  // namespace dnsd::gpu

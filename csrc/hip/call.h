@@ -49,10 +49,12 @@ class Launcher {
   }
 
   // For `fixed` numbers and a batch of up to `most` items of `each` numbers. Without shared memory
-  // it lowers `blocks`, and kernels loop over the work that is left.
+  // it lowers `blocks`, and kernels loop over the work that is left. Where each item keeps only
+  // one lane or two busy, a larger batch is worth fewer wavefronts.
   template <class T>
-  Room<T> room(Index fixed, Index each, Index most, Index& blocks) {
-    const Index batch = std::clamp((kWantedBytes / Index(sizeof(T)) - fixed) / each, Index(1), most);
+  Room<T> room(Index fixed, Index each, Index most, Index& blocks, bool lane_each = false) {
+    const Index wanted = (lane_each ? 2 : 1) * kWantedBytes / sizeof(T);
+    const Index batch = std::clamp((wanted - fixed) / each, Index(1), most);
     const Index size = fixed + batch * each, bytes = size * sizeof(T);
     if (size >= Index(1) << 30) error_ = "d and f are too large for this back end";
     if (bytes <= kSharedBytes) return {nullptr, int(size), int(batch)};

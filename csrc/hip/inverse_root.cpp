@@ -41,7 +41,7 @@ template <class T>
 const char* run(const InverseRootProblem& p, Call& call) {
   Launcher launcher(call);
   Index blocks = std::min(p.nodes, kMostBlocks);
-  const Room<T> room = launcher.room<T>(0, node_numbers(p.d), kMostNodes, blocks);
+  const Room<T> room = launcher.room<T>(0, node_numbers(p.d), kMostNodes, blocks, true);
   const Roots<T> arguments{room, p.nodes, int(p.d), static_cast<const T*>(p.degree),
                            static_cast<const T*>(p.grad_out), static_cast<T*>(p.out)};
   launcher.run(inverse_root<T>, std::min(blocks, ceiling(p.nodes, room.batch)), arguments, room);

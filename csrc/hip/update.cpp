@@ -109,7 +109,8 @@ class NodeBatch {
     barrier();
     each(rows_, f_, [&](int row, int k) {
       const int at = row * f_ + k;
-      const T value = own_sum<T>(f_, [&](int t) { return mixed()[row * f_ + t] * p_.w2[t * f_ + k]; });
+      const T value =
+          own_sum<T>(f_, [&](int t) { return mixed()[row * f_ + t] * p_.w2[t * f_ + k]; });
       step()[at] = p_.as_printed ? value : activate(value);
       state()[at] = residual(row) * x()[at] - factor()[row] * step()[at];
     });
@@ -133,7 +134,8 @@ class NodeBatch {
           inverse_deviation()[group] = 1 / sqrt(total / span + T(kNormEpsilon));
         });
     barrier();
-    each(groups, span, [&](int group, int k) { state()[group * span + k] *= inverse_deviation()[group]; });
+    each(groups, span,
+         [&](int group, int k) { state()[group * span + k] *= inverse_deviation()[group]; });
     barrier();
   }
 
@@ -145,19 +147,25 @@ class NodeBatch {
       for (int at = k; at < groups * span; at += span)
         by_weight[k] += incoming(at) * state()[at], by_weight[span + k] += incoming(at);
     });
-    const auto scaled = [&](int group, int k) { return incoming(group * span + k) * p_.norm_weight[k]; };
-    row_sums<T>(groups, span, scaled, [&](int group, T total) { first_sum()[group] = total / span; });
+    const auto scaled = [&](int group, int k) {
+      return incoming(group * span + k) * p_.norm_weight[k];
+    };
+    row_sums<T>(groups, span, scaled,
+                [&](int group, T total) { first_sum()[group] = total / span; });
     row_sums<T>(
-        groups, span, [&](int group, int k) { return scaled(group, k) * state()[group * span + k]; },
+        groups, span,
+        [&](int group, int k) { return scaled(group, k) * state()[group * span + k]; },
         [&](int group, T total) { second_sum()[group] = total / span; });
     barrier();
     each(groups, span, [&](int group, int k) {
       T& value = state()[group * span + k];
-      value = inverse_deviation()[group] * (scaled(group, k) - first_sum()[group] - value * second_sum()[group]);
+      value = inverse_deviation()[group] *
+              (scaled(group, k) - first_sum()[group] - value * second_sum()[group]);
     });
   }
 
-  // Writes the gradient of x. Leaves that of the gate's logit in gate, and that of mixed W2 in state.
+  // Writes the gradient of x. Leaves that of the gate's logit in gate, and that of mixed W2 in
+  // state.
   DNSD_INLINE void pull_residual() const {
     const auto along = [&](const T* other) {
       return [this, other](int row, int k) { return state()[row * f_ + k] * other[row * f_ + k]; };
@@ -174,12 +182,14 @@ class NodeBatch {
     });
     each(p_.gate_weight ? 2 * f_ + 1 : 0, [&](int k) {
       const T* inputs = k < f_ ? x() + k : message() + (k - f_);
-      by_gate[k] += own_sum<T>(rows_, [&](int row) { return gate()[row] * (k < 2 * f_ ? inputs[row * f_] : 1); });
+      by_gate[k] += own_sum<T>(
+          rows_, [&](int row) { return gate()[row] * (k < 2 * f_ ? inputs[row * f_] : 1); });
     });
     each(rows_, f_, [&](int row, int k) {
       const int at = row * f_ + k;
       const T by_x = residual(row) * state()[at], by_step = -factor()[row] * state()[at];
-      p_.out[first_row_ * f_ + at] = narrow<S>(p_.gate_weight ? by_x + gate()[row] * p_.gate_weight[k] : by_x);
+      p_.out[first_row_ * f_ + at] =
+          narrow<S>(p_.gate_weight ? by_x + gate()[row] * p_.gate_weight[k] : by_x);
       state()[at] = p_.as_printed ? by_step : pull_activation(by_step, step()[at]);
     });
   }
@@ -188,16 +198,21 @@ class NodeBatch {
   DNSD_INLINE void pull_products() const {
     T *by_step = state(), *by_mixed = step();
     each(f_, f_, [&](int t, int k) {
-      sums_[d_ * d_ + t * f_ + k] += own_sum<T>(rows_, [&](int row) { return mixed()[row * f_ + t] * by_step[row * f_ + k]; });
+      sums_[d_ * d_ + t * f_ + k] +=
+          own_sum<T>(rows_, [&](int row) { return mixed()[row * f_ + t] * by_step[row * f_ + k]; });
     });
     each(rows_, f_, [&](int row, int t) {
-      const T value = own_sum<T>(f_, [&](int k) { return by_step[row * f_ + k] * p_.w2[t * f_ + k]; });
-      by_mixed[row * f_ + t] = p_.as_printed ? pull_activation(value, mixed()[row * f_ + t]) : value;
+      const T value =
+          own_sum<T>(f_, [&](int k) { return by_step[row * f_ + k] * p_.w2[t * f_ + k]; });
+      by_mixed[row * f_ + t] =
+          p_.as_printed ? pull_activation(value, mixed()[row * f_ + t]) : value;
     });
     barrier();
     each(d_, d_, [&](int s, int t) {
       for (int node = 0; node < rows_; node += d_)
-        sums_[s * d_ + t] += own_sum<T>(f_, [&](int k) { return by_mixed[(node + s) * f_ + k] * message()[(node + t) * f_ + k]; });
+        sums_[s * d_ + t] += own_sum<T>(f_, [&](int k) {
+          return by_mixed[(node + s) * f_ + k] * message()[(node + t) * f_ + k];
+        });
     });
     each(rows_, f_, [&](int row, int k) {
       const int t = unsigned(row) % d_;
@@ -219,7 +234,8 @@ DNSD_KERNEL void update(Update<S> p) {
   Wide<S>* const memory = p.room.template memory<Shape::d != 0>();
   for (Index share = block(); share < p.shares; share += blocks()) {
     each(p.parameters, [&](int k) { memory[k] = 0; });
-    for (Index first = share * p.room.batch; first < p.nodes; first += Index(p.shares) * p.room.batch) {
+    for (Index first = share * p.room.batch; first < p.nodes;
+         first += Index(p.shares) * p.room.batch) {
       const NodeBatch<S, Shape> batch(p, memory, first);
       if (Backward) batch.backward();
       else batch.forward();
@@ -237,7 +253,8 @@ const char* run(const UpdateProblem& p, Call& call) {
   const auto wide = [](const void* array) { return static_cast<const T*>(array); };
   const Index span = norm_span(p), parameters = p.backward ? parameter_count(p) : 0;
   Index blocks = p.backward ? call.count : std::min(p.nodes, kMostBlocks);
-  const Room<T> room = launcher.room<T>(parameters, p.d * (kStates * p.f + kColumns), kMostNodes, blocks);
+  const Room<T> room =
+      launcher.room<T>(parameters, p.d * (kStates * p.f + kColumns), kMostNodes, blocks);
   if (!p.backward) blocks = std::min(blocks, ceiling(p.nodes, room.batch));
   const Update<S> arguments{
       room, p.nodes, int(p.d), int(p.f), int(span), int(parameters),
@@ -248,7 +265,8 @@ const char* run(const UpdateProblem& p, Call& call) {
       static_cast<S*>(p.out), static_cast<S*>(p.grad_message), static_cast<T*>(p.grad_parameters)};
   with_shape<S>(p.d, p.f, [&](auto shape) {
     using Chosen = decltype(shape);
-    launcher.run(p.backward ? update<S, true, Chosen> : update<S, false, Chosen>, blocks, arguments, room);
+    launcher.run(p.backward ? update<S, true, Chosen> : update<S, false, Chosen>, blocks, arguments,
+                 room);
   });
   return launcher.error();
 }

@@ -43,6 +43,8 @@ def _stack() -> str | None:
 @functools.cache
 def _missing() -> str | None:
     advice = f"reinstall dnsd with DNSD_GPU={_stack() or 'hip or cuda'}"
+    if _stack():
+        advice += f" and a compiler of torch's version, {torch.version.hip or torch.version.cuda}"
     try:
         built_for = _library().dnsd_platform().decode()
     except ModuleNotFoundError:
@@ -59,13 +61,26 @@ def _missing() -> str | None:
 @functools.cache
 def _broken() -> str | None:
     """The library may hold no code for this card, so try the smallest kernel."""
+    advice = f"it is {describe()}, and DNSD_GPU_ARCHITECTURES chooses others at install"
+    # Some releases of ROCm crash on such a launch.
+    if _stack() == "hip" and _amd_card() not in [name.split(":")[0] for name in _architectures()]:
+        return f"it has no code for this {_amd_card()}; {advice}"
     try:
         probe.launch_smallest(inverse_root)
-    except torch.OutOfMemoryError:
+    except (torch.OutOfMemoryError, probe.TooEarly):
         raise
     except RuntimeError as error:
-        return f"{error}; it is {describe()}, and DNSD_GPU_ARCHITECTURES chooses others at install"
+        return f"{error}; {advice}"
     return None
+
+
+def _amd_card() -> str:
+    card: Any = torch.cuda.get_device_properties(torch.cuda.current_device())
+    return str(card.gcnArchName).split(":")[0]
+
+
+def _architectures() -> list[str]:
+    return list(_library().dnsd_architectures().decode().split("+"))
 
 
 def why_not(device_type: str) -> str | None:
@@ -77,9 +92,8 @@ def why_not(device_type: str) -> str | None:
 
 
 def describe() -> str:
-    library = _library()
-    compiler = "hipcc" if library.dnsd_platform() == b"hip" else "nvcc"
-    return f"built by {compiler} for {library.dnsd_architectures().decode().replace('+', ', ')}"
+    compiler = "hipcc" if _library().dnsd_platform() == b"hip" else "nvcc"
+    return f"built by {compiler} for {', '.join(_architectures())}"
 
 
 @contextlib.contextmanager

@@ -51,7 +51,7 @@ def _broken() -> str | None:
     """Some clusters have a Triton that imports but cannot compile, so try the smallest kernel."""
     try:
         probe.launch_smallest(inverse_root)
-    except torch.OutOfMemoryError:
+    except (torch.OutOfMemoryError, probe.TooEarly):
         raise
     except Exception as error:
         return f"Triton cannot compile or launch a kernel ({type(error).__name__}: {error})"

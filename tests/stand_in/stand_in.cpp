@@ -39,9 +39,12 @@ struct {
 std::minstd_rand random_order;
 
 // swapcontext makes a system call; these built-ins do not.
-[[gnu::noinline, gnu::no_sanitize_address]] void jump(Fibre& to) { __builtin_longjmp(to.resume, 1); }
+[[gnu::noinline, gnu::no_sanitize_address]] void jump(Fibre& to) {
+  __builtin_longjmp(to.resume, 1);
+}
 
-[[gnu::noinline, gnu::no_sanitize_address]] void switch_to(Fibre& to, Fibre& from, ucontext_t* start = nullptr) {
+[[gnu::noinline, gnu::no_sanitize_address]] void switch_to(Fibre& to, Fibre& from,
+                                                           ucontext_t* start = nullptr) {
   void* fake_stack;
   __sanitizer_start_switch_fiber(&fake_stack, to.stack, to.stack_bytes);
   if (!__builtin_setjmp(from.resume)) {
