@@ -50,6 +50,18 @@ def test_a_search_resumes_and_its_winner_is_a_preset(engine, tmp_path, capsys):
     assert train(capsys, *flags, "--epochs", 1)["epochs"] == 1
 
 
+def test_settings_that_do_not_go_together_cost_one_trial(engine, tmp_path):
+    space = SPACE.replace("stalks: 2", "stalks: [2, 4]").replace("[0, 0.5]", "{low: 0, high: 1}")
+    trials = search(write_sweep(tmp_path, space), tmp_path / "out", 5)
+    assert {(t["params"]["stalks"], t["validation"] is None) for t in trials} == {
+        (2, False),
+        (4, True),
+    }
+    assert all(0 < trial["params"]["options.dropout"] < 1 for trial in trials)
+    beside = write_sweep(tmp_path, "graphs: noisy.npz\npreset: out/best.yaml\npatience: 0")
+    assert sweep(beside, tmp_path / "again") == 0 and engine.made[-1].settings["stalks"] == 2
+
+
 def test_a_search_never_scores_the_test_nodes(engine, tmp_path):
     search(write_sweep(tmp_path, SPACE), tmp_path / "out", 1)
     outcomes = [json.loads(text)["outcome"] for text in stored(tmp_path / "out").values()]

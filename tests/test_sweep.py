@@ -82,6 +82,19 @@ def test_failures_are_recorded_and_the_rest_go_on(engine, tmp_path, capsys):
     assert sweep(config, out, "--retry-failed") == 1 and len(engine.made) == 8
 
 
+def test_parts_of_a_sweep_do_not_spoil_each_other(engine, tmp_path, capsys):
+    config, out = write_sweep(tmp_path, CONFIG + "options: {node_mlp: [0, 3]}"), tmp_path / "out"
+    sweep(config, out, "--models", "mlp", "--layers", 1)
+    sweep(config, out, "--models", "mlp", "--seeds", 42)
+    rows = [(row["model"], row["runs"], row["planned"]) for row in table(out / "depths.csv")]
+    assert rows == [("mlp", "2", "2"), ("mlp", "1", "2")]
+    assert table(out / "report.csv")[0]["layers"] == "1"
+    (tmp_path / "noisy.npz").unlink()
+    assert sweep(config, out) == 1 and len(table(out / "runs.csv")) == 3
+    sweep(write_sweep(tmp_path), out, "--models", "dnsd_diag")
+    assert "the report leaves out 3 stored runs" in capsys.readouterr().err
+
+
 def test_a_damaged_result_runs_again_but_a_newer_one_is_kept(engine, tmp_path, capsys):
     config, out = write_sweep(tmp_path), tmp_path / "out"
     sweep(config, out, "--models", "mlp")
@@ -142,7 +155,7 @@ def test_depth_is_chosen_on_validation_with_every_seed(tmp_path, capsys):
         "| G5 | dnsd_diag adj+odd+gate | accuracy | 4 | 3 | 70.0 | 63.3 ± 15.3 | 83.9 ± 2.9 (12) |"
         in text
     )
-    assert "16 of 18 runs are done, in 16.0 CPU minutes" in text and "split 0: no memory" in text
+    assert "16 of 18 runs are done, in 16.0 CPU minutes" in text and "]: no memory" in text
     row = table(tmp_path / "report" / "report.csv")[1]
     assert float(row["std"]) == pytest.approx(100 * statistics.stdev(tests), 1e-5)
     latex = (tmp_path / "report" / "report.tex").read_text()
@@ -207,6 +220,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1,1]\n" + "".join(f"k{k}: *a\n" for k in range(9)
         ("graphs: G5\nflags: adj+od", "", "Did you mean 'odd'"),
         ("graphs: G5\nhidden: [18, 20]", "", "must be divisible"),
         ("graphs: G5\noptions: {droput: 0.1}", "", "Did you mean 'dropout'"),
+        ("graphs: G5\noptions: {1: 2, dropout: 0}", "", "options must be lines"),
         ("graphs: G5\nsplits: [3]", "", "G5 has no split 3"),
         ("graphs: G5\nseeds: 10000000000", "", "more than 1,000,000 runs"),
         ("graphs: G5\noptions:\n " + BOMB.replace("\n", "\n "), "", "more than 1,000,000 runs"),

@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
     graphs, store = Graphs(), Store(arguments.out)
     jobs = plan_jobs(config, Narrowing(**only), graphs)
     if arguments.dry_run:
-        left = [job for job in jobs if store.outcome(job) is None]
+        left = [job for job in jobs if store.is_due(job, arguments.retry_failed)]
         print(*left, f"{len(left):,} of {len(jobs):,} runs are left", sep="\n")
         return
     with contextlib.closing(start_engine(arguments)) as engine:

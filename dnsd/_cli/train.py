@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .._backends.choice import use_backend
+from .._backends.choice import resolve_for, use_backend
 from .._checks import check_count
 from .._data.dataset import Dataset
 from .._data.load import parse_reading
@@ -86,7 +86,7 @@ def run(arguments: argparse.Namespace) -> None:
     recipe = Recipe.of(_settings(arguments), synthetic=communities(location) is not None)
     if not under_torchrun():
         return _train(arguments, location, recipe, device, None)
-    if recipe.plan.name in ("mlp", "gat", "mpnn"):
+    if recipe.plan.is_baseline:
         raise ValueError(f"{recipe.plan.name} trains in one process; only sheaf models span ranks")
     if arguments.device not in (None, device.type):
         raise ValueError("under torchrun each rank takes its own GPU, so --device is cpu or cuda")
@@ -94,6 +94,10 @@ def run(arguments: argparse.Namespace) -> None:
     device = own_device(device)
     try:
         with joining(device, arguments.timeout) as ranks:
+            with use_backend(arguments.backend):
+                backends = ranks.each(resolve_for(device.type))
+            if len(set(backends)) > 1:  # they would not all exchange the same rows
+                raise ValueError(f"the ranks' back ends differ ({backends}); choose one --backend")
             _train(arguments, location, recipe, device, ranks)
     except LostRank as error:
         advice = "--resume goes on from the last checkpoint" if arguments.out else "nothing is kept"
@@ -155,8 +159,6 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
     settings = given(("model", *SIZES, *TRAINING))
-    if settings.get("patience") == 0:
-        settings["patience"] = None
     options = given(FLAGS) | dict(parse_assignment("--option", text) for text in arguments.option)
     preset = {} if arguments.preset is None else read_preset(arguments.preset)
     return merged(preset, settings, {"options": options})

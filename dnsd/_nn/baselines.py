@@ -13,6 +13,9 @@ from .._graph import Graph, as_graph
 from .between import BETWEEN_NAMES
 from .diffusion import OPTION_NAMES
 
+# The sheaf models' options. Users would expect `dropout` to act, so a baseline without it refuses.
+IGNORED = (*OPTION_NAMES, *(name for name in BETWEEN_NAMES if name != "dropout"), "num_stalks")
+
 
 class _Baseline(nn.Module):
     def __init__(
@@ -23,9 +26,7 @@ class _Baseline(nn.Module):
         check_count("hidden_dim", hidden_dim)
         check_count("output_dim", output_dim)
         check_count("num_layers", num_layers)
-        # Users would expect `dropout` to act, so a baseline that has none refuses it.
-        between = [name for name in BETWEEN_NAMES if name != "dropout"]
-        check_options(type(self).__name__, ignored, (*OPTION_NAMES, *between, "num_stalks"))
+        check_options(type(self).__name__, ignored, IGNORED)
         self.input_dim = input_dim
 
     def reset_parameters(self) -> None:

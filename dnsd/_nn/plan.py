@@ -30,6 +30,10 @@ class ModelPlan:
         return self.name.startswith(("dnsd_", "nsd_"))
 
     @property
+    def is_baseline(self) -> bool:
+        return self.name in ("mlp", "gat", "mpnn")
+
+    @property
     def has_flags(self) -> bool:
         return self.name.startswith("dnsd_")
 

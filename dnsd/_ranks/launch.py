@@ -42,6 +42,7 @@ def joining(device: torch.device, seconds: float) -> Iterator[Ranks]:
     timeout, backend = datetime.timedelta(seconds=seconds), "gloo"
     if device.type == "cuda":
         torch.cuda.set_device(device)
+        os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")  # so that a timeout raises
         backend = "cpu:gloo,cuda:nccl"  # on ROCm, nccl is RCCL
     store = _loopback_store(rank, count, timeout)
     dist.init_process_group(backend, timeout=timeout, world_size=count, rank=rank, store=store)

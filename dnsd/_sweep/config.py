@@ -111,7 +111,9 @@ def _grids(
         own = {name: value for name, value in graph.items() if name in _SHARED}
         settings = merged(shared, own, model, changes or {})
         if "preset" in settings:
-            settings = merged(read_preset(str(settings.pop("preset"))), settings)
+            settings = merged(
+                read_preset(_preset(str(settings.pop("preset")), folders[-1])), settings
+            )
         seeds = _numbers("seeds", settings.pop("seeds", 1), FIRST_SEED)
         wanted = settings.pop("splits", 1)
         splits = None if wanted == "all" else _numbers("splits", wanted, 0)
@@ -146,6 +148,10 @@ def _found(location: str, folders: list[Path]) -> str:
             if (path := folder / Path(name).expanduser()).is_file():
                 return str(path)
     return location
+
+
+def _preset(name: str, beside: Path) -> str:
+    return str(beside / name) if (beside / name).is_file() else name
 
 
 def _mapping(what: str, value: Any) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from .._training.recipe import Recipe, parse_flags
 from .._training.source import Source, communities, digest, open_source
 from . import published
 from .config import Config, GraphEntry, Grid
-from .job import Job, failure
+from .job import UNREADABLE, Job, failure
 from .store import Store
 
 
@@ -69,7 +69,7 @@ class Graphs:
                 source = open_source(entry.location, entry.how)
             except (ValueError, OSError) as error:
                 warnings.warn(f"{entry.name} cannot be read: {error}", stacklevel=1)
-                found = f"unreadable/{entry.name}"
+                found = UNREADABLE + entry.name
                 self.problems[found] = str(error)
             else:
                 found = digest(source)
@@ -136,8 +136,7 @@ def run_jobs(
     """Stores each outcome as it comes, and returns how many runs it made."""
 
     def is_due(job: Job) -> bool:
-        outcome = store.outcome(job)
-        return outcome is None or (retry and outcome["status"] == "failed")
+        return store.is_due(job, retry)
 
     distinct = list({job.key: job for job in jobs}.values())
     for job in distinct:

@@ -17,6 +17,8 @@ from .._training.recipe import Recipe
 from .._training.source import Source, tasks_of
 from .._training.trial import new_trainer, scores
 
+UNREADABLE = "unreadable/"  # starts the digest of a graph that could not be read
+
 
 @dataclasses.dataclass(frozen=True)
 class Job:
@@ -37,7 +39,7 @@ class Job:
 
     def __str__(self) -> str:
         model = "{model} ({flags}), {layers} layers".format(**self.settings).replace(" (none)", "")
-        return f"{model} on {self.graph}, seed {self.seed}, split {self.split}"
+        return f"{model} on {self.graph}, seed {self.seed}, split {self.split} [{self.key[:8]}]"
 
 
 class Machine(NamedTuple):

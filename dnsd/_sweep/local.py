@@ -26,7 +26,7 @@ class LocalEngine:
 
     def __init__(self, machine: Machine, workers: int | None) -> None:
         gpus = torch.cuda.device_count() if machine.device in (None, "cuda") else 0
-        on_cpu = not gpus and machine.device in (None, "cpu")
+        self._on_cpu = on_cpu = not gpus and machine.device in (None, "cpu")
         self.slots = workers or (max(1, usable_cores() // machine.threads) if on_cpu else gpus or 1)
         self._machines = [
             machine._replace(device=f"cuda:{slot % gpus}") if gpus else machine
@@ -50,12 +50,15 @@ class LocalEngine:
                 return
             ready = wait([self._workers[slot].pipe for slot in busy])
             for slot in [slot for slot in busy if self._workers[slot].pipe in ready]:
-                yield busy.pop(slot), self._workers[slot].outcome()
+                outcome = self._workers[slot].outcome()
+                # After a fault on a GPU, a process can launch nothing more.
+                if outcome["status"] == "failed" and not self._on_cpu:
+                    self._workers.pop(slot).end()
+                yield busy.pop(slot), outcome
 
     def close(self) -> None:
         for worker in self._workers.values():
-            worker.process.kill()
-            worker.process.join()
+            worker.end()
 
 
 class _Worker:
@@ -66,6 +69,10 @@ class _Worker:
         self.process.start()
         theirs.close()
         self._holds: str | None = None
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.join()
 
     def give(self, job: Job, source: Source) -> None:
         with contextlib.suppress(OSError):  # `outcome` reports a dead worker

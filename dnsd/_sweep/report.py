@@ -46,21 +46,21 @@ def write(store: Store, out: Path | None = None) -> str:
     return texts["report.md"]
 
 
-def _spread(mean: float | None, std: float | None) -> str:
-    return "" if mean is None else f"{mean:.1f}" + ("" if std is None else f" ± {std:.1f}")
+def _spread(mean: float | None, std: float | None, digits: int = 1) -> str:
+    return " ± ".join(f"{value:.{digits}f}" for value in (mean, std) if value is not None)
 
 
 def _row(cell: Cell) -> list[str]:
     figure, validation = cell.figure, cell.validation()
-    digits = 3 if cell.settings["metric"] == "loss" else 1
+    digits = {"accuracy": 1, "roc_auc": 2}.get(cell.settings["metric"], 3)
     return [
         cell.graph,
         cell.variant,
         {"roc_auc": "ROC AUC", "accuracy": "accuracy"}[cell.score],
         str(cell.depth),
-        str(cell.done) if cell.is_whole else f"{cell.done} of {len(cell.runs)}",
+        str(cell.done) if cell.is_whole else f"{cell.done} of {len(cell.trials)}",
         "" if validation is None else f"{validation:.{digits}f}",
-        _spread(*cell.test()),
+        _spread(*cell.test(), 2 if cell.score == "roc_auc" else 1),
         "" if figure is None else f"{_spread(figure.mean, figure.std)} ({figure.depth})",
     ]
 
@@ -77,8 +77,8 @@ def _notes(runs: list[Run], best: list[Cell]) -> str:
     backends = sorted({f"{o.get('backend')} on {o.get('device')}" for o in done})
     lines = [
         "",
-        "Percent; mean ± standard deviation over seeds and splits, at the depth chosen on "
-        "validation.",
+        "Percent; mean ± standard deviation over seeds and splits. Where several depths were "
+        "run, the row is of the best on validation.",
         f"{len(done):,} of {len(runs):,} runs are done, in {minutes:,.1f} CPU minutes"
         + (f" ({', '.join(backends)})." if backends else "."),
     ]
@@ -108,7 +108,7 @@ def _record(cell: Cell) -> dict[str, Any]:
         "score": cell.score,
         "layers": cell.depth,
         "runs": cell.done,
-        "planned": len(cell.runs),
+        "planned": len(cell.trials),
         "validation": cell.validation(),
         "mean": mean,
         "std": std,

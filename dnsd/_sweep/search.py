@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._data.files import FileError, reading
 from .._training import folder
 from .config import Config, nested
 from .driver import Engine, Graphs, run_jobs, spelled
+from .job import Job
 from .store import Store
 
 TRIALS, BEST = "search.json", "best.yaml"
@@ -49,18 +51,19 @@ class Search:
 
     def run(self, count: int, engine: Engine, progress: bool) -> None:
         """Until there are `count` trials, those of earlier calls included."""
+        self._store.place.mkdir(parents=True, exist_ok=True)
         with tqdm(total=count, initial=len(self.trials), disable=not progress, unit="trial") as bar:
             while (left := count - len(self.trials)) > 0:
                 together = -(
                     -engine.slots // len(self._grid.seeds) // len(self._grid.splits or [0])
                 )
                 batch = self._suggest(min(left, together))
-                runs = [self._graphs.jobs(self._grid, self.settings(p), False) for p in batch]
+                runs = [self._jobs(params) for params in batch]
                 jobs = [job for own in runs for job in own]
                 run_jobs(jobs, self._graphs, self._store, engine, retry=False, progress=False)
                 for params, own in zip(batch, runs, strict=True):
                     found: Any = [(self._store.outcome(job) or {}).get("validation") for job in own]
-                    mean = None if None in found else statistics.mean(found)
+                    mean = None if None in found or not found else statistics.mean(found)
                     self.trials.append({"params": params, "validation": mean})
                 content = {"search": self._identity, "trials": self.trials}
                 folder.write_json(self._store.place / TRIALS, content)
@@ -73,9 +76,11 @@ class Search:
         """As a preset, which it also returns."""
         scored = [trial for trial in self.trials if trial["validation"] is not None]
         if not scored:
-            raise RuntimeError(f"every trial failed; {self._store.place}/runs has the errors")
+            raise RuntimeError("every trial failed")
         best = max(scored, key=lambda trial: trial["validation"])
         settings = self.settings(best["params"])
+        if not settings["model"].startswith("dnsd_"):
+            del settings["flags"]  # or they would stay off under another --model
         text = (
             f"# The best of {len(self.trials)} trials on {self._grid.graph.name}: "
             f"validation {settings['metric']} {best['validation']:.4f}.\n"
@@ -84,6 +89,15 @@ class Search:
             partial.write_text(text, encoding="utf-8")
         return text
 
+    def _jobs(self, params: dict[str, Any]) -> list[Job]:
+        """There are none for settings that do not go together."""
+        try:
+            settings = self.settings(params)
+        except FileError as error:
+            warnings.warn(f"a trial failed: {error}", stacklevel=1)
+            return []
+        return self._graphs.jobs(self._grid, settings, tested=False)
+
     def _distribution(self, name: str, values: Any) -> Any:
         kinds = self._optuna.distributions
         if isinstance(values, list):
@@ -91,6 +105,7 @@ class Search:
         try:
             ends = [values["low"], values["high"]]
             whole = all(type(end) is int for end in [*ends, values.get("step", 1)])
+            whole = whole and name not in ("lr", "weight_decay") and "dropout" not in name
             if not all(map(math.isfinite, ends)):
                 raise ValueError("its ends must be finite")
             return (kinds.IntDistribution if whole else kinds.FloatDistribution)(**values)
@@ -112,7 +127,7 @@ class Search:
     def _study(self, trials: list[dict[str, Any]]) -> Any:
         """Seeded by the number of trials so far, so a resumed search asks for the same runs."""
         optuna = self._optuna
-        seed = (self._seed + len(trials)) % 2**32
+        seed = (self._seed * 100_003 + len(trials)) % 2**32
         sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         scores = [trial["validation"] for trial in trials if trial["validation"] is not None]

@@ -1,15 +1,17 @@
 """A sweep's folder: what it is to hold, and one file for each run. docs/sweeps.md describes it."""
 
+import contextlib
 import dataclasses
 import math
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from .._data.files import FileError, reading
 from .._training import folder
 from .._training.recipe import SETTINGS
-from .job import Job
+from .job import UNREADABLE, Job
 
 PLAN, RUNS = "sweep.json", "runs"
 _NUMBERS = ("validation", "test_accuracy", "test_roc_auc", "epochs", "seconds", "cpu_seconds")
@@ -31,15 +33,29 @@ class Store:
     def extend_plan(self, fingerprint: str, jobs: list[Job]) -> None:
         """Parts of one config add up. A new config, or a graph's new data, starts afresh, and the
         files of the runs that it no longer asks for stay where they are."""
-        kept: list[Job] = []
-        if (self.place / PLAN).exists():
-            before, planned = self.plan()
-            data = {job.graph: job.data for job in jobs}
-            if before == fingerprint:
-                kept = [job for job in planned if data.get(job.graph, job.data) == job.data]
         (self.place / RUNS).mkdir(parents=True, exist_ok=True)
-        both = {(job.graph, job.key): dataclasses.asdict(job) for job in (*kept, *jobs)}
-        folder.write_json(self.place / PLAN, {"config": fingerprint, "runs": list(both.values())})
+        with _locked(self.place / f".{PLAN}.lock"):
+            before, planned = self.plan() if (self.place / PLAN).exists() else (fingerprint, [])
+            kept = planned if before == fingerprint else []
+            # A graph that cannot be read this time says nothing against its earlier runs.
+            known = {job.graph for job in kept if not job.data.startswith(UNREADABLE)}
+            jobs = [j for j in jobs if j.graph not in known or not j.data.startswith(UNREADABLE)]
+            data = {job.graph: job.data for job in jobs}
+            kept = [job for job in kept if data.get(job.graph, job.data) == job.data]
+            both = {(job.graph, job.key): dataclasses.asdict(job) for job in (*kept, *jobs)}
+            content = {"config": fingerprint, "runs": list(both.values())}
+            folder.write_json(self.place / PLAN, content)
+        left_out = [job for job in planned if (job.graph, job.key) not in both]
+        if count := sum(self._path(job).exists() for job in left_out):
+            warnings.warn(
+                f"the config or its data changed, so the report leaves out {count:,} stored runs; "
+                "they are kept, and a sweep that asks for them finds them",
+                stacklevel=1,
+            )
+
+    def is_due(self, job: Job, retry: bool) -> bool:
+        outcome = self.outcome(job)
+        return outcome is None or (retry and outcome["status"] == "failed")
 
     def outcome(self, job: Job) -> dict[str, Any] | None:
         """None if the run has not ended, or if its file is damaged."""
@@ -64,6 +80,17 @@ class Store:
 
     def _path(self, job: Job) -> Path:
         return self.place / RUNS / f"{job.key}.json"
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Against other sweeps in the same folder, where the file system has locks."""
+    with path.open("a") as stream:
+        with contextlib.suppress(ImportError, OSError):
+            import fcntl
+
+            fcntl.flock(stream, fcntl.LOCK_EX)
+        yield
 
 
 def _check_job(job: Job) -> None:

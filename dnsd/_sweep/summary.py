@@ -17,6 +17,7 @@ class Cell:
 
     variant: str
     runs: list[Run]
+    trials: set[tuple[int, int]]  # the seeds and splits that are planned at any of its depths
 
     @property
     def graph(self) -> str:
@@ -41,7 +42,7 @@ class Cell:
 
     @property
     def is_whole(self) -> bool:
-        return self.done == len(self.runs)
+        return self.done == len(self.trials)
 
     @property
     def figure(self) -> published.Figure | None:
@@ -69,7 +70,9 @@ def curves(runs: list[Run]) -> list[list[Cell]]:
     found: dict[tuple[str, str], dict[int, Cell]] = {}
     for run, name in zip(runs, names, strict=True):
         cells = found.setdefault((run[0].graph, name), {})
-        cells.setdefault(run[0].settings["layers"], Cell(name, [])).runs.append(run)
+        trials = next(iter(cells.values())).trials if cells else set()
+        trials.add((run[0].seed, run[0].split))
+        cells.setdefault(run[0].settings["layers"], Cell(name, [], trials)).runs.append(run)
     graphs = list(dict.fromkeys(graph for graph, _ in found))
     rows = sorted(found, key=lambda row: graphs.index(row[0]))
     return [[cell for _, cell in sorted(found[row].items())] for row in rows]

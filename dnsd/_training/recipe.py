@@ -11,6 +11,7 @@ import torch
 from .._checks import check_choice, check_count, check_flag, check_options
 from .._data.files import FileError
 from .._data.yaml_file import locate, read_yaml
+from .._nn.baselines import IGNORED
 from .._nn.diffusion import ALIASES
 from .._nn.plan import FLAGS, MODEL_NAMES, ModelPlan
 from .trainer import Protocol
@@ -46,6 +47,8 @@ class Recipe:
         plan, protocol = self.plan, self.protocol
         options = {ALIASES.get(name, name): value for name, value in plan.options.items()}
         flags = [flag for flag in FLAGS if options.pop(flag, True) and plan.has_flags]
+        if plan.is_baseline:
+            options = {name: value for name, value in options.items() if name not in IGNORED}
         plateau = "plateau" if protocol.use_scheduler else "constant"
         return {
             "model": plan.name,
@@ -67,7 +70,7 @@ def merged(*layers: dict[str, Any]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for layer in layers:
         options = layer.get("options", {})
-        if not isinstance(options, dict):
+        if not isinstance(options, dict) or not all(isinstance(name, str) for name in options):
             raise ValueError("options must be lines of `name: value`")
         settings = {**settings, **layer, "options": {**settings.get("options", {}), **options}}
     return settings
@@ -120,6 +123,8 @@ def _protocol(settings: dict[str, Any]) -> Protocol:
     check_flag("class_weights", given.get("class_weights", False))
     schedule = given.pop("schedule", "plateau")
     check_choice("schedule", schedule, SCHEDULES)
+    if given.get("patience") is not None:
+        check_count("patience", given["patience"], least=0)
     if "patience" in given:
-        given["early_stopping_patience"] = given.pop("patience")
+        given["early_stopping_patience"] = given.pop("patience") or None
     return Protocol(**given, use_scheduler=schedule == "plateau", cosine=schedule == "cosine")

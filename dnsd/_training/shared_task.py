@@ -46,12 +46,13 @@ def shared_tasks(
     sharing = _Sharing(plan, device, ranks)
 
     def first_digest() -> str:
-        """One process's, so that a run resumes on any number of ranks."""
+        """One process's, so that a run resumes on any number of ranks. Every rank works it out, or
+        the others would time out waiting for it."""
         data, _ = graphs_of(source, plan, *trials[0])
         too_large = data.num_edges > MOST
         return digest(source) if too_large else Task.of(data, torch.device("cpu")).digest()
 
-    whole = ranks.from_first(first_digest) if with_digest else ""
+    whole = first_digest() if with_digest else ""
     if not isinstance(source, Dataset):
         return functools.lru_cache(maxsize=1)(functools.partial(sharing.drawn, source, whole))
     task, masks = None, {}
