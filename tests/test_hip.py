@@ -24,10 +24,11 @@ STACKS = {
 
 @pytest.fixture
 def library_at(monkeypatch):
+    monkeypatch.setattr(hip, "_library", hip._library.__wrapped__)
+    monkeypatch.setattr(hip, "_missing", hip._missing.__wrapped__)
+
     def use(path):
         monkeypatch.setattr(hip_library, "location", lambda: path and str(path))
-        monkeypatch.setattr(hip, "_library", hip._library.__wrapped__)
-        monkeypatch.setattr(hip, "_missing", hip._missing.__wrapped__)
 
     return use
 

@@ -49,6 +49,11 @@ def rounds(backend, request):
     return (3 if request.config.getoption("--full") else 1) * (4 if backend == "hip" else 1)
 
 
+def slow_in_the_interpreter(backend, request, is_slow):
+    if is_slow and backend == "triton" and not (HAS_GPU or request.config.getoption("--full")):
+        pytest.skip("takes a minute in Triton's interpreter; --full runs it")
+
+
 def check(function, inputs, backend):
     """`function(*inputs)` on the back end against the float64 reference."""
     device = device_for(backend)
@@ -125,7 +130,8 @@ def test_aggregate(backend, family, request, threads):
 
 @pytest.mark.parametrize("graph", ODD_GRAPHS)
 @pytest.mark.parametrize(("family", "terms"), [("diagonal", ADJACENCY), ("full", LAPLACIAN)])
-def test_aggregate_on_odd_graphs(backend, graph, family, terms):
+def test_aggregate_on_odd_graphs(backend, graph, family, terms, request):
+    slow_in_the_interpreter(backend, request, (graph, family) == ("hub", "full"))
     hub = 2500 if backend != "triton" or HAS_GPU else 3 * triton_launch.SEGMENT + 9
     check(
         *aggregate_case(*odd_graph(graph, hub), Maps(family), terms, (3, 6), torch.float32), backend
@@ -135,7 +141,8 @@ def test_aggregate_on_odd_graphs(backend, graph, family, terms):
 @pytest.mark.parametrize(
     "maps", [Maps("cayley", gated=True), Maps("given")], ids=["gated", "given"]
 )
-def test_split_hub_with_edge_weights(backend, maps):
+def test_split_hub_with_edge_weights(backend, maps, request):
+    slow_in_the_interpreter(backend, request, maps.gated)
     graph = odd_graph("hub", 2500 if backend != "triton" else 2 * triton_launch.SEGMENT + 40)
     check(*aggregate_case(*graph, maps, LAPLACIAN, (2, 2), torch.float64, weighted=True), backend)
 
