@@ -17,6 +17,7 @@ class Group(NamedTuple):
 
 OURS, SLOW, PLAIN = "dnsd", "edge by edge", "plain torch, compiled"
 TWO, BUILD, CSR = "dnsd, two threads", "building a Graph", "CSR product"
+PRODUCT = ("matrix product", "matrix product, two threads")
 DIAGONAL = (CSR, "diagonal forward", "diagonal both")
 OTHERS = (
     "full forward",
@@ -42,7 +43,7 @@ SPEED = [
         for graph in ("synthetic", "minesweeper", "cornell5", "penn94", "star", "10x-penn94")
     ),
     *(Group("layer", graph, (OURS, BUILD, "GCNConv", "GATv2Conv"), turns=2) for graph in SIZES),
-    *(Group("threads", graph, (OURS, TWO), turns=12) for graph in (*LARGE, "star")),
+    *(Group("threads", graph, (OURS, TWO, *PRODUCT), turns=12) for graph in (*LARGE, "star")),
     Group("full-map layer", "tolokers", (OURS, SLOW), turns=2),
     Group("epoch", "synthetic", (OURS, SLOW)),
     Group("one-hot step", "penn94", (OURS, "input layer")),

@@ -139,9 +139,13 @@ def with_threads(count: int, call: Callable[[], Any]) -> Any:
 def layer(graph: BenchGraph) -> Calls:
     x, edges = torch.randn(graph.num_nodes, 64, requires_grad=True), graph.edge_index
     ours = both_passes(dnsd.DNSDConv(64, num_stalks=8), x, prebuilt(graph))
+    square = torch.randn(1024, 1024)
+    product = functools.partial(_discard, lambda: square @ square)  # what two threads can gain here
     return {
         "dnsd": ours,
         "dnsd, two threads": functools.partial(with_threads, 2, ours),
+        "matrix product": product,
+        "matrix product, two threads": functools.partial(with_threads, 2, product),
         "GCNConv": both_passes(GCNConv(64, 64, cached=True), x, edges, compared=False),
         "GATv2Conv": both_passes(GATv2Conv(64, 64), x, edges, compared=False),
         "building a Graph": functools.partial(_discard, lambda: prebuilt(graph)),

@@ -162,6 +162,12 @@ def test_update(backend, request, threads):
         check(*update_case(nodes, shape, form, dtype, **options), backend)
 
 
+@pytest.mark.parametrize("nodes", [1, 8, 1100])
+def test_update_at_the_papers_shape(backend, nodes):
+    nodes = min(nodes, 20) if backend == "triton" else nodes
+    check(*update_case(nodes, (8, 8), UpdateForm(True, False, "embedding"), torch.float32), backend)
+
+
 @pytest.mark.parametrize("as_printed", [False, True])
 def test_wide_stalks(backend, as_printed):
     form = UpdateForm(True, as_printed, "stalk")

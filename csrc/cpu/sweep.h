@@ -106,7 +106,7 @@ inline bool one_sweep_pays(const AggregateProblem& p, Threads threads) {
   const Index edges = p.by_sender.start[p.by_sender.count];
   if (p.map.family == Family::given) return !p.own;
   return !p.own && threads.count * p.map.width <= 2 * p.map.d * p.f &&
-         threads.count * p.by_receiver.count <= edges;
+         threads.count * p.by_receiver.count <= 2 * edges;
 }
 
 // A Kernel has add(node, first edge, end edge, sums), which may put work off until flush(), and

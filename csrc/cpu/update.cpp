@@ -2,6 +2,7 @@
 #include "elementary.h"
 #include "runtime.h"
 #include "tile.h"
+#include "update_rows.h"
 // After the lane functions, which it uses.
 #include "update.h"
 
@@ -55,14 +56,21 @@ class UpdateKernel {
   NodeUpdate<V, Shape> update_;
 };
 
+template <class Kernel>
+void run_blocks(const UpdateProblem& problem, Threads threads) {
+  run_workers(threads, (problem.nodes + kUpdateBlock - 1) / kUpdateBlock, [&](BlockQueue& queue) {
+    Kernel kernel(problem);
+    for (Index block; queue.take(block);) kernel.run_block(block);
+  });
+}
+
 template <class T>
 void run(const UpdateProblem& problem, Threads threads) {
-  const Index blocks = (problem.nodes + kUpdateBlock - 1) / kUpdateBlock;
+  // With AVX-512 the general kernel has twice the lanes.
+  if constexpr (sizeof(T) == 4 && kVectorBytes == 32)
+    if (has_row_form(problem)) return run_blocks<RowUpdate<Vector<T>>>(problem, threads);
   with_shape<T>(problem.d, problem.f, [&](auto shape) {
-    run_workers(threads, blocks, [&](BlockQueue& queue) {
-      UpdateKernel<T, decltype(shape)> kernel(problem);
-      for (Index block; queue.take(block);) kernel.run_block(block);
-    });
+    run_blocks<UpdateKernel<T, decltype(shape)>>(problem, threads);
   });
 }
 
