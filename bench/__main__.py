@@ -32,16 +32,19 @@ def machine() -> dict[str, Any]:
     }
 
 
-def measure_speed(quick: bool, select: str) -> list[dict[str, Any]]:
+def measure_speed(quick: bool, select: str) -> tuple[list[dict[str, Any]], bool]:
+    """The rows, and whether every case passed. One that fails does not cost the others."""
     with tempfile.TemporaryDirectory() as folder:
         raw = Path(folder, "raw.json")
         command = [sys.executable, "-m", "pytest", "bench/test_speed.py", "-q", "-k", select]
         command += [f"--benchmark-json={raw}", "--benchmark-quiet"]
         environment = os.environ | ({"DNSD_BENCH_QUICK": "1"} if quick else {})
-        subprocess.run(command, cwd=memory.ROOT, env=environment, check=True)
-        runs = json.loads(raw.read_text())["benchmarks"]
+        status = subprocess.run(command, cwd=memory.ROOT, env=environment).returncode
+        if status not in (0, 1):
+            raise SystemExit(status)
+        runs = json.loads(raw.read_text() or "{}").get("benchmarks", [])
     times, rows = defaultdict(list), {}
-    for run in runs:
+    for run in (run for run in runs if run["extra_info"].pop("passed", False)):
         rows.setdefault(report.key(run["extra_info"]), {}).update(run["extra_info"])
         times[report.key(run["extra_info"])] += run["stats"]["data"]
     for key, row in rows.items():
@@ -49,7 +52,7 @@ def measure_speed(quick: bool, select: str) -> list[dict[str, Any]]:
             continue
         low, median, high = 1e3 * np.percentile(times[key], [20, 50, 80])
         row.update(ms=median, ms_20=low, ms_80=high, rounds=len(times[key]))
-    return list(rows.values())
+    return list(rows.values()), status == 0
 
 
 def measure_memory(groups: list[plan.Group]) -> list[dict[str, Any]]:
@@ -94,8 +97,10 @@ def main() -> None:
     if only and path.exists():
         results = read(path)
     arguments.out.mkdir(parents=True, exist_ok=True)
+    passed = True
     if only != "memory":
-        rows = results["speed"] + measure_speed(arguments.quick, arguments.k)
+        measured, passed = measure_speed(arguments.quick, arguments.k)
+        rows = results["speed"] + measured
         results["speed"] = list({report.key(row): row for row in rows}.values())
         path.write_text(json.dumps(results, indent=1))
     if only != "speed" and sys.platform == "linux":
@@ -106,6 +111,8 @@ def main() -> None:
     (arguments.out / "tables.md").write_text(report.markdown(results))
     report.plot(results, arguments.out / "scaling.png")
     print(report.targets(results), f"wrote {arguments.out}", sep="\n")
+    if not passed:
+        raise SystemExit("some timings failed, and are left out")
 
 
 main()

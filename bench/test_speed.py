@@ -72,3 +72,4 @@ def test_speed(benchmark, group, name):
     if out is not None:
         first = outputs.setdefault("first", out)
         assert (out - first).norm() <= 1e-3 * first.norm()
+    benchmark.extra_info["passed"] = True

@@ -123,7 +123,7 @@ def from_products(
     j: Tensor,
     weights: Tensor | None,
     clamp: bool,
-    extend: Extend,
+    extend: Extend = lambda x: x,
 ) -> Tensor:
     """Edge by edge, as the definition reads. Blocks are [E, d, d] or diagonals [E, d]."""
     if weights is not None:
