@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Makes the tables in this folder, in about three CPU hours: results/run.sh GRAPHS WORK
+# GRAPHS is a folder with the .npz files, and WORK keeps the runs. Run it again to resume.
+set -euo pipefail
+here=$(dirname "$0") graphs=$1 work=$2
+
+sweep() { dnsd sweep "$2" --out "$work/$1" --data "$graphs" "${@:3}"; }
+sweep synthetic paper-synthetic --published-depth --graphs G5
+sweep synthetic paper-synthetic --published-depth --models dnsd_diag --flags all
+sweep depth paper-depth --models dnsd_diag nsd_diag --seeds 42 43 44
+sweep real paper-real --models dnsd_diag --flags all \
+  --graphs minesweeper tolokers actor chameleon_filtered squirrel_filtered
+sweep presets presets
+for name in synthetic depth real presets; do
+  mkdir -p "$here/$name"
+  cp "$work/$name"/{report.md,runs.csv} "$here/$name"
+done
+cp "$work/synthetic/level.png" "$work/depth/depth.png" "$here"
+
+# Each winner, best.yaml, is shipped in dnsd/_training/presets.
+search() {
+  dnsd search "$here/search-$1.yaml" --out "$work/search-$1" --data "$graphs" --trials "$2" --workers 1
+  cp "$work/search-$1/search.json" "$here/search-$1.json"
+}
+search minesweeper 4
+search tolokers 6
+
+python "$here/paper_graphs.py" "$graphs/community_g5.npz" > "$here/paper_graphs.csv"
