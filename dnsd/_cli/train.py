@@ -75,10 +75,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    device, location = (
-        choose_device(arguments.device),
-        "G5" if arguments.path is None else arguments.path,
-    )
+    device = choose_device(arguments.device)
+    location = "G5" if arguments.path is None else arguments.path
     check_count("--seed", arguments.seed, least=0)
     check_count("--seeds", arguments.seeds)
     if arguments.resume and arguments.out is None:
