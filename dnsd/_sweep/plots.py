@@ -35,12 +35,13 @@ def _draw(
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    panels = {title: lines for title, lines in panels.items() if max(map(len, lines)) > 1}
+    panels = {title: [line for line in lines if len(line) > 1] for title, lines in panels.items()}
+    panels = {title: lines for title, lines in panels.items() if lines}
     if not panels:
         path.unlink(missing_ok=True)  # an earlier config's
         return
     columns, rows = min(COLUMNS, len(panels)), -(-len(panels) // COLUMNS)
-    drawing = Figure(figsize=(5.5 * columns, 3.8 * rows), layout="constrained")
+    drawing = Figure(figsize=(7 * columns, 3.8 * rows), layout="constrained")
     for position, (title, lines) in enumerate(panels.items()):
         axes = drawing.add_subplot(rows, columns, position + 1)
         for number, line in enumerate(lines):
@@ -50,7 +51,7 @@ def _draw(
         axes.set_title(title, parse_math=False)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         if axes.get_legend_handles_labels()[0]:
-            axes.legend(fontsize=7)
+            axes.legend(fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
     with replacing(path) as partial:
         drawing.savefig(partial, format="png")
 
