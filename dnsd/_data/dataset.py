@@ -65,6 +65,11 @@ def stratified(y: np.ndarray, seed: int) -> np.ndarray:
     return masks
 
 
+def feature_arrays(x: torch.Tensor) -> list[torch.Tensor]:
+    """The dense tensors that hold x, which may be CSR. Stored digests depend on their order."""
+    return [x] if x.layout == torch.strided else [x.crow_indices(), x.col_indices(), x.values()]
+
+
 def as_features(blocks: list[Any], keep_sparse: bool = False) -> torch.Tensor:
     """Dense and sparse blocks side by side; sparse if that saves much memory."""
     from scipy import sparse

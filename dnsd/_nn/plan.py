@@ -16,6 +16,10 @@ MODEL_NAMES = (*MODELS, *VARIANTS)
 FLAGS = ("adj", "odd", "gate")
 
 
+def has_flags(model: str) -> bool:
+    return model.startswith("dnsd_")
+
+
 @dataclasses.dataclass(frozen=True)
 class ModelPlan:
     name: str
@@ -34,10 +38,6 @@ class ModelPlan:
         return self.name in ("mlp", "gat", "mpnn")
 
     @property
-    def has_flags(self) -> bool:
-        return self.name.startswith("dnsd_")
-
-    @property
     def has_dropout(self) -> bool:
         """Without it, each of these models computes the same in training and in evaluation."""
         rates = [value for name, value in self.options.items() if "dropout" in name]
@@ -47,7 +47,7 @@ class ModelPlan:
         check_choice("the model", self.name, MODEL_NAMES)
         try:
             if self.name in MODELS:
-                flags = dict.fromkeys(FLAGS, self.has_flags)
+                flags = dict.fromkeys(FLAGS, has_flags(self.name))
                 options = {ALIASES.get(name, name): value for name, value in self.options.items()}
                 sizes = (inputs, self.hidden, classes, self.layers, self.stalks)
                 return create_model(self.name, *sizes, **flags | options)

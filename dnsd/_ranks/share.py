@@ -94,7 +94,6 @@ class GraphShare(Graph):
     def _group(self, receivers: Tensor, senders: Tensor, known: int) -> None:
         by_receiver = group_rows(receivers, senders, len(self.nodes))
         self._local = Flow(by_receiver, group_rows(senders, receivers, known))
-        self._looped = None
 
     def _move(self, device: Any) -> None:
         self._local = Flow.of(*(tensor.to(device) for tensor in self._local.tensors()))

@@ -41,9 +41,7 @@ class Grid:
     splits: list[int] | None  # None: all that the graph has
 
     def axes(self) -> dict[str, Any]:
-        """Flat: an option is `options.NAME`."""
-        flat = {name: value for name, value in self.settings.items() if name != "options"}
-        return flat | {f"options.{name}": v for name, v in self.settings["options"].items()}
+        return flattened(self.settings)
 
     def size(self) -> int:
         points = math.prod(len(_listed(name, values)) for name, values in self.axes().items())
@@ -62,8 +60,14 @@ class Config:
     fingerprint: str
 
 
+def flattened(settings: dict[str, Any]) -> dict[str, Any]:
+    """An option becomes `options.NAME`."""
+    flat = {name: value for name, value in settings.items() if name != "options"}
+    return flat | {f"options.{name}": value for name, value in settings["options"].items()}
+
+
 def nested(flat: dict[str, Any]) -> dict[str, Any]:
-    """The inverse of `Grid.axes`."""
+    """The inverse of `flattened`."""
     start = "options."
     options = {name[len(start) :]: value for name, value in flat.items() if name.startswith(start)}
     return {n: value for n, value in flat.items() if not n.startswith(start)} | {"options": options}

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .._training.folder import replacing
+from .._training.folder import write_text
 from . import plots
 from .store import Store
 from .summary import Cell, Run, chosen, curves
@@ -39,8 +39,7 @@ def write(store: Store, out: Path | None = None) -> str:
         "runs.csv": _csv([_run(cell, run) for c in by_depth for cell in c for run in cell.runs]),
     }
     for name, text in texts.items():
-        with replacing(out / name) as partial:
-            partial.write_text(text, encoding="utf-8")
+        write_text(out / name, text)
     plots.against_depth(out / "depth.png", by_depth)
     plots.against_level(out / "level.png", best)
     return texts["report.md"]

@@ -10,6 +10,7 @@ import yaml
 from tqdm import tqdm
 
 from .._data.files import FileError, reading
+from .._nn.plan import has_flags
 from .._training import folder
 from .config import Config, nested
 from .driver import Engine, Graphs, run_jobs, spelled
@@ -79,14 +80,13 @@ class Search:
             raise RuntimeError("every trial failed")
         best = max(scored, key=lambda trial: trial["validation"])
         settings = self.settings(best["params"])
-        if not settings["model"].startswith("dnsd_"):
+        if not has_flags(settings["model"]):
             del settings["flags"]  # or they would stay off under another --model
         text = (
             f"# The best of {len(self.trials)} trials on {self._grid.graph.name}: "
             f"validation {settings['metric']} {best['validation']:.4f}.\n"
         ) + yaml.safe_dump({"format": 1, **settings}, sort_keys=False)
-        with folder.replacing(self._store.place / BEST) as partial:
-            partial.write_text(text, encoding="utf-8")
+        folder.write_text(self._store.place / BEST, text)
         return text
 
     def _jobs(self, params: dict[str, Any]) -> list[Job]:

@@ -6,6 +6,7 @@ import statistics
 from typing import Any
 
 from . import published
+from .config import flattened
 from .job import Job
 
 Run = tuple[Job, dict[str, Any] | None]  # the outcome is None until the run ends
@@ -94,8 +95,7 @@ def _variant_names(jobs: list[Job]) -> list[str]:
     flats = []
     spellings: dict[tuple[str, str], dict[str, dict[str, str]]] = {}
     for job in jobs:
-        flat = {name: value for name, value in job.settings.items() if name != "options"}
-        flat |= {f"options.{name}": value for name, value in job.settings["options"].items()}
+        flat = flattened(job.settings)
         model, flags, _ = flat.pop("model"), flat.pop("flags"), flat.pop("layers")
         texts = {name: json.dumps(value).strip('"') for name, value in flat.items()}
         flats.append((model if flags == "none" else f"{model} {flags}", texts))

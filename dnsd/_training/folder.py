@@ -44,9 +44,13 @@ def _check_format(path: Path, content: Any) -> dict[str, Any]:
     return dict(content)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False))
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **content}, indent=1, allow_nan=False))
 
 
 def read_json(path: Path) -> dict[str, Any]:

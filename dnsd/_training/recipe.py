@@ -13,7 +13,7 @@ from .._data.files import FileError
 from .._data.yaml_file import locate, read_yaml
 from .._nn.baselines import IGNORED
 from .._nn.diffusion import ALIASES
-from .._nn.plan import FLAGS, MODEL_NAMES, ModelPlan
+from .._nn.plan import FLAGS, MODEL_NAMES, ModelPlan, has_flags
 from .trainer import Protocol
 
 PRESETS = Path(__file__).with_name("presets")
@@ -46,7 +46,7 @@ class Recipe:
         """All of them, in one spelling: equal recipes give equal settings."""
         plan, protocol = self.plan, self.protocol
         options = {ALIASES.get(name, name): value for name, value in plan.options.items()}
-        flags = [flag for flag in FLAGS if options.pop(flag, True) and plan.has_flags]
+        flags = [flag for flag in FLAGS if options.pop(flag, True) and has_flags(plan.name)]
         if plan.is_baseline:
             options = {name: value for name, value in options.items() if name not in IGNORED}
         plateau = "plateau" if protocol.use_scheduler else "constant"
@@ -111,7 +111,7 @@ def _plan(settings: dict[str, Any], synthetic: bool) -> ModelPlan:
         if not isinstance(value, (str, int, float, type(None))) or value in (math.inf, -math.inf):
             raise ValueError(f"the option {option} must be a number, a word, true, false or null")
     flags = parse_flags(settings.get("flags", "all"))
-    off = {flag: False for flag in FLAGS if flag not in flags and plan.has_flags}
+    off = {flag: False for flag in FLAGS if flag not in flags and has_flags(plan.name)}
     return dataclasses.replace(plan, options=off | plan.options)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._data.dataset import Dataset
+from .._data.dataset import Dataset, feature_arrays
 from .._data.load import read_dataset
 from .._data.synthetic import Communities
 from .._data.tables import Reading
@@ -60,7 +60,7 @@ def digest(source: Source) -> str:
     if isinstance(source, Communities):
         return f"communities/{source.level}/{source.policy}/{source.base}"
     x, found = source.x, hashlib.sha256()
-    features = [x] if x.layout == torch.strided else [x.crow_indices(), x.col_indices(), x.values()]
+    features = feature_arrays(x)
     masks = [] if source.masks is None else [source.masks]
     sizes = np.array([*x.shape, len(source.classes), source.encoding["directed"]], dtype=np.int64)
     for array in (sizes, *(part.numpy() for part in features), source.edges, source.y, *masks):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._data.dataset import SPLITS
+from .._data.dataset import SPLITS, feature_arrays
 from .._graph import Graph, as_graph
 from .._ranks.group import ALONE, Alone
 
@@ -65,10 +65,7 @@ class Task:
 
     def digest(self) -> str:
         """A run folder keeps it, to know its data again."""
-        x, digest = self.x, hashlib.sha256()
-        features = (
-            [x] if x.layout == torch.strided else [x.crow_indices(), x.col_indices(), x.values()]
-        )
+        features, digest = feature_arrays(self.x), hashlib.sha256()
         for tensor in (*features, self.y, *self.nodes.values(), *self.graph._flow(0).by_receiver):
             digest.update(tensor.cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()
