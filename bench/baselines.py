@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
-from dnsd._backends import maps as families
-from dnsd._backends.interface import Maps
 from dnsd._ops import laplacian
+from dnsd._tensors import square
+from dnsd.ops import Maps
 
 
 def node_update(conv: Any, norm: nn.Module, x: Tensor, message: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ class _EdgeMessages(MessagePassing):
 
 
 class EdgeByEdge(nn.Module):
-    """As published: gather both ends, build two d x d maps per edge, pass messages in PyG."""
+    """The published form: gather both ends, build two d x d maps per edge, pass messages in PyG."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -58,8 +58,8 @@ class EdgeByEdge(nn.Module):
         for layer, conv in enumerate(model.convs):
             pair = torch.cat([h.index_select(0, i), h.index_select(0, j)], dim=1)
             maps = Maps(conv.options.family)
-            a = families.build_square(model.source_builders[layer].lin(pair), d, maps)
-            b = families.build_square(model.target_builders[layer].lin(pair), d, maps)
+            a = square(maps.build(model.source_builders[layer].lin(pair), d))
+            b = square(maps.build(model.target_builders[layer].lin(pair), d))
             state = h.view(len(h), d, -1)
             message = self.messages(state, edge_index, a, b, w, conv.diff_mlp)
             h = node_update(conv, model.norms[layer], state, message)
@@ -67,7 +67,7 @@ class EdgeByEdge(nn.Module):
 
 
 class EdgeByEdgeNSD(nn.Module):
-    """An NSD layer as published: both maps, their products and the normalised blocks per edge."""
+    """The published NSD layer: both maps, their products and the normalised blocks per edge."""
 
     def __init__(self, conv: Any) -> None:
         super().__init__()
@@ -77,9 +77,10 @@ class EdgeByEdgeNSD(nn.Module):
         conv, (j, i) = self.conv, edge_index
         u_i, u_j = u.index_select(0, i), u.index_select(0, j)
         raw = (conv.map_generator(torch.cat(pair, dim=1)) for pair in ((u_i, u_j), (u_j, u_i)))
-        own, cross = laplacian.map_products(*raw, conv.stalk_dim, conv._family())
+        own, cross = conv._family().products(*raw, conv.stalk_dim)
         z = conv.W1 @ x @ conv.W2
-        diffused = laplacian.from_products(z, own, cross, i, j, None, conv._clamps)
+        blocks = laplacian.normalised_blocks(own, cross, i, j, None, conv._clamps, z, lambda s: s)
+        diffused = laplacian.apply_blocks(z, blocks, len(z))
         return (1 + conv.eps.tanh()[:, None]) * x - conv.alpha * F.elu(diffused)
 
 

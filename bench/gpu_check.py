@@ -29,7 +29,8 @@ if not __package__:
 import dnsd
 from bench import baselines, graphs
 from dnsd._backends import choice
-from dnsd._backends.interface import ADJACENCY, Maps
+from dnsd._backends.interface import ADJACENCY, Aggregate
+from dnsd.ops import Maps
 
 LAYERS, CHANNELS, STALKS, FEATURES = 4, 64, 8, 7
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
@@ -55,6 +56,8 @@ def models_to_check() -> Iterator[tuple[str, torch.nn.Module, torch.dtype]]:
             dnsd.NSDModel(FEATURES, 2, variant=variant),
             torch.float32,
         )
+    gated = dnsd.NSDModel(FEATURES, 2, variant="orthogonal", add_lp=True, use_edge_weights=True)
+    yield "NSDModel with a fixed stalk and edge weights", gated, torch.float32
 
 
 def step(model: Any, x: torch.Tensor, edges: Any) -> list[torch.Tensor]:
@@ -167,15 +170,16 @@ def contenders(name: str, backends: list[str]) -> Iterator[tuple[str, str, Calla
             for backend in backends:
                 yield f"{kind}, 8 layers", backend, on(backend, lambda m=deep: step(m, x, graph))
 
-    flow, scale = graph._flow(0), graph._scale(1, torch.float32)
+    flow = "target_to_source"
+    incidence, scale = graph._incidence(flow), graph._scale(flow, torch.float32)
     state = torch.randn(nodes, STALKS, CHANNELS // STALKS, device="cuda")
     raw = torch.randn(nodes, 4, STALKS, device="cuda")
+    call = Aggregate(state, raw, None, scale, incidence, Maps("diagonal"), ADJACENCY)
     for backend in backends:
-        arguments = (state, raw, flow, Maps("diagonal"), ADJACENCY, scale, None)
-        kernel = choice.KERNELS[backend].aggregate
-        yield "aggregate forward", backend, lambda k=kernel, a=arguments: k(*a)
+        kernel = choice.BACKENDS[backend].aggregate
+        yield "aggregate forward", backend, functools.partial(kernel, call)
     values = torch.rand(graph.num_edges, device="cuda")
-    matrix = torch.sparse_csr_tensor(*flow.by_receiver[:2], values, (nodes, nodes))
+    matrix = torch.sparse_csr_tensor(*incidence.by_receiver[:2], values, (nodes, nodes))
     yield "aggregate forward", "CSR product", lambda: matrix @ state.flatten(1)
 
 
@@ -183,7 +187,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu_check.json"))
     out = parser.parse_args().out
-    reasons = {name: choice.KERNELS[name].why_not("cuda") for name in choice.PREFERENCE["cuda"]}
+    reasons = {name: choice.BACKENDS[name].why_not("cuda") for name in choice.PREFERENCE["cuda"]}
     backends = [name for name, reason in reasons.items() if reason is None]
     if not backends:
         print(f"no GPU back end can run: {reasons}", file=sys.stderr)
@@ -198,7 +202,7 @@ def main() -> int:
         "torch": torch.__version__,
         "runtime": torch.version.hip or torch.version.cuda,
         "dnsd": dnsd.__version__,
-        "backends": {name: reasons[name] or choice.KERNELS[name].describe() for name in reasons},
+        "backends": {name: reasons[name] or choice.BACKENDS[name].describe() for name in reasons},
         "checks": check(backends),
         "timings": [],
     }

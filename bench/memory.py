@@ -52,7 +52,7 @@ def main(workload: str, graph: str, contender: str) -> int:
 
     from . import graphs, workloads
 
-    call = workloads.WORKLOADS[workload](graphs.load(graph))[contender]
+    call = workloads.WORKLOADS[workload](graphs.load(graph))[contender].call
     fail_before_swapping()
     before = settled_mib()
     try:

@@ -20,6 +20,8 @@ TWO, BUILD, CSR = "dnsd, two threads", "building a Graph", "CSR product"
 PRODUCT = ("matrix product", "matrix product, two threads")
 DIAGONAL = (CSR, "diagonal forward", "diagonal both")
 OTHERS = (
+    "identity forward",
+    "identity both",
     "full forward",
     "full both",
     "degree both",
@@ -88,6 +90,7 @@ TARGETS = [
     Target("4 layers", "tolokers", PLAIN, OURS, 4),
     *(Target("operators", graph, "diagonal forward", CSR, 1.3, most=True) for graph in LARGE),
     *(Target("operators", graph, "diagonal both", CSR, 4.5, most=True) for graph in LARGE),
+    Target("operators", "tolokers", "identity forward", CSR, 1, most=True),
     Target("full-map layer", "tolokers", SLOW, OURS, 15),
     *(Target("layer", graph, "GCNConv", OURS, 1) for graph in LARGE),
     *(Target("layer", graph, "GATv2Conv", OURS, 5) for graph in LARGE),

@@ -23,8 +23,16 @@ import torch
 import dnsd
 from dnsd._backends import triton as backend
 from dnsd._backends import triton_launch
-from dnsd._backends.interface import ADJACENCY, LAPLACIAN, OWN, Maps, UpdateForm, UpdateWeights
-from dnsd._backends.maps import FAMILIES, FUSED
+from dnsd._backends.interface import (
+    ADJACENCY,
+    LAPLACIAN,
+    OWN,
+    Aggregate,
+    Update,
+    UpdateForm,
+    UpdateWeights,
+)
+from dnsd._backends.maps import FUSED, Maps
 
 TARGETS = {
     "gfx90a": ("hip", "gfx90a", 64),
@@ -34,6 +42,7 @@ TARGETS = {
 }
 SHAPES = ((3, 6), (8, 8))
 DNSD_FAMILIES = ("given", "diagonal", "full", "raw_cayley", "raw_householder")
+WITH_A_DEGREE = ("diagonal", "full", "attention", "low_rank", "identity", "gated identity")
 POINTERS = {
     torch.float32: "*fp32",
     torch.float16: "*fp16",
@@ -42,80 +51,84 @@ POINTERS = {
 }
 
 
-class Job(NamedTuple):
+class Variant(NamedTuple):
     operator: str
     shape: tuple[int, int]
     launch: triton_launch.Launch
     types: list[str | None]
 
 
-def launches(operator: str, shape: tuple[int, int], terms: Any, dtype: torch.dtype) -> list[Job]:
+def launches(
+    operator: str, shape: tuple[int, int], terms: Any, dtype: torch.dtype
+) -> list[Variant]:
     """What a forward and a backward pass of the operator would launch."""
-    (d, f), jobs = shape, []
+    (d, f), variants = shape, []
 
     def record(launch: Any, programs: int, device: Any, arrays: Any, sizes: Any = ()) -> None:
         types = [None if array is None else POINTERS[array.dtype] for array in arrays]
         name = launch.kernel if launch.kernel == "add_pieces" else operator
-        jobs.append(Job(name, shape, launch, types + ["i32"] * len(sizes)))
+        variants.append(Variant(name, shape, launch, types + ["i32"] * len(sizes)))
 
     x = torch.zeros(2, d, f, dtype=dtype)
     with mock.patch.object(triton_launch, "run", record):
         if operator == "update":
             sizes = [(d, d), (f, f), (d,), (1, 2 * f), (1,), (d * f,), (d * f,)]
             weights = UpdateWeights(*(torch.zeros(size) for size in sizes))
-            rest: Any = (x, x, None, weights, UpdateForm(True, False, "embedding"))
-            backend.update(*rest)
-            backend.update_backward(x, *rest)
+            update = Update(x, x, None, weights, UpdateForm(True, False, "embedding"))
+            backend.update(update)
+            backend.update_backward(update, x)
         elif operator == "inverse_root":
             degree = torch.zeros(2, d, d)
             backend.inverse_root(degree, None)
             backend.inverse_root(degree, degree)
         else:
             maps = Maps(operator.removeprefix("gated "), gated=operator.startswith("gated"))
-            raw = torch.zeros(2, 4, FAMILIES[maps.family].width(d) + maps.gated, dtype=dtype)
-            flow = dnsd.Graph(torch.tensor([[0], [1]]), 2)._flow(0)
-            weight = torch.ones(1) if operator == "given" else None
+            raw = torch.zeros(2, 4, maps.width(d) + maps.gated, dtype=dtype)
+            incidence = dnsd.Graph(torch.tensor([[0], [1]]), 2)._incidence("target_to_source")
+            weight = torch.ones(1) if operator in ("given", "identity") else None
             state = torch.zeros(2, d, 1 if operator == "diagonal" else d) if terms == OWN else x
-            rest = (state, raw, flow, maps, terms, torch.ones(2), weight)
-            backend.aggregate(*rest)
-            backend.aggregate_backward(state, *rest, None if terms == OWN else state)
-    return jobs
+            call = Aggregate(state, raw, weight, torch.ones(2), incidence, maps, terms)
+            backend.aggregate(call)
+            backend.aggregate_backward(call, state, None if terms == OWN else state)
+    return variants
 
 
-def plan(everything: bool) -> list[tuple[Job, str]]:
+def plan(everything: bool) -> list[tuple[Variant, str]]:
     """In part: every operator on every target at least once, and DNSD's at both shapes."""
-    operators = [*FUSED, "gated cayley", "update", "inverse_root"]
+    operators = [*FUSED, "gated cayley", "gated identity", "update", "inverse_root"]
     work = []
     for position, (operator, shape) in enumerate(itertools.product(operators, SHAPES)):
         dnsd_core = operator in ("diagonal", "full", "update")
         forms = [(ADJACENCY, torch.float32)]
         if everything and operator in DNSD_FAMILIES:
             forms += [(LAPLACIAN, torch.float32)]
-        if everything and operator in ("diagonal", "full", "attention", "low_rank"):
+        if everything and operator in WITH_A_DEGREE:
             forms += [(OWN, torch.float32)]
         if everything and dnsd_core:
             forms += [(ADJACENCY, torch.float16), (ADJACENCY, torch.bfloat16)]
-        jobs = [job for form in forms for job in launches(operator, shape, *form)]
+        variants = [variant for form in forms for variant in launches(operator, shape, *form)]
         if everything or dnsd_core:
-            work += itertools.product(jobs, TARGETS)
+            work += itertools.product(variants, TARGETS)
         else:
-            own = [job for job in jobs if job.operator == operator]
+            own = [variant for variant in variants if variant.operator == operator]
             targets = list(TARGETS)[position % 2 :: 2]
             work += zip([own[0], own[-1]], targets, strict=True)
     return list({repr(item): item for item in work}.values())
 
 
-def compile_job(work: tuple[Job, str]) -> tuple[int, int]:
+def compile_variant(work: tuple[Variant, str]) -> tuple[int, int]:
     """Registers per thread, and registers (AMD) or bytes (NVIDIA) spilled."""
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    job, target = work
-    kernel = triton_launch.kernel(job.launch.kernel)
-    given = dict(zip(kernel.arg_names, job.types, strict=False))
+    variant, target = work
+    kernel = triton_launch.kernel(variant.launch.kernel)
+    given = dict(zip(kernel.arg_names, variant.types, strict=False))
     signature = {name: given.get(name) or "constexpr" for name in kernel.arg_names}
-    constants = {name: None for name, kind in given.items() if kind is None} | job.launch.constants
+    constants = {
+        name: None for name, kind in given.items() if kind is None
+    } | variant.launch.constants
     aligned = {
         (position,): [["tt.divisibility", 16]]
         for position, parameter in enumerate(kernel.params)
@@ -124,7 +137,7 @@ def compile_job(work: tuple[Job, str]) -> tuple[int, int]:
     compiled = triton.compile(
         ASTSource(kernel, signature, constants, aligned),
         target=GPUTarget(*TARGETS[target]),
-        options=job.launch.options(nvidia=target.startswith("sm")),
+        options=variant.launch.options(nvidia=target.startswith("sm")),
     )
     if target.startswith("gfx"):
         text, patterns = compiled.asm["amdgcn"], (r"\.vgpr_count: +", r"\.vgpr_spill_count: +")
@@ -144,15 +157,15 @@ def main() -> int:
     work = plan(parser.parse_args().all)
     os.environ.pop("TRITON_INTERPRET", None)
     with multiprocessing.get_context("spawn").Pool() as pool:
-        results = pool.map(compile_job, work, chunksize=1)
+        results = pool.map(compile_variant, work, chunksize=1)
 
     most: dict[str, dict[Any, int]] = defaultdict(dict)
     spills = []
-    for (job, target), (registers, spilled) in zip(work, results, strict=True):
-        row = most[job.operator]
-        row[target, job.shape] = max(row.get((target, job.shape), 0), registers)
+    for (variant, target), (registers, spilled) in zip(work, results, strict=True):
+        row = most[variant.operator]
+        row[target, variant.shape] = max(row.get((target, variant.shape), 0), registers)
         if spilled:
-            spills.append(f"{job.operator} spills {spilled} on {target}: {job.launch}")
+            spills.append(f"{variant.operator} spills {spilled} on {target}: {variant.launch}")
     print(f"| kernel | {' | '.join(TARGETS)} |\n|{'---|' * (len(TARGETS) + 1)}")
     for operator, row in most.items():
         cells = [

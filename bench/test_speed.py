@@ -19,9 +19,9 @@ memory.fail_before_swapping()
 
 @functools.lru_cache(maxsize=1)
 def prepared(group):
-    """The calls, each one's output and its last time."""
+    """The contenders, and each one's last time."""
     torch.manual_seed(0)
-    return workloads.WORKLOADS[group.workload](graphs.load(group.graph)), {}, {}
+    return workloads.WORKLOADS[group.workload](graphs.load(group.graph)), {}
 
 
 def cases():
@@ -37,7 +37,7 @@ def cases():
 @pytest.mark.parametrize(("group", "name"), list(cases()))
 def test_speed(benchmark, group, name):
     torch.set_num_threads(CORES if group.all_cores else 1)
-    calls, outputs, seconds = prepared(group)
+    contenders, seconds = prepared(group)
     graph = graphs.load(group.graph)
     benchmark.group = f"{group.workload}, {graph.name}, {torch.get_num_threads()} threads"
     benchmark.extra_info.update(
@@ -51,7 +51,7 @@ def test_speed(benchmark, group, name):
 
     def call():
         try:
-            return calls[name]()
+            return contenders[name].call()
         except RuntimeError as error:
             if "allocate memory" not in str(error):
                 raise
@@ -69,7 +69,6 @@ def test_speed(benchmark, group, name):
             seconds[name] = time.perf_counter() - started
         rounds = min(max(round(SECONDS_PER_TURN / seconds[name]), 1), 50)
         out = benchmark.pedantic(call, rounds=rounds)
-    if out is not None:
-        first = outputs.setdefault("first", out)
-        assert (out - first).norm() <= 1e-3 * first.norm()
+    if not benchmark.extra_info.get("out_of_memory"):
+        contenders[name].check(out)
     benchmark.extra_info["passed"] = True

@@ -1,7 +1,4 @@
-"""What is measured. A workload takes a graph, and gives each contender's call.
-
-A call returns its output if the contenders should agree on it, and otherwise None.
-"""
+"""What is measured. A workload takes a graph, and gives its contenders."""
 
 import functools
 from collections.abc import Callable
@@ -13,14 +10,18 @@ from torch import Tensor
 from torch_geometric.nn import GATv2Conv, GCNConv
 
 import dnsd
-from dnsd._backends import cpp
-from dnsd._backends.interface import ADJACENCY, OWN, Maps, UpdateForm, UpdateWeights
+from dnsd._backends import reference
+from dnsd._backends.choice import BACKENDS
+from dnsd._backends.interface import ADJACENCY, OWN, Aggregate, Update, UpdateForm, UpdateWeights
 from dnsd._nn.inputs import encode
+from dnsd.ops import Maps
 
 from . import baselines
+from .checks import Contender, agreeing, assert_close, finite, on_the_reference
 from .graphs import BenchGraph
 
-Calls = dict[str, Callable[[], Tensor | None]]
+Contenders = dict[str, Contender]
+SAMPLE = 64  # the rows of a kernel's output that are held to the reference
 FLAGS = {"adj": True, "odd": True, "gate": True}
 NSD_FAMILIES: dict[str, dict[str, Any]] = {
     "diagonal": {"variant": "diagonal"},
@@ -42,12 +43,11 @@ DNSD_FAMILIES: dict[str, dict[str, Any]] = {
 }
 
 
-def both_passes(module: Any, *inputs: Any, compared: bool = True) -> Callable[[], Tensor | None]:
-    def call() -> Tensor | None:
+def both_passes(module: Any, *inputs: Any) -> Callable[[], list[Tensor]]:
+    def call() -> list[Tensor]:
         out = module(*inputs)
         leaves = [x for x in (*inputs, *module.parameters()) if getattr(x, "requires_grad", False)]
-        torch.autograd.grad(out, leaves, out.detach())
-        return out.detach() if compared else None
+        return [out.detach(), *torch.autograd.grad(out, leaves, out.detach())]
 
     return call
 
@@ -72,59 +72,74 @@ def family_edges(family: str, graph: BenchGraph) -> BenchGraph:
     return graph._replace(edge_index=graph.edge_index[:, 1:]) if family == "clamp" else graph
 
 
-def model_contenders(model: Any, graph: BenchGraph) -> Calls:
+def model_contenders(model: Any, graph: BenchGraph) -> Contenders:
     x, edges = torch.randn(graph.num_nodes, 7), graph.edge_index
     ours = both_passes(model, x, prebuilt(graph))
     torch.compiler.reset()
-    return {
+    calls = {
         "dnsd": ours,
         "reference": dnsd.use_backend("reference")(ours),
         "edge by edge": both_passes(baselines.EdgeByEdge(model), x, edges),
         "edge by edge, compiled": both_passes(torch.compile(baselines.EdgeByEdge(model)), x, edges),
         "plain torch, compiled": both_passes(torch.compile(baselines.PlainTorch(model)), x, edges),
     }
+    check = agreeing(lambda: on_the_reference(model, x, edges))
+    return {name: Contender(call, check) for name, call in calls.items()}
 
 
-def operators(graph: BenchGraph) -> Calls:
+def operators(graph: BenchGraph) -> Contenders:
     """The C++ kernels alone at d = f = 8, beside the same gather with no maps."""
-    nodes, built = graph.num_nodes, prebuilt(graph)
-    flow, scale = built._flow(0), built._scale(1, torch.float32)
+    nodes, built, cpp = graph.num_nodes, prebuilt(graph), BACKENDS["cpp"]
+    incidence = built._incidence("target_to_source")
+    scale, rows = built._scale("target_to_source", torch.float32), incidence.by_receiver
     x, grad = torch.randn(2, nodes, 8, 8)
     raw = functools.cache(lambda width: torch.randn(nodes, 4, width))
-    values = torch.rand(built.num_edges)
-    matrix = torch.sparse_csr_tensor(*flow.by_receiver[:2], values, (nodes, nodes))
-    sizes = [(8, 8), (8, 8), (8,), (1, 16), (1,), (64,), (64,)]
-    update = (
-        x,
-        grad,
-        None,
-        UpdateWeights(*map(torch.randn, sizes)),
-        UpdateForm(True, False, "embedding"),
+    matrix = torch.sparse_csr_tensor(
+        rows.start, rows.other, torch.rand(built.num_edges), (nodes,) * 2
     )
-    degree = x @ x.mT
+    sizes = [(8, 8), (8, 8), (8,), (1, 16), (1,), (64,), (64,)]
+    weights, form = UpdateWeights(*map(torch.randn, sizes)), UpdateForm(True, False, "embedding")
+    update, degree = Update(x, grad, None, weights, form), x @ x.mT
 
-    def aggregate(family: str, width: int, backward: bool, terms: Any = ADJACENCY) -> None:
-        arguments = (x, raw(width), flow, Maps(family), terms, scale, None)
-        cpp.aggregate(*arguments)
-        if backward:
-            cpp.aggregate_backward(grad, *arguments)
+    def contender(forward: Any, backward: Any, sample: Any) -> Contender:
+        check = agreeing(sample)
+        return Contender(
+            lambda: [forward(), *(part for part in backward() if part is not None)],
+            lambda found: check([found[0][:SAMPLE], *found[1:]]),
+        )
 
-    calls: dict[str, Callable[[], Any]] = {
-        "CSR product": lambda: matrix @ x.flatten(1),
-        "diagonal forward": lambda: aggregate("diagonal", 8, False),
-        "diagonal both": lambda: aggregate("diagonal", 8, True),
-        "full forward": lambda: aggregate("full", 64, False),
-        "full both": lambda: aggregate("full", 64, True),
-        "degree both": lambda: aggregate("full", 64, True, OWN),
-        "inverse root both": lambda: (cpp.inverse_root(degree, None), cpp.inverse_root(degree, x)),
-        "update forward": lambda: cpp.update(*update),
-        "update both": lambda: (cpp.update(*update), cpp.update_backward(grad, *update)),
+    def aggregate(family: str, backward: bool, terms: Any = ADJACENCY) -> Contender:
+        def call() -> Aggregate:
+            maps = Maps(family)
+            return Aggregate(x, raw(maps.width(8)), None, scale, incidence, maps, terms)
+
+        def sample() -> Tensor:
+            end = int(rows.start[SAMPLE])
+            first = type(rows)(rows.start[: SAMPLE + 1], rows.other[:end], rows.edge[:end])
+            return reference.aggregate(
+                call()._replace(incidence=incidence._replace(by_receiver=first))
+            )
+
+        pull = (lambda: cpp.aggregate_backward(call(), grad)) if backward else tuple
+        return contender(lambda: cpp.aggregate(call()), pull, sample)
+
+    def updating(pull: Any) -> Contender:
+        first = update._replace(x=x[:SAMPLE], message=grad[:SAMPLE])
+        return contender(lambda: cpp.update(update), pull, lambda: reference.update(first))
+
+    return {
+        "CSR product": Contender(lambda: [matrix @ x.flatten(1)], finite),
+        **{f"{name} forward": aggregate(name, False) for name in ("identity", "diagonal", "full")},
+        **{f"{name} both": aggregate(name, True) for name in ("identity", "diagonal", "full")},
+        "degree both": aggregate("full", True, OWN),
+        "inverse root both": contender(
+            lambda: cpp.inverse_root(degree),
+            lambda: [cpp.inverse_root(degree, x)],
+            lambda: reference.inverse_root(degree[:SAMPLE]),
+        ),
+        "update forward": updating(tuple),
+        "update both": updating(lambda: cpp.update_backward(update, grad)),
     }
-    return {name: functools.partial(_discard, call) for name, call in calls.items()}
-
-
-def _discard(call: Callable[[], Any]) -> None:
-    call()
 
 
 def with_threads(count: int, call: Callable[[], Any]) -> Any:
@@ -136,63 +151,81 @@ def with_threads(count: int, call: Callable[[], Any]) -> Any:
         torch.set_num_threads(before)
 
 
-def layer(graph: BenchGraph) -> Calls:
+def layer(graph: BenchGraph) -> Contenders:
     x, edges = torch.randn(graph.num_nodes, 64, requires_grad=True), graph.edge_index
-    ours = both_passes(dnsd.DNSDConv(64, num_stalks=8), x, prebuilt(graph))
-    square = torch.randn(1024, 1024)
-    product = functools.partial(_discard, lambda: square @ square)  # what two threads can gain here
+    conv, square = dnsd.DNSDConv(64, num_stalks=8), torch.randn(1024, 1024)
+    ours = both_passes(conv, x, prebuilt(graph))
+    check = agreeing(lambda: on_the_reference(conv, x, edges))
+
+    def product() -> list[Tensor]:
+        """It shows what two threads can gain here."""
+        return [square @ square]
+
+    def has_the_edges(found: Any) -> None:
+        assert torch.equal(found.edge_index, edges)
+
     return {
-        "dnsd": ours,
-        "dnsd, two threads": functools.partial(with_threads, 2, ours),
-        "matrix product": product,
-        "matrix product, two threads": functools.partial(with_threads, 2, product),
-        "GCNConv": both_passes(GCNConv(64, 64, cached=True), x, edges, compared=False),
-        "GATv2Conv": both_passes(GATv2Conv(64, 64), x, edges, compared=False),
-        "building a Graph": functools.partial(_discard, lambda: prebuilt(graph)),
+        "dnsd": Contender(ours, check),
+        "dnsd, two threads": Contender(functools.partial(with_threads, 2, ours), check),
+        "matrix product": Contender(product, finite),
+        "matrix product, two threads": Contender(lambda: with_threads(2, product), finite),
+        "GCNConv": Contender(both_passes(GCNConv(64, 64, cached=True), x, edges), finite),
+        "GATv2Conv": Contender(both_passes(GATv2Conv(64, 64), x, edges), finite),
+        "building a Graph": Contender(lambda: prebuilt(graph), has_the_edges),
     }
 
 
-def family_layer(family: str, graph: BenchGraph) -> Calls:
+def family_layer(family: str, graph: BenchGraph) -> Contenders:
     model, graph = family_model(family, 1), family_edges(family, graph)
     if family in DNSD_FAMILIES:
         return model_contenders(model, graph)
     conv, u = model.layers[0], torch.randn(graph.num_nodes, 64, requires_grad=True)
     x = torch.randn(graph.num_nodes, 4, 16, requires_grad=True)
+    slow, edges = baselines.EdgeByEdgeNSD(conv), graph.edge_index
+    check = agreeing(lambda: on_the_reference(conv, u, x, edges))
     return {
-        "dnsd": both_passes(conv, u, x, prebuilt(graph)),
-        "edge by edge": both_passes(baselines.EdgeByEdgeNSD(conv), u, x, graph.edge_index),
+        "dnsd": Contender(both_passes(conv, u, x, prebuilt(graph)), check),
+        "edge by edge": Contender(both_passes(slow, u, x, edges), check),
     }
 
 
-def training_step(model: Any, x: Tensor, edges: Callable[[], Any]) -> Callable[[], None]:
+def training_step(model: Any, x: Tensor, edges: Callable[[], Any]) -> Contender:
+    """The weights move with each call, so the model is checked as the last one left it."""
     optimizer = torch.optim.Adam(model.parameters(), fused=True)  # as in `dnsd train`
     y = torch.randint(2, (x.shape[0],))
 
-    def call() -> None:
+    def call() -> list[Tensor]:
         optimizer.zero_grad()
         F.cross_entropy(model(x, edges()), y).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
+        return [norm]
 
-    return call
+    @torch.no_grad()
+    def check(found: Any) -> None:
+        finite(found)
+        ours = getattr(model, "model", model)  # a baseline wraps it
+        assert_close([model(x, edges())], [on_the_reference(ours, x, edges())])
+
+    return Contender(call, check)
 
 
-def epoch(graph: BenchGraph) -> Calls:
+def epoch(graph: BenchGraph) -> Contenders:
     """The paper's best synthetic model: a training step, then a pass for validation."""
     x, model = (
         torch.randn(graph.num_nodes, 2),
         dnsd.create_model("dnsd_diag", 2, 18, 3, 12, **FLAGS),
     )
 
-    def contender(module: Any, edges: Any) -> Callable[[], None]:
+    def contender(module: Any, edges: Any) -> Contender:
         step = training_step(module, x, lambda: edges)
 
-        def call() -> None:
-            step()
+        def call() -> list[Tensor]:
+            found = step.call()
             with torch.no_grad():
-                module(x, edges)
+                return [*found, module(x, edges)]
 
-        return call
+        return Contender(call, step.check)
 
     return {
         "dnsd": contender(model, prebuilt(graph)),
@@ -200,7 +233,7 @@ def epoch(graph: BenchGraph) -> Calls:
     }
 
 
-def one_hot_step(graph: BenchGraph) -> Calls:
+def one_hot_step(graph: BenchGraph) -> Contenders:
     """8 layers on Penn94's kind of features: six one-hot groups, 4,814 columns in all."""
     nodes, groups = graph.num_nodes, 6
     columns = torch.randint(802, (nodes, groups)) + 802 * torch.arange(groups)
@@ -210,16 +243,26 @@ def one_hot_step(graph: BenchGraph) -> Calls:
     )
     model = dnsd.create_model("dnsd_diag", 4814, 64, 2, 8, 8, **FLAGS)
     built, grad = functools.cache(lambda: prebuilt(graph)), torch.randn(nodes, 64)
+
+    def input_layer() -> list[Tensor]:
+        out = encode(model.lin_in, x)
+        out.backward(grad)
+        return [out.detach()]
+
+    def check(found: Any) -> None:
+        rows = F.one_hot(columns[:SAMPLE], 4814).sum(1).float()
+        assert_close([found[0][:SAMPLE]], [model.lin_in(rows).detach()])
+
     return {
         "dnsd": training_step(model, x, built),
-        "input layer": lambda: encode(model.lin_in, x).backward(grad),
+        "input layer": Contender(input_layer, check),
     }
 
 
-def step_of(model: Any, graph: BenchGraph) -> Calls:
+def step_of(model: Any, graph: BenchGraph) -> Contenders:
     """For memory: the Graph is built inside the step."""
     x = torch.randn(graph.num_nodes, 7)
-    calls: Calls = {"dnsd": training_step(model, x, lambda: graph.edge_index)}
+    calls: Contenders = {"dnsd": training_step(model, x, lambda: graph.edge_index)}
     if not isinstance(model, dnsd.NSDModel):
         calls["edge by edge"] = training_step(
             baselines.EdgeByEdge(model), x, lambda: graph.edge_index
@@ -228,7 +271,7 @@ def step_of(model: Any, graph: BenchGraph) -> Calls:
 
 
 FAMILIES = [*NSD_FAMILIES, *DNSD_FAMILIES]
-WORKLOADS: dict[str, Callable[[BenchGraph], Calls]] = {
+WORKLOADS: dict[str, Callable[[BenchGraph], Contenders]] = {
     "4 layers": lambda graph: model_contenders(paper_model(4), graph),
     "full-map layer": lambda graph: model_contenders(paper_model(1, "dnsd_full"), graph),
     "operators": operators,

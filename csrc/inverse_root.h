@@ -54,10 +54,10 @@ class InverseRoot {
         m[s * d_ + k] = m[k * d_ + s] = (m[s * d_ + k] + m[k * d_ + s]) / 2 + T(s == k);
         u_[s * d_ + k] = u_[k * d_ + s] = splat<V>(s == k);
       }
-    // Convergence is quadratic: a sweep or so for each doubling of d, and a few more.
-    Index sweeps = sizeof(T) == 4 ? 4 : 6;
-    for (Index size = 2; size <= d_; size *= 2) ++sweeps;
-    while (sweeps--)
+    // Convergence is quadratic: a round or so for each doubling of d, and a few more.
+    Index rounds = sizeof(T) == 4 ? 4 : 6;
+    for (Index size = 2; size <= d_; size *= 2) ++rounds;
+    while (rounds--)
       for (Index p = 0; p < d_; ++p)
         for (Index q = p + 1; q < d_; ++q) rotate(m, p, q);
     for (Index k = 0; k < d_ * d_; k += d_ + 1) m[k] = sqrt(m[k]);

@@ -37,6 +37,18 @@ struct Given {
   }
 };
 
+// It has no raw values of its own. Only gated maps come this way.
+struct Identity {
+  template <class V>
+  static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
+    for (Index k = 0; k < shape.d * shape.d; ++k) tiles.map[k] = V{};
+    for (Index s = 0; s < shape.d; ++s) tiles.map[s * shape.d + s] += 1;
+  }
+
+  template <class V>
+  static DNSD_DEVICE void pull(const MapShape&, MapTiles<V>, V*, V*) {}
+};
+
 struct Full {
   template <class V>
   static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
@@ -391,6 +403,7 @@ DNSD_INLINE void with_family(Family family, Visitor visit) {
     case Family::householder: return visit(Householder<TriangleRows>{});
     case Family::row_householder: return visit(Householder<TanhRows>{});
     case Family::raw_householder: return visit(Householder<RawRows>{});
+    case Family::identity: return visit(Identity{});
   }
 }
 

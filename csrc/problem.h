@@ -1,4 +1,5 @@
 // What a kernel is asked to do, as plain data. All arrays are contiguous and already checked.
+// dnsd/_backends/problems.py mirrors these structures, for the CPU and for HIP.
 #pragma once
 
 #include <cstdint>
@@ -41,6 +42,7 @@ enum class Family {
   householder,
   row_householder,
   raw_householder,
+  identity,
 };
 
 struct MapShape {
@@ -114,6 +116,10 @@ DNSD_BOTH Index norm_span(const UpdateProblem& p) {
 DNSD_BOTH Index parameter_count(const UpdateProblem& p) {
   return p.d * p.d + p.f * p.f + p.d + (p.gate_weight ? 2 * p.f + 1 : 0) + 2 * norm_span(p);
 }
+
+// A build from another version of dnsd most likely differs from Python's mirror in this.
+constexpr int kProblemBytes =
+    sizeof(AggregateProblem) + sizeof(InverseRootProblem) + sizeof(UpdateProblem);
 
 constexpr Index kUpdateBlock = 512;  // nodes
 constexpr double kNormEpsilon = 1e-5;  // torch.nn.LayerNorm's default

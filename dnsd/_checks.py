@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._tensors import autocasting
+
 FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
@@ -33,20 +35,23 @@ def check_options(owner: str, given: Iterable[str], known: Iterable[str]) -> Non
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, Tensor) and torch.jit.is_tracing():  # there a size is a tensor
+        value = int(value)
     if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral, torch.SymInt)):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
 
 
-def check_flag(name: str, value: Any) -> None:
-    if value not in (True, False):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
+def check_counts(**counts: Any) -> None:
+    for name, value in counts.items():
+        check_count(name, value)
 
 
 def check_flags(**flags: Any) -> None:
     for name, value in flags.items():
-        check_flag(name, value)
+        if value not in (True, False):
+            raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
 def check_probability(name: str, value: Any) -> None:
@@ -75,13 +80,22 @@ def check_tensor(name: str, value: object, *shape: int | str, sparse: bool = Fal
         raise ValueError(f"{name} must have shape [{expected}], not {list(value.shape)}")
 
 
+def check_state(x: Tensor, nodes: int | str = "N", stalks: int | str = "d") -> None:
+    check_tensor("x", x, nodes, stalks, "f")
+    check_count("x's d", x.shape[1])
+    check_count("x's f", x.shape[2])
+
+
+def check_fits(name: str, value: Tensor, owner: str, module: torch.nn.Module) -> None:
+    """`check_matches` against a parameter: a pruned `weight` keeps its type until the next call."""
+    own = [parameter for parameter in module._parameters.values() if parameter is not None]
+    for parameter in own or module.parameters():
+        return check_matches(name, value, owner, parameter)
+
+
 def check_matches(name: str, value: Tensor, other_name: str, other: Tensor) -> None:
     """Both must share a device, and a dtype unless autocast is on."""
     if value.device != other.device:
         raise ValueError(f"{name} is on {value.device} but {other_name} is on {other.device}")
     if value.dtype != other.dtype and not autocasting(value):
         raise TypeError(f"{name} is {value.dtype} but {other_name} is {other.dtype}")
-
-
-def autocasting(tensor: Tensor) -> bool:
-    return tensor.device.type != "meta" and torch.is_autocast_enabled(tensor.device.type)

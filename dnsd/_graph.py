@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._backends.interface import Flow, Rows
+from ._backends.interface import Incidence, Rows
 from ._checks import check_choice, check_count, check_matches, check_tensor
 from ._ops.group import group, is_symmetric
+from ._tensors import is_tracing
 
 MOST = 2**31 - 2**16  # nodes or edges: indices are int32, and kernels round them up to a block
 
@@ -45,8 +46,8 @@ class Graph:
         with usable_in_training():
             self._adopt(group(edge_index, num_nodes))
 
-    def _adopt(self, flow: Flow) -> None:
-        self._rows = (flow.by_receiver, flow.by_sender)
+    def _adopt(self, incidence: Incidence) -> None:
+        self._rows = (incidence.by_receiver, incidence.by_sender)
         self._scales = tuple(_inverse_root_degree(rows, torch.float32) for rows in self._rows)
         # Worked out on first use. They follow from the edges alone, so they cannot go stale.
         self._symmetric: bool | None = None
@@ -67,47 +68,50 @@ class Graph:
     @property
     def edge_index(self) -> Tensor:
         """A new [2, E] int64 tensor with the edges in their original order."""
-        rows = self._rows[0]
-        grouped = torch.stack([rows.owners(), rows.other]).long()
-        return torch.empty_like(grouped).index_copy(1, rows.edge.long(), grouped)
+        return self._rows[0].ends()
 
     def to(self, device: torch.device | str | int) -> "Graph":
         """The same graph on `device`."""
         moved = Graph.__new__(Graph)
         with usable_in_training():
-            tensors = self._flow(0).tensors()
-            moved._adopt(Flow.of(*(tensor.to(torch.device(device)) for tensor in tensors)))
+            moved._adopt(Incidence(*self._rows).to(torch.device(device)))
         return moved
 
-    def _flow(self, receiver_row: int) -> Flow:
-        """The flow in which edge_index[receiver_row] receives."""
-        return Flow(self._rows[receiver_row], self._rows[1 - receiver_row])
+    def with_loops(self) -> "Graph":
+        """With one more loop at each node, after the other edges."""
+        if self._looped is not None:
+            return self._looped
+        with usable_in_training():
+            loops = torch.arange(self.num_nodes, device=self.device).expand(2, -1)
+            looped = self._with_edges(torch.cat([self.edge_index, loops], dim=1))
+        if not is_tracing():
+            self._looped = looped
+        return looped
 
-    def _scale(self, row: int, dtype: torch.dtype) -> Tensor:
-        """max(1, times a node occurs in edge_index[row])^(-1/2), in float32 or better."""
+    def extend(self, x: Tensor) -> Tensor:
+        """From a row for each of its nodes to one for each number in its `edge_index`. That is x
+        itself, except that a `GraphShare` appends the rows that it needs of other ranks."""
+        return x
+
+    def _with_edges(self, edge_index: Tensor) -> "Graph":
+        return Graph(edge_index, self.num_nodes)
+
+    def _incidence(self, flow: str) -> Incidence:
+        row = receiver_row(flow)
+        return Incidence(self._rows[row], self._rows[1 - row])
+
+    def _scale(self, flow: str, dtype: torch.dtype) -> Tensor:
+        """max(1, edges that a node sends)^(-1/2), in float32 or better."""
+        row = 1 - receiver_row(flow)
         if dtype == torch.float64:
             return _inverse_root_degree(self._rows[row], dtype)
         return self._scales[row]
 
-    def _extend(self, x: Tensor) -> Tensor:
-        """From a row for each receiver to one for each node of the flow."""
-        return x
-
     def _known_symmetric(self) -> bool:
-        """Whether every edge has its reverse as often as itself. The compiler cannot find out."""
-        if self._symmetric is None and not torch.compiler.is_compiling():
-            self._symmetric = self.device.type != "meta" and is_symmetric(self._flow(0))
+        """Whether every edge has its reverse as often as itself. A tracer cannot find out."""
+        if self._symmetric is None and not is_tracing():
+            self._symmetric = self.device.type != "meta" and is_symmetric(Incidence(*self._rows))
         return bool(self._symmetric)
-
-    def _with_loops(self) -> "Graph":
-        """With one more loop at each node, after the other edges."""
-        if self._looped is not None:
-            return self._looped
-        loops = torch.arange(self.num_nodes, device=self.device).expand(2, -1)
-        looped = Graph(torch.cat([self.edge_index, loops], dim=1), self.num_nodes)
-        if not torch.compiler.is_compiling():
-            self._looped = looped
-        return looped
 
     def __repr__(self) -> str:
         return (
@@ -115,34 +119,32 @@ class Graph:
         )
 
 
-def check_whole(graph: Graph) -> None:
-    if graph._is_share:
+def whole_graph(edge_index: Tensor | Graph, x: Tensor) -> Graph:
+    """The graph over the rows of `x`, which must not be one rank's part of a graph."""
+    if isinstance(edge_index, Graph) and edge_index._is_share:
         raise TypeError("this needs the whole graph; a GraphShare serves the sheaf layers' forward")
-
-
-def as_graph(edge_index: Tensor | Graph, x: Tensor, shares: bool = False) -> Graph:
-    """The graph over the rows of `x`. With `shares` it may be one rank's part of a graph."""
     graph = edge_index if isinstance(edge_index, Graph) else Graph(edge_index, x.shape[0])
-    if not shares:
-        check_whole(graph)
-    if graph.num_nodes != x.shape[0]:
-        raise ValueError(f"the Graph has {graph.num_nodes} nodes but x has {x.shape[0]} rows")
-    if graph.device != x.device:
-        raise ValueError(f"edge_index is on {graph.device} but x is on {x.device}")
-    return graph
+    return weighted_graph(graph, x)[0]
 
 
 def weighted_graph(
-    edge_index: Any, x: Tensor, edge_weight: Tensor | None, shares: bool = False
+    edge_index: Any, x: Tensor, edge_weight: Tensor | None = None
 ) -> tuple[Graph, Tensor | None]:
-    """`as_graph`, and the checked weights. A sparse adjacency's values are its weights."""
+    """What a layer was given, as a `Graph` over the rows of `x` and its checked weights, or None.
+
+    A sparse adjacency's values are its weights.
+    """
     if _is_sparse(edge_index):
         if edge_weight is not None:
             raise ValueError("edge_weight cannot be given with a sparse adjacency: it has values")
         edge_index, values = _sparse_edges(edge_index, x.shape[0])
-        plain = not values.requires_grad and bool((values == 1).all())
+        plain = not (values.requires_grad or is_tracing()) and bool((values == 1).all())
         edge_weight = None if plain else values.to(x.dtype)
-    graph = as_graph(edge_index, x, shares)
+    graph = edge_index if isinstance(edge_index, Graph) else Graph(edge_index, x.shape[0])
+    if graph.num_nodes != x.shape[0]:
+        raise ValueError(f"the Graph has {graph.num_nodes} nodes but x has {x.shape[0]} rows")
+    if graph.device != x.device:
+        raise ValueError(f"edge_index is on {graph.device} but x is on {x.device}")
     if edge_weight is not None:
         if isinstance(edge_weight, Tensor) and edge_weight.dim() == 2:
             raise ValueError(
@@ -160,11 +162,15 @@ def receiver_row(flow: str) -> int:
     return 1 if flow == "source_to_target" else 0
 
 
-def chosen_edges(graph: Graph, edges: Any) -> Tensor:
-    """The columns `edges` (indices or a mask) of the graph's edge_index; None means all."""
-    check_whole(graph)
+def edge_ends(
+    edge_index: Tensor | Graph, x: Tensor, edges: Any = None, *, flow: str = "source_to_target"
+) -> Tensor:
+    """The receivers and the senders, [2, n], of the columns `edges` (indices or a mask; by default
+    all) of a graph over the rows of `x`."""
+    graph = whole_graph(edge_index, x)
+    ends = graph._incidence(flow).by_receiver.ends()
     if edges is None:
-        return graph.edge_index
+        return ends
     chosen = torch.as_tensor(edges, device=graph.device)
     count = graph.num_edges
     if chosen.dtype == torch.bool:
@@ -175,7 +181,7 @@ def chosen_edges(graph: Graph, edges: Any) -> Tensor:
         fits = whole and chosen.dim() == 1 and bool(((chosen >= -count) & (chosen < count)).all())
     if not fits:
         raise IndexError(f"edges must be a mask of, or indices into, {count} edges, not {edges}")
-    return graph.edge_index[:, chosen]
+    return ends[:, chosen]
 
 
 def _is_sparse(edge_index: Any) -> bool:

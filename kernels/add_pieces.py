@@ -9,11 +9,11 @@ def add_pieces(
     start_ptr: tl.tensor,
     parts_ptr: tl.tensor,  # [pieces, PART]: CHANNELS of state, then any raw values
     heads_ptr: tl.tensor,
-    out_ptr: tl.tensor,  # None where the sweep sums no state
+    out_ptr: tl.tensor,  # None where the walk sums no state
     grad_raw_ptr: tl.tensor,  # None where it sums no raw values
     CHANNELS: tl.constexpr,
     PART: tl.constexpr,
-    NEAR: tl.constexpr,  # where this sweep's half starts in a node's raw values
+    NEAR: tl.constexpr,  # where this walk's half starts in a node's raw values
     SEGMENT: tl.constexpr,
     BATCH: tl.constexpr,
     SPAN: tl.constexpr,

@@ -85,7 +85,7 @@ def aggregate(
     rows: tl.tensor,
     receivers: tl.tensor,
     pieces: tl.tensor,
-    SWEEP: tl.constexpr,  # "forward", "receivers" or "senders", as in csrc/cpu/sweep.h
+    WALK: tl.constexpr,  # "forward", "receivers" or "senders", as in csrc/cpu/walk.h
     FAMILY: tl.constexpr,
     LIMIT: tl.constexpr,
     GATED: tl.constexpr,
@@ -101,10 +101,10 @@ def aggregate(
     BATCH: tl.constexpr,
     SEGMENT: tl.constexpr,
 ) -> None:
-    BY_SENDER: tl.constexpr = SWEEP == "senders"
+    BY_SENDER: tl.constexpr = WALK == "senders"
     GIVEN: tl.constexpr = FAMILY == "given"
-    SUMS_RAW: tl.constexpr = SWEEP != "forward" and not GIVEN
-    SUMS_STATE: tl.constexpr = SWEEP != "receivers" or OWN != 0
+    SUMS_RAW: tl.constexpr = WALK != "forward" and not GIVEN
+    SUMS_STATE: tl.constexpr = WALK != "receivers" or OWN != 0
     NEAR: tl.constexpr = 2 * WIDTH if BY_SENDER else 0
 
     program = tl.program_id(0)
@@ -130,9 +130,9 @@ def aggregate(
     offset, used = layout(FAMILY, D, WIDTH, DP, CP)
     last = tl.full((1, 1, 1), WIDTH - 1, tl.int32)
     near_raw = raw_ptr + near * (4 * WIDTH) + NEAR
-    # What the sweep does not use of these, the compiler drops.
+    # What the walk does not use of these, the compiler drops.
     x_near = read(x_ptr + near * (D * F) + place, inside)
-    if SWEEP == "receivers":
+    if WALK == "receivers":
         grad = read(grad_ptr + near * (D * F) + place, inside)
     if not GIVEN:
         near_a = read(near_raw + offset, used)
@@ -189,7 +189,7 @@ def aggregate(
         else:
             delta = _times(a, x_i)
 
-        if SWEEP == "forward":
+        if WALK == "forward":
             state += tl.where(live, _transposed_times(weight * a, delta), 0.0)
         else:
             if BY_SENDER:

@@ -43,7 +43,7 @@ def layout(
         used = (s < D) & (c < WIDTH // D)
     elif CP == 1:
         offset = s + c
-        used = offset < D
+        used = offset < (0 if FAMILY == "identity" else D)
     else:
         offset = s * D + c
         used = (s < D) & (c < D)
@@ -161,6 +161,9 @@ def build(raw: tl.tensor, FAMILY: tl.constexpr, D: tl.constexpr, LIMIT: tl.const
     if FAMILY == "given":
         kept = raw
         built = raw
+    elif FAMILY == "identity":
+        kept = raw
+        built = tl.full(raw.shape, 1.0, raw.dtype)
     elif FAMILY == "diagonal" or FAMILY == "full":
         kept = tanh(raw)
         built = kept
@@ -207,6 +210,8 @@ def pull(
 ) -> tl.tensor:
     if FAMILY == "given":
         out = grad
+    elif FAMILY == "identity":
+        out = tl.zeros_like(grad)
     elif FAMILY == "diagonal" or FAMILY == "full":
         out = grad * (1.0 - kept * kept)
     elif FAMILY == "attention":

@@ -1,3 +1,4 @@
+import itertools
 import os
 
 import pytest
@@ -17,13 +18,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="also run the slow matrices")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--full", action="store_true", help="also those, and the whole of each matrix")
 
 
 def pytest_collection_modifyitems(config, items):
+    left_out = {"slow", "full"} - ({"slow"} if config.getoption("--slow") else set())
     if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+        skips = [any(item.get_closest_marker(tier) for tier in left_out) for item in items]
+        config.hook.pytest_deselected(items=list(itertools.compress(items, skips)))
+        items[:] = [item for item, skip in zip(items, skips, strict=True) if not skip]
 
 
 @pytest.fixture(autouse=True)

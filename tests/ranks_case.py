@@ -12,10 +12,12 @@ import torch.distributed as dist
 import torch.nn.functional as F
 
 import dnsd
+from dnsd import ops
 from dnsd._data.dataset import Dataset, as_features
 from dnsd._nn.plan import ModelPlan
 from dnsd._ranks.group import Ranks
-from dnsd._training.shared_task import shared_tasks
+from dnsd._training.recipe import Recipe
+from dnsd._training.sharing import shared_tasks
 from dnsd.distributed import GraphShare, sum_gradients
 
 from .layers import CHANNELS, LAYERS, Flat
@@ -30,6 +32,29 @@ class OwnProducts(dnsd.GeneralNSDConv):
         return own, cross.tanh()
 
 
+class OnTheOps(torch.nn.Module):
+    """An outside author's layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.raw = torch.nn.Linear(CHANNELS, 8)
+
+    def forward(self, h, edge_index, edge_weight):
+        graph, weight = ops.weighted_graph(edge_index, h, edge_weight)
+        x, a = h.unflatten(1, (4, 3)), self.raw(h).chunk(2, dim=1)
+        x = ops.SheafLaplacian(graph, a, 4, edge_weight=weight)(x)
+        x = x + ops.aggregate(x, graph, a, a[::-1], maps=torch.sin, edge_weight=weight)
+        x = x + ops.aggregate(x, graph, maps="identity", laplacian=True, edge_weight=weight)
+        x = x * ops.degree(graph, a, 4, edge_weight=weight).unsqueeze(2).tanh()
+        return x.flatten(1) / (1 + ops.weighted_degree(graph, len(h), edge_weight=weight)[:, None])
+
+
+def hooked(name, part):
+    layer = LAYERS[name]()
+    layer.get_submodule(part).register_forward_hook(lambda part, given, out: out.sin())
+    return layer
+
+
 def paper_model(name, **options):
     return lambda: dnsd.create_model(name, CHANNELS, 6, 3, 2, **options)
 
@@ -41,6 +66,9 @@ BACKWARDS = {
 }
 FORWARDS = {
     **LAYERS,
+    "on the ops": OnTheOps,
+    "hooked builder": lambda: hooked("dnsd", "source_builder"),
+    "hooked generator": lambda: hooked("nsd general", "conv.map_generator"),
     "own products": lambda: Flat(OwnProducts(4, 3, 8)),
     **{
         variant.value: lambda variant=variant: dnsd.NSDModel(
@@ -86,7 +114,8 @@ def compare(model, flow, edges, owners, labelled, weighted):
     sum_gradients(model)
     dist.all_reduce(found[0])
     assert_same(found, [loss, out[mine], grad[mine]])
-    assert_same([p.grad for p in model.parameters()], expected)
+    cancels = isinstance(model, dnsd.NeuralSheafDiffusion)  # with orthogonal maps, Aᵀ A = I
+    assert_same([p.grad for p in model.parameters()], expected, floor=cancels)
 
 
 def check_what_is_sent(rank, ranks):
@@ -113,12 +142,12 @@ def check_that_the_whole_is_let_go():
             x, edges.copy(), y.copy(), [0, 1], range(40), None, {"directed": False}, ""
         )
         plan, trials = ModelPlan("dnsd_diag", 6, 2, 1, {}), [(0, 0), (0, 1)]
-        tasks = shared_tasks(source, plan, trials, torch.device("cpu"), Ranks(), True)
+        tasks = shared_tasks(source, Recipe(plan), trials, torch.device("cpu"), Ranks(), True)
         whole = [weakref.ref(part) for part in (x, source.edges, source.y)]
         del source, x
         gc.collect()
         assert [part() for part in whole] == [None] * 3
-        task, _ = tasks(0, 1)
+        task = tasks(0, 1).data
         assert task.x.to_dense()[:, 0].tolist() == (3 * task.graph.nodes).tolist()
 
 

@@ -29,7 +29,7 @@ def device_for(backend):
     if backend in ("reference", "auto"):
         return "cpu"
     device = "cuda" if HAS_GPU and backend != "cpp" else "cpu"
-    reason = choice.KERNELS[backend].why_not(device)
+    reason = choice.BACKENDS[backend].why_not(device)
     if reason and os.environ.get("CI") and backend != "hip":
         pytest.fail(f"CI needs the {backend} back end: {reason}")
     if reason:
@@ -37,8 +37,9 @@ def device_for(backend):
     return device
 
 
-def case(*values, quick=True, name=None):
-    return pytest.param(*values, marks=[] if quick else [pytest.mark.full], id=name)
+def case(*values, tier=None, name=None):
+    """`tier` is "slow" or "full"; see conftest.py."""
+    return pytest.param(*values, marks=[getattr(pytest.mark, tier)] if tier else [], id=name)
 
 
 def data_file(name):
@@ -88,22 +89,28 @@ def randomise(module, spread=0.3):
 
 
 def output_and_gradients(function, inputs, backend, parameters=()):
-    """On `backend`, which must be the one that ran. The cotangent depends on the shape alone."""
+    """On `backend`, which must be the one that ran; None is for a function in plain torch. The
+    cotangent depends on the shape alone."""
     leaves = [value.detach().requires_grad_() for value in inputs]
     with dnsd.use_backend(backend) as ran:
         out = function(*leaves)
-    assert backend == "auto" or ran <= {backend}
+    if backend is not None:
+        assert ran == {choice.fastest(out.device.type)[0] if backend == "auto" else backend}
     cotangent = torch.randn(out.shape, generator=torch.Generator().manual_seed(7))
     wanted = [*leaves, *(p for p in parameters if p.requires_grad)]
     grads = torch.autograd.grad(out, wanted, cotangent.to(out), materialize_grads=True)
     return [out.detach(), *grads]
 
 
-def assert_same(found, expected, tolerance=None):
-    """Each tensor to within rounding, measured against its largest entry."""
-    for position, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+def assert_same(found, expected, tolerance=None, floor=0):
+    """Each tensor to within rounding, measured against its own largest entry. Where that is zero
+    only because terms cancel, `floor` is the size of those terms."""
+    pairs = list(zip(found, expected, strict=True))
+    assert pairs
+    for position, (ours, theirs) in enumerate(pairs):
         bound = tolerance or (1e-10 if ours.dtype == torch.float64 else 2e-4)
-        size = max(float(theirs.nan_to_num(0, 0, 0).abs().max()), 1) if theirs.numel() else 1
+        sizes = theirs.detach().nan_to_num(0, 0, 0).abs()
+        size = max(float(sizes.max()) if theirs.numel() else 0, floor)
         torch.testing.assert_close(
             ours.cpu().double(),
             theirs.cpu().double(),

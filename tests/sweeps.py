@@ -40,14 +40,14 @@ class InProcess:
         self.made = []
         monkeypatch.setattr(engines, "LocalEngine", self.start)
 
-    def start(self, machine, workers):
-        self.machine = machine._replace(device="cpu")
+    def start(self, resources, workers):
+        self.resources = resources._replace(device="cpu")
         return self
 
     def run(self, jobs, sources):
         for job in jobs:
             self.made.append(job)
-            yield job, execute(job, sources[job.data], self.machine)
+            yield job, execute(job, sources[job.data], self.resources)
 
     def close(self):
         pass

@@ -1,7 +1,6 @@
 """The choice of back end is always visible, and never silently another."""
 
 import shutil
-import types
 
 import pytest
 import torch
@@ -32,8 +31,8 @@ def test_backward_uses_the_forward_pass_back_end(monkeypatch):
     device_for("cpp")
     with dnsd.use_backend("cpp"):
         out = make("dnsd")(*inputs())
-    calls, real = [], cpp.update_backward
-    monkeypatch.setattr(cpp, "update_backward", lambda *given: calls.append(1) or real(*given))
+    calls, real = [], cpp.Cpp.update_backward
+    monkeypatch.setattr(cpp.Cpp, "update_backward", lambda *given: calls.append(1) or real(*given))
     with dnsd.use_backend("reference"):
         out.sum().backward()
     assert calls == [1]
@@ -42,10 +41,15 @@ def test_backward_uses_the_forward_pass_back_end(monkeypatch):
 def test_a_back_end_that_cannot_run_says_why(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     monkeypatch.setattr(cpp, "missing", lambda: "it was not built")
-    for name in choice.KERNELS:
+    for name in ("cpp", "triton", "hip"):
         why = "it was not built" if name == "cpp" else "it runs on GPUs, not on cpu"
         with dnsd.use_backend(name), pytest.raises(RuntimeError, match=f"{name} back end.*{why}"):
             make("dnsd")(*inputs())
+
+
+def test_an_extension_from_another_version_is_refused(monkeypatch):
+    monkeypatch.setattr(cpp, "_extension", object)
+    assert "from another version of dnsd); reinstall" in cpp.missing.__wrapped__()
 
 
 def test_without_the_extension_auto_warns_once(tmp_path):
@@ -72,20 +76,20 @@ def test_auto_steps_down_on_a_gpu(fault, state, monkeypatch):
     def import_triton():
         if fault == "absent":
             raise ImportError(fault)
-        return types.SimpleNamespace(__version__="3.6.0")
+        return "3.6.0"
 
     def launch(kernel):
         if kernel is triton.inverse_root or state != "works":
-            raise RuntimeError(fault if kernel is triton.inverse_root else state)
+            return RuntimeError(fault if kernel is triton.inverse_root else state)
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(choice, "_warned", set())
-    monkeypatch.setattr(triton, "_import", import_triton)
+    monkeypatch.setattr(triton, "_version", import_triton)
     monkeypatch.setattr(probe, "launch_smallest", launch)
     for module, name in ((triton, "_missing"), (triton, "_broken"), (hip, "_broken")):
         monkeypatch.setattr(module, name, getattr(module, name).__wrapped__)
     monkeypatch.setattr(hip, "_missing", lambda: state if state == "was not built" else None)
-    monkeypatch.setattr(hip, "describe", lambda: "built for another")
+    monkeypatch.setattr(hip.Hip, "describe", lambda self: "built for another")
     chosen, why = ("hip", "") if state == "works" else ("reference", f".*; hip: {state}")
     message = f"running its {chosen} back end.*triton: Triton cannot .*{fault}{why}"
     with pytest.warns(RuntimeWarning, match=message) as caught:

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from dnsd._cli.main import main
-from dnsd._nn.plan import MODEL_NAMES, ModelPlan
+from dnsd._nn.factory import MODELS
+from dnsd._nn.plan import ModelPlan
 
 from .support import data_file, device_for, python
 
@@ -76,7 +77,7 @@ def test_summary_and_progress(graph, capsys):
 @pytest.mark.parametrize(
     "model",
     [
-        *MODEL_NAMES,
+        *MODELS,
         "dnsd_ortho --option ortho_method=matrix_exp --option use_diff_mlp=true",
         "sheaf_orthogonal --option orth_strategy=fasth --option use_edge_weights=True",
         "sheaf_low_rank --option rank=2 --option add_lp=true --option dropout=0.1",
@@ -93,6 +94,8 @@ def test_every_model_trains(graph, capsys, model):
     ("flags", "message"),
     [
         ("--hidden 7", "(7) must be divisible by num_stalks (8)"),
+        ("--hidden 50", "by num_stalks (8); 10 would divide it"),
+        ("--model sheaf_general --no-gate", "sheaf_general has no option 'gate'"),
         ("--model sheaf_general --hidden 7", "(7) must be divisible by num_stalks (8)"),
         ("--model sheaf_general --option rnak=2", "Did you mean 'rank'"),
         ("--model sheaf_general --gate", "sheaf_general has no option 'gate'"),

@@ -24,6 +24,7 @@ def test_fullgraph(layer, prebuilt):
 
 
 @pytest.mark.parametrize("name", ["dnsd", "nsd"])
+@pytest.mark.slow
 def test_inductor_on_a_model(name):
     if name == "dnsd":
         model = dnsd.create_model("dnsd_diag", 12, 6, 3, 2, adj=True, odd=True, gate=True)
@@ -65,6 +66,42 @@ def test_export(layer):
     assert_same(step(program.module(), x, edge_index)[:2], step(layer, x, edge_index)[:2])
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.* is deprecated")
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_a_trace_serves_other_graphs(layer, backend, tmp_path):
+    """It is made on a symmetric graph, where the clamp cannot bind."""
+    x, edges = inputs()
+    with dnsd.use_backend(backend):
+        traced = torch.jit.trace(layer, (x, torch.cat([edges, edges.flip(0)], dim=1)))
+    traced.save(tmp_path / "traced.pt")
+    x, edges = inputs(20, 55)
+    edges[0, :40] = 3
+    for module in (traced, torch.jit.load(tmp_path / "traced.pt")):
+        assert_same(step(module, x, edges), step(layer, x, edges))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.* is deprecated")
+@pytest.mark.parametrize("name", ["dnsd_diag", "nsd_full", "gat", "mpnn", "sheaf_general"])
+def test_a_trace_of_a_model(name):
+    model, (x, edges), other = dnsd.create_model(name, 12, 6, 3).eval(), inputs(), inputs(20, 55)
+    assert_same([torch.jit.trace(model, (x, edges))(*other)], [model(*other)])
+    graph = dnsd.Graph(edges, len(x))
+    fixed = torch.jit.trace(lambda x: model.requires_grad_(False)(x, graph), x)
+    assert_same([fixed(x.sin())], [model(x.sin(), graph)])
+
+
+def test_scripting_points_to_export(layer):
+    with pytest.raises(RuntimeError, match=r"use torch\.export"):
+        torch.jit.script(layer)
+
+
+def test_fullgraph_on_the_reference(layer):
+    x, edge_index = inputs()
+    compiled = torch.compile(layer, fullgraph=True, backend="eager")
+    with dnsd.use_backend("reference"):
+        assert_same(step(compiled, x, edge_index), step(layer, x, edge_index))
+
+
 class Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -83,6 +120,7 @@ def test_opcheck_on_every_op():
         for name in ("dnsd", "dnsd streamed", "nsd general"):
             step(make(name), x, edge_index, torch.rand(40))
         step(make("dnsd full"), x, edge_index)
+        torch.ops.dnsd.group_like(edge_index, torch.zeros(11, dtype=torch.int64))
 
     registered = {
         name for name in torch._C._dispatch_get_all_op_names() if name.startswith("dnsd::")

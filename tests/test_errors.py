@@ -97,6 +97,27 @@ BAD_CALLS = {
     r"must turn \[6, 4\] into": lambda: ops.aggregate(STATE, EDGES, PAIR, PAIR, maps=torch.sum),
     r"a must have shape \[3, 4, 4\], not": lambda: ops.aggregate_maps(STATE, EDGES, STATE, STATE),
     r"degree must have shape \[N, 4, 4\]": lambda: ops.inverse_root(STATE),
+    "a must be a pair .*not NoneType": lambda: ops.aggregate(STATE, EDGES),
+    "width 0, not 4": lambda: ops.aggregate(STATE, EDGES, PAIR, PAIR, maps="identity"),
+    "only orthogonal maps can be gated": lambda: ops.degree(
+        EDGES, PAIR, 3, maps=ops.Maps("diagonal", gated=True)
+    ),
+    "limit must be at least 0, not nan": lambda: ops.degree(
+        EDGES, PAIR, 3, maps=ops.Maps("cayley", torch.nan)
+    ),
+    "maps must be one of .*not 'given'": lambda: ops.degree(EDGES, PAIR, 4, maps="given"),
+    r"edge_weight must have shape \[3\]": lambda: ops.weighted_degree(EDGES, 3, edge_weight=X[0]),
+    "but with 2 nodes": lambda: ops.weighted_degree(EDGES, 2),
+    "fixed_stalks must be 1 or -1": lambda: ops.SheafLaplacian(EDGES, PAIR, 4, fixed_stalks=[2]),
+    "clamp needs": lambda: ops.SheafLaplacian(EDGES, PAIR, 4, clamp=True),
+    r"shape \[3, 4, f\], not \[3, 3, 4\]": lambda: ops.SheafLaplacian(EDGES, PAIR, 4)(STATE.mT),
+    r"x is torch.float64 but a\[0\]": lambda: ops.SheafLaplacian(EDGES, PAIR, 4)(STATE.double()),
+    r"cross must have shape \[3, 4\]": lambda: ops.laplacian_from_products(
+        STATE, EDGES, PAIR[0], X
+    ),
+    r"\(64\) must be divisible by num_stalks \(3\); 4 would": lambda: model("sheaf_general", 64),
+    "sheaf_general has no option 'adj'": lambda: model("sheaf_general", adj=True),
+    "has variant='general', not 'diagonal'": lambda: model("sheaf_general", variant="diagonal"),
     "x's f must be at least 1": lambda: ops.aggregate(STATE[:, :, :0], EDGES, PAIR, PAIR),
 }
 

@@ -20,16 +20,17 @@ def family(config):
 
 
 def cases():
-    """The interpreter is slow: of its cases, the quick ones are the last of each family, which is
-    on the directed graph, and a share of DNSD's flags."""
+    """The interpreter is slow. CI runs the last case of each family in it, which is on the directed
+    graph, and a share of DNSD's flags."""
     last = {family(worked["config"]): position for position, worked in enumerate(CASES)}
     for position, worked in enumerate(CASES):
         config = worked["config"]
         name = f"{position}-{config.get('name') or config['cls']}"
         for backend in ("reference", "auto", "cpp", *HIP):
             yield case(backend, worked, name=f"{backend}-{name}")
-        quick = HAS_GPU or position in last.values() or (position < 44 and position % 7 == 0)
-        yield case("triton", worked, quick=quick, name=f"triton-{name}")
+        in_ci = position in last.values() or (position < 44 and position % 7 == 0)
+        tier = None if HAS_GPU or position == 0 else "slow" if in_ci else "full"
+        yield case("triton", worked, tier=tier, name=f"triton-{name}")
 
 
 def test_no_case_is_missing():
@@ -55,4 +56,5 @@ def test_golden(backend, worked):
     assert_same(
         [out.detach(), *(leaves[name].grad for name in worked["grads"])],
         [worked["output"], *worked["grads"].values()],
+        floor=config.get("name") == "nsd_ortho",  # Aᵀ A = I, so its builders' gradients cancel
     )

@@ -67,7 +67,7 @@ def test_a_new_graph_size_compiles_nothing(monkeypatch):
 def test_graph_is_the_same_on_both_devices():
     edge_index = torch.randint(50, (2, 400))
     built, moved = dnsd.Graph(edge_index.cuda(), 50), dnsd.Graph(edge_index, 50).to("cuda")
-    assert all(map(torch.equal, built._flow(0).tensors(), moved._flow(0).tensors()))
+    assert all(map(torch.equal, sum(built._rows, ()), sum(moved._rows, ())))
     assert torch.equal(built.edge_index.cpu(), edge_index)
 
 

@@ -10,7 +10,9 @@ from dnsd._backends.triton_launch import specialisation
 from .support import case, device_for, python
 
 
-@pytest.mark.parametrize("flags", [case([], name="part"), case(["--all"], quick=False, name="all")])
+@pytest.mark.parametrize(
+    "flags", [case([], tier="slow", name="part"), case(["--all"], tier="full", name="all")]
+)
 def test_ahead_of_time(flags):
     device_for("triton")
     result = python("-m", "bench.registers", *flags)

@@ -10,6 +10,7 @@ import torch
 
 import dnsd
 from dnsd._backends import hip, hip_library
+from dnsd._backends.problems import PROBLEMS
 
 from . import stand_in
 from .layers import inputs, make
@@ -33,6 +34,7 @@ def library_at(monkeypatch):
     return use
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stack", STACKS)
 def test_it_compiles_and_links_without_spills(stack, tmp_path):
     compiler, target, spills = STACKS[stack]
@@ -60,8 +62,8 @@ from dnsd._backends import hip, hip_library
 hip_library.location = lambda: {str(tmp_path / "_hip.so")!r}
 hip._on = lambda device: contextlib.nullcontext((9999, 0))
 hip._stack = lambda: "other"
-print(hip.describe(), hip._missing(), sep="\\n")
-hip.inverse_root(torch.zeros(1, 1, 1), None)
+print(hip.Hip().describe(), hip._missing(), sep="\\n")
+hip.Hip().inverse_root(torch.zeros(1, 1, 1))
 """
     ran = python("-c", code)
     assert f"built by {compiler} for {target}\nit was built for {stack}, but torch for other" in (
@@ -70,13 +72,14 @@ hip.inverse_root(torch.zeros(1, 1, 1), None)
     assert re.search(r"RuntimeError: the hip back end's inverse_root failed on cpu: \w", ran.stderr)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(stand_in.ACTIVE, reason="this is the run that it starts")
 def test_the_source_on_a_stand_in(tmp_path, request):
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("needs Linux and g++")
     stand_in.build(tmp_path / "stand_in.so")
     files = [f"tests/test_{name}.py" for name in ("golden", "kernels", "hip")]
-    more = ["--full"] if request.config.getoption("--full") else []
+    more = ["--full"] if request.config.getoption("--full") else ["--slow"]
     for width in (32, 64):
         chosen = ["-k", "(hip and not test_hip.py) or StandIn", "-p", "no:cacheprovider"]
         environment = stand_in.environment(tmp_path / "stand_in.so", width)
@@ -103,7 +106,7 @@ if stand_in.ACTIVE:
 
         def test_scratch_memory_stops_growing_with_the_edges(self):
             def scratch(edges):
-                problem = hip_library.AggregateProblem(map=hip_library.MapShape(2, 8, 64), f=8)
+                problem = PROBLEMS["aggregate"](map=(2, 8, 64), f=8)
                 call = hip_library.Call(count=edges)
                 assert not hip._library().dnsd_aggregate(problem, call)
                 return call.scratch_bytes

@@ -1,5 +1,6 @@
 """Seeded property tests that hold each kernel to the reference."""
 
+import functools
 import random
 
 import pytest
@@ -7,35 +8,40 @@ import torch
 
 import dnsd
 from dnsd._backends import cpp, reference, streamed, triton_launch
+from dnsd._backends.choice import BACKENDS
 from dnsd._backends.interface import (
     ADJACENCY,
     LAPLACIAN,
     OWN,
-    Flow,
-    Maps,
+    Aggregate,
+    Update,
     UpdateForm,
     UpdateWeights,
 )
-from dnsd._backends.maps import FAMILIES, FUSED, ORTHOGONAL
-from dnsd._ops.aggregate import aggregate
-from dnsd._ops.inverse_root import inverse_root
-from dnsd._ops.update import update
+from dnsd._backends.maps import FAMILIES, FUSED, Maps
+from dnsd._ops.aggregate import run_aggregate
+from dnsd._ops.diffuse import UPDATE
+from dnsd.ops import inverse_root
 
 from .support import (
     HAS_GPU,
     HIP,
     ODD_GRAPHS,
     assert_same,
+    case,
     device_for,
     odd_graph,
     output_and_gradients,
 )
 
-INSTRUCTION_SETS = [] if cpp.missing() else cpp.instruction_sets()
+INSTRUCTION_SETS = [] if cpp.missing() else cpp._extension().instruction_sets()
 SHAPES = [(3, 6), (8, 8), (4, 16), (1, 1), (2, 3), (5, 9), (7, 2), (9, 4), (17, 1), (3, 33)]
 
 
-@pytest.fixture(params=[*(f"cpp-{name}" for name in INSTRUCTION_SETS), "triton", *HIP])
+TRITON = case("triton", tier=None if HAS_GPU else "slow")  # its interpreter is slow
+
+
+@pytest.fixture(params=[*(f"cpp-{name}" for name in INSTRUCTION_SETS), TRITON, *HIP])
 def backend(request, monkeypatch):
     name, _, instruction_set = request.param.partition("-")
     if instruction_set:
@@ -54,13 +60,13 @@ def slow_in_the_interpreter(backend, request, is_slow):
         pytest.skip("takes a minute in Triton's interpreter; --full runs it")
 
 
-def check(function, inputs, backend):
+def check(function, inputs, backend, floor=0):
     """`function(*inputs)` on the back end against the float64 reference."""
     device = device_for(backend)
     found = output_and_gradients(function, [x.to(device) for x in inputs], backend)
     expected = output_and_gradients(function, [x.double() for x in inputs], "reference")
     assert [x.dtype for x in found] == [inputs[0].dtype] * len(found)
-    assert_same(found, expected)
+    assert_same(found, expected, floor=floor)
 
 
 def aggregate_case(edge_index, nodes, maps, terms, shape, dtype, weighted=False, receivers=None):
@@ -75,12 +81,14 @@ def aggregate_case(edge_index, nodes, maps, terms, shape, dtype, weighted=False,
             raw += away_from_singular(d, width)
     scale = torch.rand(nodes) + 0.5
 
-    def function(x, raw, edge_weight=None):
-        flow = dnsd.Graph(edge_index.to(x.device), nodes)._flow(0)
+    def function(x, raw, edge_weight=None, run=run_aggregate):
+        incidence = dnsd.Graph(edge_index.to(x.device), nodes)._incidence("target_to_source")
         if receivers is not None:
-            rows = flow.by_receiver
-            flow = Flow(rows._replace(start=rows.start[: receivers + 1]), flow.by_sender)
-        return aggregate(x, raw, flow, maps, terms, scale.to(x), edge_weight)
+            rows = incidence.by_receiver
+            incidence = incidence._replace(
+                by_receiver=rows._replace(start=rows.start[: receivers + 1])
+            )
+        return run(Aggregate(x, raw, edge_weight, scale.to(x), incidence, maps, terms))
 
     inputs = [torch.randn(nodes, d, f), raw, *([torch.randn(edges)] if weighted else [])]
     return function, [x.to(dtype) for x in inputs]
@@ -99,10 +107,10 @@ def update_case(nodes, shape, form, dtype, gate=True, dropout=False):
     sizes += [(span,)] * 2 if span else [None, None]
     keep = 2 * torch.randint(2, (nodes, d)) if dropout else None
 
-    def function(x, message, *given):
+    def function(x, message, *given, run=UPDATE):
         remaining = iter(given)
         weights = UpdateWeights(*(size and next(remaining) for size in sizes))
-        return update(x, message, None if keep is None else keep.to(x), weights, form)
+        return run(Update(x, message, None if keep is None else keep.to(x), weights, form))
 
     weights = [torch.randn(size) / size[-1] ** 0.5 for size in sizes if size]
     return function, [x.to(dtype) for x in (*torch.randn(2, nodes, d, f), *weights)]
@@ -118,18 +126,21 @@ def test_aggregate(backend, family, request, threads):
         receivers = pick.choice([nodes, pick.randint(1, nodes)])
         edges = pick.randint(0, 3000 if large else 30)
         edge_index = torch.stack([torch.randint(size, (edges,)) for size in (receivers, nodes)])
-        gated = family in ORTHOGONAL and pick.random() < 0.4
+        gated = FAMILIES[family].orthogonal and pick.random() < 0.4
         maps = Maps(family, pick.choice([1.0, 0.3]), gated)
         terms = pick.choice([ADJACENCY, ADJACENCY, LAPLACIAN, OWN])
         shape = pick.choice(SHAPES if backend != "triton" or HAS_GPU else SHAPES[:6])
         dtype = pick.choice([torch.float32, torch.float64])
         weighted = pick.random() < 0.4
         case_ = aggregate_case(edge_index, nodes, maps, terms, shape, dtype, weighted, receivers)
-        check(*case_, backend)
+        # Where an orthogonal map meets only itself, or is ±1, its gradient cancels.
+        check(*case_, backend, FAMILIES[family].orthogonal and (terms == OWN or shape[0] == 1))
 
 
 @pytest.mark.parametrize("graph", ODD_GRAPHS)
-@pytest.mark.parametrize(("family", "terms"), [("diagonal", ADJACENCY), ("full", LAPLACIAN)])
+@pytest.mark.parametrize(
+    ("family", "terms"), [("diagonal", ADJACENCY), ("full", LAPLACIAN), ("identity", LAPLACIAN)]
+)
 def test_aggregate_on_odd_graphs(backend, graph, family, terms, request):
     slow_in_the_interpreter(backend, request, (graph, family) == ("hub", "full"))
     hub = 2500 if backend != "triton" or HAS_GPU else 3 * triton_launch.SEGMENT + 9
@@ -147,6 +158,39 @@ def test_split_hub_with_edge_weights(backend, maps, request):
     check(*aggregate_case(*graph, maps, LAPLACIAN, (2, 2), torch.float64, weighted=True), backend)
 
 
+@pytest.mark.parametrize(
+    "terms", [ADJACENCY, LAPLACIAN, OWN], ids=["adjacency", "laplacian", "own"]
+)
+@pytest.mark.parametrize("gated", [False, True])
+def test_identity_maps_at_every_length_of_a_row(backend, terms, gated):
+    graph, maps = odd_graph("random"), Maps("identity", gated=gated)
+    for f in range(1, 141) if backend == "cpp" else (1, 5):
+        check(*aggregate_case(*graph, maps, terms, (1, f), torch.float32, weighted=True), backend)
+
+
+@pytest.mark.parametrize("name", ["cpp", TRITON, *HIP])
+def test_each_method_of_a_back_end_is_the_references(name):
+    device, (edges, nodes) = device_for(name), odd_graph("random")
+    x, grad, base = torch.randn(3, nodes, 3, 2, dtype=torch.float64, device=device)
+    function, inputs = aggregate_case(edges, nodes, Maps("full"), LAPLACIAN, (3, 2), x.dtype, True)
+    sums = function(*(part.to(device) for part in inputs), run=lambda call: call)
+    function, inputs = update_case(nodes, (3, 2), UpdateForm(True, False, "embedding"), x.dtype)
+    update = function(*(part.to(device) for part in inputs), run=lambda call: call)
+
+    def results(backend):
+        return [
+            *backend.group(*edges.to(device), nodes),
+            backend.aggregate(sums),
+            *backend.aggregate_backward(sums, grad, base.clone()),
+            backend.update(update),
+            *backend.update_backward(update, grad),
+            backend.inverse_root(x @ x.mT),
+            backend.inverse_root(x @ x.mT, grad @ x.mT),
+        ]
+
+    assert_same(results(BACKENDS[name]), results(BACKENDS["reference"]))
+
+
 def test_update(backend, request, threads):
     pick = random.Random(0)
     for _ in range(8 * rounds(backend, request)):
@@ -159,7 +203,9 @@ def test_update(backend, request, threads):
         touchy = not form.odd or (norm != "none" and shape[1] < 4)
         dtype = torch.float64 if touchy else pick.choice([torch.float32, torch.float64])
         options = {"gate": pick.random() < 0.6, "dropout": pick.random() < 0.4}
-        check(*update_case(nodes, shape, form, dtype, **options), backend)
+        # A norm over one number leaves its bias alone, and the other gradients cancel.
+        lone = shape[1] == 1 and (norm == "stalk" or (norm != "none" and shape[0] == 1))
+        check(*update_case(nodes, shape, form, dtype, **options), backend, floor=lone)
 
 
 @pytest.mark.parametrize("nodes", [1, 8, 1100])
@@ -199,9 +245,9 @@ def test_diagonal_maps_of_any_size(size, shape, terms, threads):
         raw[3, 2, 0] *= size / size
         found = output_and_gradients(function, [x, raw], "cpp")
         exact = output_and_gradients(function, [x.double(), raw.double()], "reference")
-        assert all(torch.equal(a.isnan(), b.isnan()) for a, b in zip(found, exact, strict=True))
+        assert_same(found, exact, 1e-5)  # each entry, and where the NaNs are
         for ours, true in zip(found, exact, strict=True):
-            assert (ours - true).nan_to_num().norm() <= 2e-6 * true.nan_to_num().norm()
+            assert 0 < (ours - true).nan_to_num().norm() <= 2e-6 * true.nan_to_num().norm()
 
 
 def test_one_large_map_costs_the_small_ones_no_accuracy():
@@ -231,7 +277,7 @@ def test_reference_inverse_root_is_one():
     assert_same([reference.inverse_root(factors @ factors.mT)], [expected], 1e-8)
 
 
-@pytest.mark.parametrize("name", ["cpp", "triton", *HIP])
+@pytest.mark.parametrize("name", ["cpp", TRITON, *HIP])
 @pytest.mark.parametrize("family", ["qr", "diagonal"])
 def test_streaming_in_several_chunks(name, family, monkeypatch):
     monkeypatch.setattr(streamed, "CHUNK_NUMBERS", {"cpu": 60})
@@ -241,8 +287,9 @@ def test_streaming_in_several_chunks(name, family, monkeypatch):
     )
 
     def function(x, raw, edge_weight, *mlp):
-        flow = dnsd.Graph(edge_index.to(x.device), nodes)._flow(1)
-        return aggregate(x, raw, flow, Maps(family), LAPLACIAN, None, edge_weight, mlp)
+        incidence = dnsd.Graph(edge_index.to(x.device), nodes)._incidence("source_to_target")
+        call = Aggregate(x, raw, edge_weight, None, incidence, Maps(family), LAPLACIAN)
+        return run_aggregate(call, mlp)
 
     sizes = [(nodes, 2, 2), (nodes, 4, FAMILIES[family].width(2)), (40,)]
     sizes += [(4, 4), (4,), (4, 4), (4,)] if family == "diagonal" else []
@@ -270,9 +317,9 @@ PRECISIONS = [torch.float32, torch.float16, torch.bfloat16]
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS, ids=str)
-@pytest.mark.parametrize("name", ["cpp", "triton", *HIP])
+@pytest.mark.parametrize("name", ["cpp", TRITON, *HIP])
 @pytest.mark.parametrize("operator", ["diagonal", "full", "update"])
-def test_error_is_at_most_twice_plain_torchs(operator, name, dtype, monkeypatch):
+def test_error_is_at_most_twice_plain_torchs(operator, name, dtype):
     device = device_for(name)
     if operator == "update":
         function, inputs = update_case(60, (8, 8), UpdateForm(True, False, "embedding"), dtype)
@@ -281,9 +328,8 @@ def test_error_is_at_most_twice_plain_torchs(operator, name, dtype, monkeypatch)
         function, inputs = aggregate_case(edge_index, 8, Maps(operator), ADJACENCY, (8, 8), dtype)
     found = output_and_gradients(function, [x.to(device) for x in inputs], name)
     exact = output_and_gradients(function, [x.double() for x in inputs], "reference")
-    for module in ("aggregate", "update"):  # plain torch stays in the precision that it is given
-        monkeypatch.setattr(f"dnsd._ops.{module}.sum_type", lambda dtype: dtype)
-    plain = output_and_gradients(function, inputs, "reference")
+    run = reference.update if operator == "update" else reference.aggregate  # in `dtype` throughout
+    plain = output_and_gradients(functools.partial(function, run=run), inputs, None)
     for part in (slice(0, 1), slice(1, 2), slice(2, 3), slice(3, None)):
         if found[part]:
             assert error(found[part], exact[part]) <= 2 * error(plain[part], exact[part])
@@ -306,7 +352,7 @@ def test_tanh_is_accurate_and_saturates(backend, dtype):
     assert found[:, -3:-1].tolist() == [[1, 1], [-1, -1]]
 
 
-@pytest.mark.parametrize("family", FUSED[1:])
+@pytest.mark.parametrize("family", [name for name in FUSED if name not in ("given", "identity")])
 def test_nan_spreads_as_in_the_reference(backend, family):
     device = device_for(backend)
     graph = torch.tensor([[0, 1, 2, 2], [1, 2, 3, 2]]), 5

@@ -34,7 +34,7 @@ def test_nothing_is_saved_per_edge(family):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
-    "workload", [case("8-layer step", quick=False), case("8-layer full-map step")]
+    "workload", [case("8-layer step", tier="full"), case("8-layer full-map step", tier="slow")]
 )
 def test_a_penn94_sized_step(workload):
     device_for("cpp")

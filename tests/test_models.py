@@ -5,6 +5,8 @@ import torch
 
 import dnsd
 from bench import baselines
+from dnsd._nn.factory import MODELS
+from dnsd._nn.plan import ModelPlan
 
 from .layers import inputs, step
 from .support import assert_same, randomise
@@ -43,6 +45,28 @@ def test_graphs_and_sparse_features(name):
         out = model(sparse, edge_index)
         grads = torch.autograd.grad(out.sin().sum(), list(model.parameters()))
         assert_same([out.detach(), *grads], expected[:1] + expected[2:])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_create_model_builds_what_the_command_does(name):
+    flags = FLAGS if name.startswith("dnsd") else {}
+    model, twin = (
+        dnsd.create_model(name, 12, 6, 5, 3, **flags),
+        ModelPlan(name, 6, 3, 3, {}).build(12, 5),
+    )
+    twin.load_state_dict(model.state_dict())
+    x, edge_index = inputs()
+    assert torch.equal(model.eval()(x, edge_index), twin.eval()(x, edge_index))
+    if name != "mlp":  # the table's direction
+        model(x.requires_grad_(), torch.tensor([[0], [1]]))[1].sum().backward()
+        assert bool(x.grad[0].any()) == (MODELS[name].flow == "source_to_target")
+
+
+@pytest.mark.parametrize("channels", [1, 7, 16, 50, 64, 4099, 10**12])
+def test_the_error_names_a_stalk_count_that_divides(channels):
+    with pytest.raises(ValueError, match="would divide it") as caught:
+        dnsd.create_model("dnsd_diag", 2, channels, 2)
+    assert channels % int(str(caught.value).split("; ")[1].split()[0]) == 0
 
 
 def test_mpnn_sums_over_incoming_edges():

@@ -46,7 +46,7 @@ def test_an_override_that_changes_nothing(kind, options, weighted):
     same.load_state_dict(conv.state_dict())
     graph = odd_graph("isolated")
     weights = 40 * torch.rand(6, dtype=torch.float64) if weighted else None
-    assert_same(run(conv, *graph, weights=weights), run(same, *graph, weights=weights))
+    assert_same(run(conv, *graph, weights=weights), run(same, *graph, None, weights))
     assert calls == [6 + 8]
 
 
@@ -110,7 +110,8 @@ def test_dnsd_with_zero_maps_has_finite_gradients(method):
 @every_layer
 def test_one_stalk(kind, options):
     conv, graph = kind(1, 2, 4, **options).double(), odd_graph("random")
-    assert_same(run(conv, *graph), run(conv, *graph, "reference"), 1e-7)
+    constant = options.get("orth_strategy") == "fasth"  # its map is -1, so the gradient cancels
+    assert_same(run(conv, *graph), run(conv, *graph, "reference"), 1e-7, floor=constant)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -147,3 +148,50 @@ def test_start_values_and_fixed_alpha():
     conv = model.layers[1]
     assert conv.alpha == 0.5 and not conv.alpha.requires_grad and not conv.eps.any()
     assert_same([conv.W1, conv.W2 @ conv.W2.T], [torch.eye(4), torch.eye(16)])
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "fixed", "chosen"),
+    [
+        ("diagonal", dnsd.DiagonalNSDConv, {}, {}),
+        ("general", dnsd.GeneralNSDConv, {"use_attention": False}, {}),
+        ("general_attention", dnsd.GeneralNSDConv, {"use_attention": True}, {}),
+        (
+            "orthogonal",
+            dnsd.OrthogonalNSDConv,
+            {"use_attention": False},
+            {"orth_strategy": "fasth"},
+        ),
+        (
+            "orthogonal_attention",
+            dnsd.OrthogonalNSDConv,
+            {"use_attention": True},
+            {"orth_strategy": "fasth"},
+        ),
+        ("low_rank", dnsd.LowRankNSDConv, {}, {"rank": 2}),
+    ],
+)
+def test_what_scripts_read_of_a_variant(name, kind, fixed, chosen):
+    variant = dnsd.NSDVariant(name)
+    assert (variant.layer_class, variant.layer_kwargs) == (kind, fixed)
+    assert variant.build_kwargs("fasth", rank=2) == fixed | chosen
+    defaults = {"orth_strategy": "cayley", "rank": 1}
+    assert variant.build_kwargs() == fixed | {option: defaults[option] for option in chosen}
+
+
+def test_what_scripts_read_and_set_of_a_model():
+    model = dnsd.NSDModel(5, 3, 2, 4, rank=2, input_dropout=0.25)
+    assert (model.out_channels, model.rank, model.input_dropout, model.dropout) == (3, 2, 0.25, 0)
+    assert isinstance(model.dropout_layer, torch.nn.Dropout) and model.input_dropout_layer.p == 0.25
+    x, edge_index = torch.randn(9, 5), odd_graph("random")[0]
+
+    def is_random():
+        return not torch.equal(model(x, edge_index), model(x, edge_index))
+
+    assert is_random()
+    model.input_dropout_layer.p = 0
+    assert not is_random() and model.input_dropout == 0
+    model.dropout = 0.5
+    assert is_random() and model.dropout_layer.p == 0.5
+    model.dropout_layer = torch.nn.Identity()
+    assert not is_random()

@@ -1,15 +1,18 @@
 """The public operators."""
 
+import ast
 import re
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import dnsd
 from dnsd import ops
 from dnsd._backends import streamed
+from dnsd._backends.native import Native
 
-from .support import ROOT, assert_same, odd_graph, output_and_gradients
+from .support import ROOT, assert_same, device_for, odd_graph, output_and_gradients, randomise
 
 EDGE_INDEX, NODES = odd_graph("random")
 
@@ -31,7 +34,7 @@ def test_supplied_maps(laplacian, diagonal):
         return ops.aggregate_maps(x, EDGE_INDEX, a, b, laplacian=laplacian, edge_weight=weights)
 
     inputs = draw((NODES, 3, 2), *[(40, 3) if diagonal else (40, 3, 3)] * 2, (40,))
-    expected = output_and_gradients(by_hand, inputs, "auto")
+    expected = output_and_gradients(by_hand, inputs, None)
     for backend in ("auto", "reference"):
         assert_same(output_and_gradients(ours, inputs, backend), expected)
 
@@ -78,8 +81,153 @@ def test_inverse_root_where_eigenvalues_tie(backend):
         assert torch.autograd.gradcheck(ops.inverse_root, [degree.requires_grad_()])
 
 
-def test_the_docs_example_of_a_map_function():
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "maps.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("laplacian", [False, True])
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_identity_maps_are_the_sum_over_neighbours(laplacian, backend):
+    def by_hand(x, weights):
+        j, i = EDGE_INDEX
+        sent = x[i] - x[j] if laplacian else x[j]
+        return torch.zeros_like(x).index_add(0, i, weights[:, None, None] * sent)
+
+    def ours(x, w):
+        return ops.aggregate(x, EDGE_INDEX, maps="identity", laplacian=laplacian, edge_weight=w)
+
+    inputs = draw((NODES, 3, 2), (40,))
+    found = output_and_gradients(ours, inputs, backend)
+    assert_same(found, output_and_gradients(by_hand, inputs, None))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize(("flow", "row"), [("source_to_target", 1), ("target_to_source", 0)])
+def test_weighted_degree(flow, row):
+    (weights,), nodes = draw((40,)), NODES + 2
+
+    def ours(weights):
+        return ops.weighted_degree(EDGE_INDEX, nodes, edge_weight=weights, flow=flow)
+
+    def by_hand(weights):
+        return weights.new_zeros(nodes).index_add(0, EDGE_INDEX[row], weights)
+
+    found = output_and_gradients(ours, [weights], "auto")
+    assert_same(found, output_and_gradients(by_hand, [weights], None))
+    adj_t = torch.sparse_coo_tensor(EDGE_INDEX.flip(0), weights, (nodes, nodes))
+    assert_same([ops.weighted_degree(adj_t, nodes, flow=flow)], found[:1])
+    counts = ops.weighted_degree(dnsd.Graph(EDGE_INDEX, nodes), nodes, flow=flow)
+    assert torch.equal(counts, by_hand(torch.ones(40)))
+    assert torch.equal(ours(torch.full((40,), 2.0**15).half()), 2**15 * counts)
+
+
+def dense_laplacian(p, q, weights, maps, d, signs, normalize, clamp):
+    """[N·d', N·d'], block by block from the definition."""
+    j, i = EDGE_INDEX
+    raw_a, raw_b = p[i] + q[j], p[j] + q[i]
+    a, b = (maps(raw) if callable(maps) else maps.build(raw, d) for raw in (raw_a, raw_b))
+    a, b = (part.diag_embed() if part.dim() == 2 else part for part in (a, b))
+    gates = maps.gate(raw_a, raw_b) if getattr(maps, "gated", False) else torch.ones(40)
+    fixed = torch.tensor(signs, dtype=p.dtype)
+    own, cross = (
+        torch.stack(
+            [
+                w * torch.block_diag(g * m, last.diag())
+                for w, g, m in zip(weights, gates, blocks, strict=True)
+            ]
+        )
+        for blocks, last in ((a.mT @ a, fixed.abs()), (a.mT @ b, fixed))
+    )
+    degree = own.new_zeros(NODES, *own.shape[1:]).index_add(0, i, own)
+    with dnsd.use_backend("reference"):
+        s = ops.inverse_root(degree if normalize else 0 * degree)
+    own, cross = s[i] @ own @ s[i], s[i] @ cross @ s[j]
+    assert not clamp or cross.abs().max() > 1
+    matrix = own.new_zeros(NODES, NODES, *own.shape[1:]).index_put((i, i), own, accumulate=True)
+    matrix = matrix.index_put((i, j), -(cross.clamp(-1, 1) if clamp else cross), accumulate=True)
+    return matrix.transpose(1, 2).flatten(0, 1).flatten(1)
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+@pytest.mark.parametrize(
+    ("maps", "options"),
+    [
+        (ops.Maps("diagonal"), {}),
+        (ops.Maps("diagonal"), {"normalize": False, "fixed_stalks": (1, -1)}),
+        (ops.Maps("full"), {"clamp": True, "fixed_stalks": (-1,)}),
+        (ops.Maps("low_rank"), {}),
+        (ops.Maps("cayley", 0.4, gated=True), {"fixed_stalks": (1,)}),
+        (ops.Maps("matrix_exp", gated=True), {}),
+        (ops.Maps("identity", gated=True), {}),
+        (torch.nn.functional.elu, {}),
+    ],
+)
+def test_a_laplacian_applied_to_several_states(maps, options, backend):
+    signs = options.get("fixed_stalks", ())
+    width = 3 if callable(maps) else maps.width(3) + maps.gated
+
+    def polynomial(apply, x, y):
+        return torch.cat([apply(apply(x)) - 2 * apply(x), apply(y)], dim=2)
+
+    def ours(p, q, weights, *states):
+        shared = {"maps": maps, "edge_weight": weights, **options}
+        return polynomial(ops.SheafLaplacian(EDGE_INDEX, (p, q), 3, **shared), *states)
+
+    def dense(p, q, weights, *states):
+        flags = options.get("normalize", True), options.get("clamp", False)
+        matrix = dense_laplacian(p, q, weights, maps, 3, signs, *flags)
+        return polynomial(lambda x: (matrix @ x.flatten(0, 1)).view_as(x), *states)
+
+    inputs = draw(*[(NODES, width)] * 2, (40,), *((NODES, 3 + len(signs), f) for f in (2, 5)))
+    inputs[2] = inputs[2].mul(4 if "clamp" in options else 1).exp()
+    expected = output_and_gradients(dense, inputs, None)
+    assert_same(output_and_gradients(ours, inputs, backend), expected, 1e-7)
+
+
+def test_a_laplacian_is_normalised_once_and_holds_nothing_per_edge(monkeypatch):
+    device_for("cpp")
+    calls, real = [], Native.inverse_root
+    monkeypatch.setattr(Native, "inverse_root", lambda *given: calls.append(1) or real(*given))
+    p, q, x = draw((NODES, 9), (NODES, 9), (NODES, 3, 2))
+    laplacian = ops.SheafLaplacian(EDGE_INDEX, (p, q), 3, maps="full")
+    laplacian(laplacian(laplacian(x)))
+    assert calls == [1]
+    held = tree_leaves(vars(laplacian))
+    assert {len(t) for t in held if torch.is_tensor(t) and t.is_floating_point()} == {0, NODES}
+
+
+def test_a_dnsd_layer_of_plain_functions_is_the_fused_one():
+    conv = randomise(dnsd.DNSDConv(6, num_stalks=3, use_diff_mlp=True)).double()
+    (x,), own = draw((NODES, 3, 2)), conv.conv
+
+    def run(wrap):
+        parts = {"gate": own.gate_lin, "mlp": own.diff_mlp, "norm": conv.norm}
+        builders = wrap(conv.source_builder.lin), wrap(conv.target_builder.lin)
+        parts = {name: wrap(part) for name, part in parts.items()}
+        return ops.dnsd_layer(x, EDGE_INDEX, *builders, own.W1, own.W2, own.eps, **parts).flatten(1)
+
+    assert torch.equal(run(lambda part: part), conv(x.flatten(1), EDGE_INDEX))
+    with pytest.warns(UserWarning, match="memory per edge"):
+        assert_same([run(lambda part: part.forward)], [conv(x.flatten(1), EDGE_INDEX)])
+
+
+def test_the_layers_use_nothing_that_an_outside_author_lacks():
+    """Besides `dnsd.ops`, they import only helpers in plain torch."""
+    helpers = {"_checks", "_parts", "_tensors"}
+    private = [*vars(dnsd.Graph), *vars(dnsd.Graph(EDGE_INDEX, NODES))]
+    private = {name for name in private if re.match("_[a-z]", name)}
+    layers = list(ROOT.glob("dnsd/_nn/*.py"))
+    assert len(layers) > 10 and "_incidence" in private
+    for path in (*layers, *(ROOT / "dnsd" / f"{name}.py" for name in helpers)):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute):
+                assert node.attr not in private, (path, node.attr)
+            elif isinstance(node, ast.ImportFrom) and node.level == 1 + (path in layers):
+                names = {alias.name for alias in node.names}
+                allowed = {None: {"ops"}, "ops": set(ops.__all__)} if path in layers else {}
+                assert node.module in helpers or names <= allowed[node.module], (path, names)
+
+
+@pytest.mark.parametrize("page", ["maps.md", "ops.md"])
+def test_the_docs_examples(page):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     names = {}
     exec(code, names)
-    assert names["builder"].weight.grad.abs().sum() > 0
+    trained = names.get("builder") or names["layer"]
+    assert all(parameter.grad.abs().sum() > 0 for parameter in trained.parameters())

@@ -57,7 +57,7 @@ SPLITS = ("train", "val", "test")
 SMALL = ("--hidden", 6, "--stalks", 2, "--layers", 2)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [2, case(3, tier="slow")])
 def test_loss_and_gradients_match_one_process(ranks, tmp_path):
     with contextlib.ExitStack() as stack:
         processes = [
@@ -68,15 +68,15 @@ def test_loss_and_gradients_match_one_process(ranks, tmp_path):
         ]
         outputs = [process.communicate(timeout=300) for process in processes]
     report = "\n".join(out[-100:] + error[-2000:] for out, error in outputs)
-    assert all(out.endswith("96 cases agree\n") for out, _ in outputs), report
+    assert all(out.endswith("114 cases agree\n") for out, _ in outputs), report
 
 
 @pytest.mark.parametrize(
     ("ranks", "flags"),
     [
-        case(3, "--directed --split all --metric roc_auc --class-weights"),
-        case(2, "--model sheaf_general --directed --metric loss --seeds 2", quick=False),
-        case(2, "G3", quick=False),
+        case(3, "--directed --split all --metric roc_auc --class-weights", tier="slow"),
+        case(2, "--model sheaf_general --directed --metric loss --seeds 2", tier="full"),
+        case(2, "G3", tier="full"),
     ],
 )
 def test_torchrun_writes_an_ordinary_run(ranks, flags, graph, tmp_path, capsys):
@@ -97,7 +97,11 @@ def test_torchrun_writes_an_ordinary_run(ranks, flags, graph, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "how", [case(signal.SIGKILL, name="dies"), case(signal.SIGSTOP, name="hangs", quick=False)]
+    "how",
+    [
+        case(signal.SIGKILL, name="dies", tier="slow"),
+        case(signal.SIGSTOP, name="hangs", tier="full"),
+    ],
 )
 def test_a_lost_rank_ends_the_job_and_it_resumes(how, graph, tmp_path, request):
     flags = [graph, *SMALL, "--epochs", 120, "--patience", 0, "--option", "dropout=0.2"]

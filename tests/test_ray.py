@@ -33,6 +33,7 @@ def assert_like_local(out):
 
 
 @needs_ray
+@pytest.mark.slow
 def test_two_nodes_with_a_killed_driver_and_a_killed_node(config, tmp_path):
     out = tmp_path / "ray"
     with started("-m", "tests.ray_nodes", stdin=subprocess.PIPE) as nodes:

@@ -40,6 +40,12 @@ def test_pickled_models_and_graphs(name, pickled):
     assert_same(step(model.eval(), X, EDGES), COMPUTED[name])
 
 
+def test_a_pickled_nsd_model_has_the_newer_attributes(pickled):
+    model, ranked = pickled["models"]["diagonal"], pickled["models"]["low_rank"]
+    assert (model.input_dropout_layer.p, model.dropout_layer.p, model.dropout) == (0.1, 0.3, 0.3)
+    assert (model.out_channels, model.rank, ranked.rank) == (3, 1, 2)
+
+
 def test_a_pickled_share_run_and_predictions(pickled):
     assert_same(step(pickled["models"]["conv"], X, pickled["share"]), COMPUTED["conv"])
     for model in (pickled["trained"], dnsd.load_model(STORED / "unbroken")):

@@ -9,8 +9,9 @@ import torch
 
 import dnsd
 from dnsd._cli.main import main
-from dnsd._training import experiment, folder, metrics
-from dnsd._training.trainer import Trainer
+from dnsd._tasks import metrics
+from dnsd._tasks.node_classification import NodeClassification
+from dnsd._training import experiment, folder
 
 from .support import ROOT
 from .test_cli import refusal, train
@@ -128,15 +129,15 @@ def test_resuming_ends_as_an_unbroken_run(files, capsys, monkeypatch, stop, step
     flags += ("--metric", "roc_auc", "--class-weights", "--device", "cpu")
     unbroken = train(capsys, *flags, "--out", run.parent / "unbroken")
 
-    steps, real = iter(range(1, 1000)), Trainer._evaluate
+    steps, real = iter(range(1, 1000)), NodeClassification.evaluate
 
-    def evaluate(trainer):
+    def evaluate(*given):
         if next(steps) == step:
             raise stop
-        return real(trainer)
+        return real(*given)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "_evaluate", evaluate)
+        patch.setattr(NodeClassification, "evaluate", evaluate)
         patch.setattr(experiment, "CHECKPOINT_SECONDS", 0 if stop is Killed else 1e9)
         command = ["train", *map(str, flags), "--out", str(run)]
         if stop is Killed:

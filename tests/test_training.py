@@ -11,10 +11,14 @@ from torch_geometric.nn import GCN
 
 import dnsd
 from dnsd._data.synthetic import community_graph, community_task
-from dnsd._nn.plan import MODEL_NAMES, ModelPlan
-from dnsd._training.task import Task
-from dnsd._training.trainer import Protocol
-from dnsd._training.trial import new_trainer
+from dnsd._nn.factory import MODELS
+from dnsd._nn.plan import ModelPlan
+from dnsd._ranks.group import ALONE
+from dnsd._tasks.labelled_graph import LabelledGraph
+from dnsd._tasks.node_classification import NodeClassification
+from dnsd._training.recipe import Recipe
+from dnsd._training.trainer import TrainingPlan
+from dnsd._training.trial import run_trial
 
 from .support import data_file
 
@@ -120,28 +124,66 @@ def test_the_block_model_base():
 def small_task():
     data = types.SimpleNamespace(x=torch.randn(30, 4), y=torch.randint(2, (30,)))
     data.edge_index, data.train_mask = torch.randint(30, (2, 90)), torch.arange(30) < 20
-    return Task.of(data, torch.device("cpu"))
+    return NodeClassification(LabelledGraph.of(data, torch.device("cpu")))
 
 
-@pytest.mark.parametrize("name", MODEL_NAMES)
-def test_reusing_the_scoring_pass_changes_no_number(name):
-    task, plan, protocol = small_task(), ModelPlan(name, 6, 2, 2, {}), Protocol(epochs=3)
-    curves = []
-    for plain in (False, True):
-        trainer = new_trainer(plan, protocol, task, 2, seed=1)
-        assert trainer._one_pass == (name != "mlp")
-        trainer._one_pass &= not plain
-        trainer.run()
-        curves.append([trainer.curves[curve] for curve in ("train_loss", "train_acc")])
-    assert curves[0] == curves[1]
-    assert ModelPlan(name, 6, 2, 2, {"stalk_dropout": 0.1}).has_dropout
+@pytest.mark.parametrize("name", MODELS)
+def test_reusing_the_scoring_pass_changes_no_number(name, monkeypatch):
+    task, recipe = small_task(), Recipe(ModelPlan(name, 6, 2, 2, {}), TrainingPlan(epochs=3))
+    assert recipe.plan.is_random == (name == "mlp")
+    found = run_trial(recipe, task, seed=1).trainer
+    monkeypatch.setattr(ModelPlan, "is_random", True)
+    plain = run_trial(recipe, task, seed=1).trainer
+    for curve in ("train_loss", "train_acc"):
+        assert found.curves[curve] == plain.curves[curve]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_table_knows_what_makes_a_model_random(name):
+    x, edges = torch.randn(30, 4), torch.randint(30, (2, 90))
+    for option in ("dropout", "stalk_dropout", "input_dropout", None):
+        for rate in (0, 0.5):
+            plan = ModelPlan(name, 6, 2, 2, {option: rate} if option else {})
+            try:
+                net = plan.build(4, 2)
+            except ValueError:
+                assert option not in plan.kind.dropouts and option is not None
+                continue
+            assert plan.is_random == (not torch.equal(net(x, edges), net(x, edges))), plan
+
+
+def test_the_trainer_knows_no_task():
+    class Regression:
+        """In two batches, with no labels, classes or splits."""
+
+        CURVES = types.MappingProxyType({"error": "error"})
+        device, ranks, inputs, outputs = torch.device("cpu"), ALONE, 4, 1
+        x, edges = torch.randn(30, 4), torch.randint(30, (2, 90))
+
+        def losses(self, model, ahead):
+            for part in (slice(0, 15), slice(15, 30)):
+                yield (model(self.x, self.edges)[part, 0] - self.x[part, 0]).square().mean()
+
+        def evaluate(self, model, one_pass):
+            error = sum(loss.item() for loss in self.losses(model, None))
+            return -error, {"error": error}, None
+
+        def test(self, model):
+            return {"error": -self.evaluate(model, False)[0]}
+
+    task, recipe = (
+        Regression(),
+        Recipe(ModelPlan("dnsd_diag", 6, 2, 1, {}), TrainingPlan(epochs=40)),
+    )
+    record, trainer, _ = run_trial(recipe, task, seed=1)
+    assert list(trainer.curves) == ["train_loss", "error", "lr"]
+    assert record["error"] == min(trainer.curves["error"]) < trainer.curves["error"][0] / 3
 
 
 def test_the_cosine_schedule():
-    protocol = Protocol(lr=0.1, epochs=40, use_scheduler=False, cosine=True)
-    trainer = new_trainer(ModelPlan("mlp", 6, 2, 2, {}), protocol, small_task(), 2, seed=1)
-    trainer.run()
-    rates = trainer.curves["lr"]
+    training = TrainingPlan(lr=0.1, epochs=40, use_scheduler=False, cosine=True)
+    trial = run_trial(Recipe(ModelPlan("mlp", 6, 2, 2, {}), training), small_task(), seed=1)
+    rates = trial.trainer.curves["lr"]
     assert [rates[0], max(rates), rates[20], rates[-1]] == pytest.approx(
         [0.05, 0.1, 0.05, 0], abs=2e-4
     )

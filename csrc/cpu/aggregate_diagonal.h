@@ -8,7 +8,7 @@
 #include "elementary.h"
 #include "matrix.h"
 #include "shape.h"
-#include "sweep.h"
+#include "walk.h"
 
 namespace dnsd::DNSD_ISA {
 
@@ -25,7 +25,7 @@ DNSD_INLINE void over_vectors(Index n, Body body) {
 }
 
 // A fixed Shape also promises own = 0, cross = 1 and no edge weights.
-template <class T, Sweep S, class Shape>
+template <class T, Walk S, class Shape>
 class DiagonalKernel {
   using V = StalkVector<T>;
   static constexpr int kWidth = kLanes<V>;
@@ -39,7 +39,7 @@ class DiagonalKernel {
   };
 
  public:
-  explicit DiagonalKernel(const SweepView<T, S>& view)
+  explicit DiagonalKernel(const WalkView<T, S>& view)
       : view_(view),
         d_{view.map.d},
         f_{view.f},
@@ -73,7 +73,7 @@ class DiagonalKernel {
   DNSD_INLINE Index map_size() const { return has_cross() ? 2 * d_ : d_; }
 
   DNSD_INLINE void build_maps() {
-    const SweepView<T, S> view = view_;  // a copy that stores cannot be taken to change
+    const WalkView<T, S> view = view_;  // a copy that stores cannot be taken to change
     const Index d = d_, size = map_size();
     T* out = maps_;
     for (const Piece* piece = pieces_; piece < pieces_ + piece_count_; ++piece) {
@@ -99,14 +99,14 @@ class DiagonalKernel {
   // D stalks, from `first` on. Lanes past them hold other maps' values and are never stored.
   template <int D>
   __attribute__((noinline)) void add_group(Index first) {
-    const SweepView<T, S> view = view_;
+    const WalkView<T, S> view = view_;
     T* const scattered = far_sums;
     const Index d = d_, f = f_, channels = d * f, size = map_size();
     const bool own = has_own(), cross = has_cross();
     const T sign = kPlain ? 1 : view.cross;
     const T* x = view.x + first * f;
-    const T* grad = S == Sweep::forward ? nullptr : view.grad_out + first * f;
-    const T* summed = S == Sweep::forward ? x : grad;
+    const T* grad = S == Walk::forward ? nullptr : view.grad_out + first * f;
+    const T* summed = S == Walk::forward ? x : grad;
     const T* map = maps_ + first;
 
     for (const Piece* next = pieces_; next < pieces_ + piece_count_; ++next) {
@@ -114,36 +114,36 @@ class DiagonalKernel {
       const std::int32_t* far = view.rows.other + begin;
       const T near_scale = view.node_scale(near);
       V factors[kBatch], own_sum{}, grad_a{}, grad_b{}, own_dot{};
-      if (S == Sweep::receivers && own)
+      if (S == Walk::receivers && own)
         own_dot = stalk_dots<D>(grad + near * channels, x + near * channels, f);
 
       for (Index e = 0; e < count; ++e, map += size) {
         view.prefetch_raw(begin + e + kBatch, d);
-        if (cross || S == Sweep::senders) view.prefetch_state(begin + e + kBatch, channels);
+        if (cross || S == Walk::senders) view.prefetch_state(begin + e + kBatch, channels);
         const V a = load<V>(map), b = cross ? load<V>(map + d) : V{};
         const T scale = near_scale * view.node_scale(far[e]);
         const T weight = kPlain ? scale : view.weighted(scale, begin + e);
-        if (S != Sweep::receivers) factors[e] = (weight * sign) * a * b;
-        if (S != Sweep::senders && own) own_sum += weight * a * a;
-        if constexpr (S != Sweep::forward) {
-          const Index receiver = S == Sweep::senders ? far[e] : near;
-          const Index sender = S == Sweep::senders ? near : far[e];
+        if (S != Walk::receivers) factors[e] = (weight * sign) * a * b;
+        if (S != Walk::senders && own) own_sum += weight * a * a;
+        if constexpr (S != Walk::forward) {
+          const Index receiver = S == Walk::senders ? far[e] : near;
+          const Index sender = S == Walk::senders ? near : far[e];
           const T* g = grad + receiver * channels;
           const V cross_dot = cross ? sign * stalk_dots<D>(g, x + sender * channels, f) : V{};
           V by_a = b * cross_dot, by_weight = by_a;
           if (own) {
-            if (S == Sweep::senders) own_dot = stalk_dots<D>(g, x + receiver * channels, f);
+            if (S == Walk::senders) own_dot = stalk_dots<D>(g, x + receiver * channels, f);
             by_weight += a * own_dot;
             by_a = by_weight + a * own_dot;
           }
           const V by_raw_a = (weight * tanh_slope(a)) * by_a;
           const V by_raw_b = (weight * tanh_slope(b)) * (a * cross_dot);
           grad_a += by_raw_a, grad_b += by_raw_b;
-          if (S == Sweep::senders && scattered) {
+          if (S == Walk::senders && scattered) {
             __builtin_prefetch(scattered + view.far_node(begin + e + 16) * 2 * d);
             add_pair<D>(scattered + receiver * 2 * d + first, d, by_raw_a, by_raw_b);
           }
-          if (!kPlain && S == Sweep::senders && view.grad_edge_weight) {
+          if (!kPlain && S == Walk::senders && view.grad_edge_weight) {
             T lanes[kWidth];
             store(lanes, a * by_weight);
             T& out = view.grad_edge_weight[view.rows.edge[begin + e]];
@@ -153,14 +153,14 @@ class DiagonalKernel {
       }
 
       T* state = sums.state + first * f;
-      if (S != Sweep::receivers && cross)
+      if (S != Walk::receivers && cross)
         add_rows<D>(state, summed, far, factors, count, channels, f);
-      if (S != Sweep::senders && own) {
+      if (S != Walk::senders && own) {
         const std::int32_t self = std::int32_t(near);
         const V factor = own_sum;
         add_rows<D>(state, summed, &self, &factor, 1, channels, f);
       }
-      if (S != Sweep::forward) add_pair<D>(sums.raw + first, d, grad_a, grad_b);
+      if (S != Walk::forward) add_pair<D>(sums.raw + first, d, grad_a, grad_b);
     }
   }
 
@@ -204,7 +204,7 @@ class DiagonalKernel {
     });
   }
 
-  const SweepView<T, S>& view_;
+  const WalkView<T, S>& view_;
   const Size<Shape::d> d_;
   const Size<Shape::f> f_;
   Scratch scratch_;

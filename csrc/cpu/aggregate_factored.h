@@ -9,7 +9,7 @@
 
 #include "elementary.h"
 #include "shape.h"
-#include "sweep.h"
+#include "walk.h"
 
 namespace dnsd::DNSD_ISA {
 
@@ -51,7 +51,7 @@ class Exponentials {
 
  public:
   Exponentials(const AggregateProblem& problem, Threads threads) {
-    const Index nodes = problem.by_sender.count, blocks = (nodes + kSweepBlock - 1) / kSweepBlock;
+    const Index nodes = problem.by_sender.count, blocks = (nodes + kWalkBlock - 1) / kWalkBlock;
     Pair* tables = static_cast<Pair*>(scratch_.take_as_is(2 * nodes * sizeof(Pair)));
     receiver = tables, sender = tables + nodes;
     Sizes* sizes = take<Sizes>(scratch_, blocks);
@@ -79,7 +79,7 @@ class Exponentials {
   static Sizes fill(const float* raw, Pair* tables, Index nodes, Index block) {
     using Magnitude = Bits<V>;  // as integers, magnitudes keep their order and NaN is the largest
     Magnitude peak[Pair::kParts] = {}, usual[Pair::kParts] = {};
-    for (Index n = block * kSweepBlock, end = smaller(nodes, n + kSweepBlock); n < end; ++n)
+    for (Index n = block * kWalkBlock, end = smaller(nodes, n + kWalkBlock); n < end; ++n)
 #pragma GCC unroll 2
       for (int k = 0; k < Pair::kParts; ++k) {
         Magnitude largest{};
@@ -112,16 +112,16 @@ class Exponentials {
 };
 
 // Own chooses between own = 1, cross = -1 and own = 0, cross = 1. There are no edge weights.
-template <class V, Sweep S, class Shape, bool Own>
+template <class V, Walk S, class Shape, bool Own>
 class FactoredKernel {
   static constexpr int D = Shape::d, F = Shape::f, C = D * F, kVectors = (C + 7) / 8;
   static constexpr int kAhead = 24;  // edges
-  static constexpr bool kBySender = S == Sweep::senders;
+  static constexpr bool kBySender = S == Walk::senders;
   using Pair = MapPair<V, D>;
   static constexpr int kParts = Pair::kParts;
 
  public:
-  FactoredKernel(const SweepView<float, S>& view, const Exponentials<V, D>* tables)
+  FactoredKernel(const WalkView<float, S>& view, const Exponentials<V, D>* tables)
       : view_(view),
         near_(kBySender ? tables->sender : tables->receiver),
         far_(kBySender ? tables->receiver : tables->sender) {}
@@ -131,16 +131,16 @@ class FactoredKernel {
   DNSD_INLINE void add(Index near, Index begin, Index end, Sums<float> sums) {
     const Pair mine = near_[near];
     const float *x = view_.x, *grad = view_.grad_out, *scale = view_.scale;
-    const float* summed = S == Sweep::forward ? x : grad;
+    const float* summed = S == Walk::forward ? x : grad;
     const float* far_states = kBySender ? grad : x;
-    const float* near_state = (kBySender ? x : grad) + (S == Sweep::forward ? 0 : near * C);
+    const float* near_state = (kBySender ? x : grad) + (S == Walk::forward ? 0 : near * C);
     const std::int32_t* other = view_.rows.other;
     const Index last = view_.edges - 1;
     const float near_scale = (Own ? -1 : 1) * view_.node_scale(near);
     Pair* const scattered = reinterpret_cast<Pair*>(far_sums);
     V state[kVectors] = {}, own_sum{}, own_dot{};
     Pair grad_raw{};
-    if constexpr (Own && S == Sweep::receivers) own_dot = stalk_dots(near_state, x + near * C);
+    if constexpr (Own && S == Walk::receivers) own_dot = stalk_dots(near_state, x + near * C);
 
     for (Index e = begin; e < end; ++e) {
       const Index ahead = other[smaller(e + kAhead, last)], far = other[e];
@@ -157,14 +157,14 @@ class FactoredKernel {
         maps.part[k] = top.part[k] / bottom.part[k];
       }
       const V a = maps.part[0];
-      if constexpr (S == Sweep::forward && !Own && kParts == 2)
+      if constexpr (S == Walk::forward && !Own && kParts == 2)
         add_row(state, weight * (top.part[0] * top.part[1] / (bottom.part[0] * bottom.part[1])),
                 x + far * C);
-      else if constexpr (S != Sweep::receivers)
+      else if constexpr (S != Walk::receivers)
         add_row(state, weight * (a * maps.partner(0)), summed + far * C);
       if constexpr (Own && !kBySender) own_sum -= weight * a * a;
 
-      if constexpr (S != Sweep::forward) {
+      if constexpr (S != Walk::forward) {
         const V cross_dot = stalk_dots(near_state, far_states + far * C);
         if constexpr (Own && kBySender) own_dot = stalk_dots(grad + far * C, x + far * C);
         if (kBySender && !Own && scattered) __builtin_prefetch(scattered + ahead);
@@ -183,13 +183,13 @@ class FactoredKernel {
       if constexpr (kParts == 1) own_sum = shuffle<HalfTwice<0>>(own_sum, own_sum);
       add_row(state, own_sum, summed + near * C);
     }
-    if constexpr (S != Sweep::receivers || Own) {
+    if constexpr (S != Walk::receivers || Own) {
 #pragma GCC unroll 8
       for (int k = 0; k < kVectors; ++k) state[k] += load<V>(sums.state + offset(k));
 #pragma GCC unroll 8
       for (int k = 0; k < kVectors; ++k) store(sums.state + offset(k), state[k]);
     }
-    if constexpr (S != Sweep::forward) {
+    if constexpr (S != Walk::forward) {
       add_prefix<D>(sums.raw, grad_raw.part[0]);
       add_prefix<D>(sums.raw + D, grad_raw.partner(0));
     }
@@ -240,7 +240,7 @@ class FactoredKernel {
   static DNSD_INLINE V only_a(V v) { return kLane < Pair::kPitch ? v : V{}; }
 
   static constexpr Bits<V> kLane = {0, 1, 2, 3, 4, 5, 6, 7};
-  const SweepView<float, S> view_;
+  const WalkView<float, S> view_;
   const Pair *const near_, *const far_;
 };
 

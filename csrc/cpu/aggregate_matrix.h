@@ -5,19 +5,19 @@
 #include "elementary.h"
 #include "maps.h"
 #include "shape.h"
-#include "sweep.h"
+#include "walk.h"
 #include "tile.h"
 
 namespace dnsd::DNSD_ISA {
 
 // A fixed Shape also promises the family `full`.
-template <class T, Sweep S, class Shape>
+template <class T, Walk S, class Shape>
 class MatrixKernel {
   using V = Vector<T>;
   static constexpr int kWidth = kLanes<V>;
 
  public:
-  explicit MatrixKernel(const SweepView<T, S>& view)
+  explicit MatrixKernel(const WalkView<T, S>& view)
       : view_(view), d_{view.map.d}, f_{view.f}, c_{view.channels}, width_{view.map.width} {
     const auto tile = [&](Index n) { return take<V>(scratch_, n); };
     V* raw = tile(2 * width_);
@@ -85,7 +85,7 @@ class MatrixKernel {
     build_maps();
     build_delta();
     const V weight = load<V>(weight_) * gate_;
-    if constexpr (S == Sweep::forward) {
+    if constexpr (S == Walk::forward) {
       product(result_, transposed(a_.map, d_), row_major(delta_, f_), d_, f_, d_);
       add_to(state_sums_, result_, c_, weight);
     } else {
@@ -117,13 +117,13 @@ class MatrixKernel {
   // delta = own * A X_i + B (cross * X_j)
   void build_delta() {
     if (view_.cross != 0) {
-      gather_end(x_sender_, view_.x, S == Sweep::senders);
+      gather_end(x_sender_, view_.x, S == Walk::senders);
       if (view_.cross < 0)
         for (Index k = 0; k < c_; ++k) x_sender_[k] = -x_sender_[k];
       product(delta_, row_major(b_.map, d_), row_major(x_sender_, f_), d_, f_, d_);
     }
     if (view_.own) {
-      gather_end(x_receiver_, view_.x, S != Sweep::senders);
+      gather_end(x_receiver_, view_.x, S != Walk::senders);
       const auto a = row_major(a_.map, d_), x = row_major(x_receiver_, f_);
       if (view_.cross != 0) product<true>(delta_, a, x, d_, f_, d_);
       else product(delta_, a, x, d_, f_, d_);
@@ -132,13 +132,13 @@ class MatrixKernel {
 
   // Everything is linear in the edge's weight, which is applied as the sums are written.
   void pull_back(V weight, int count) {
-    gather_end(grad_, view_.grad_out, S != Sweep::senders);
+    gather_end(grad_, view_.grad_out, S != Walk::senders);
     product(result_, row_major(a_.map, d_), row_major(grad_, f_), d_, f_, d_);
     const auto grad_delta = row_major(result_, f_);
 
-    if (!view_.given || S == Sweep::senders) pull_to_raw(weight, count);
+    if (!view_.given || S == Walk::senders) pull_to_raw(weight, count);
 
-    constexpr bool by_sender = S == Sweep::senders;
+    constexpr bool by_sender = S == Walk::senders;
     if (by_sender ? view_.cross != 0 : view_.own) {
       V* grad_x = grad_;
       product(grad_x, transposed(by_sender ? b_.map : a_.map, d_), grad_delta, d_, f_, d_);
@@ -200,7 +200,7 @@ class MatrixKernel {
     else scatter<true>(rows, tile, n, factor);
   }
 
-  const SweepView<T, S>& view_;
+  const WalkView<T, S>& view_;
   const Size<Shape::d> d_;
   const Size<Shape::f> f_;
   const Size<Shape::d * Shape::f> c_;

@@ -1,4 +1,4 @@
-// Plans and launches the aggregate's sweeps. The degree is its own term, applied to the identity.
+// Plans and launches the aggregate's walks. The degree is its own term, applied to the identity.
 #include "batch.h"
 #include "call.h"
 #include "shape.h"
@@ -13,17 +13,18 @@ constexpr Index kMostBatch = 32, kMostFinishers = 1 << 16;
 Kind kind_of(const MapShape& map) {
   const bool given = map.family == Family::given;
   if (map.family == Family::diagonal || (given && map.width == map.d)) return Kind::diagonal;
+  if (map.family == Family::identity && !map.gated) return Kind::diagonal;
   return given || map.family == Family::full ? Kind::entrywise : Kind::built;
 }
 
 template <class S, bool Backward>
 auto kernel_for(const MapShape& map, Index f) {
-  void (*kernel)(Sweep<S>) = sweep<S, MatrixBatch<S, Backward, Shape<0, 0>, Kind::built>>;
+  void (*kernel)(Walk<S>) = walk<S, MatrixBatch<S, Backward, Shape<0, 0>, Kind::built>>;
   with_shape<S>(map.d, f, [&](auto shape) {
     using Chosen = decltype(shape);
-    if (kind_of(map) == Kind::diagonal) kernel = sweep<S, DiagonalBatch<S, Backward, Chosen>>;
+    if (kind_of(map) == Kind::diagonal) kernel = walk<S, DiagonalBatch<S, Backward, Chosen>>;
     if (kind_of(map) == Kind::entrywise)
-      kernel = sweep<S, MatrixBatch<S, Backward, Chosen, Kind::entrywise>>;
+      kernel = walk<S, MatrixBatch<S, Backward, Chosen, Kind::entrywise>>;
   });
   return kernel;
 }
@@ -40,7 +41,7 @@ const char* run(const AggregateProblem& p, Call& call) {
   const Tiles tiles(kind_of(p.map), p.backward, p.map.d, p.f, p.map.width);
   Index blocks = segments;
 
-  Sweep<S> s{};
+  Walk<S> s{};
   s.room = launcher.room<T>(entries, tiles.size + kEdgeNumbers<T>, kMostBatch, blocks,
                             kind_of(p.map) == Kind::built);
   s.map = p.map, s.edges = int(edges), s.f = int(p.f), s.own = p.own, s.cross = p.cross;
@@ -54,7 +55,7 @@ const char* run(const AggregateProblem& p, Call& call) {
 
   const auto kernel =
       p.backward ? kernel_for<S, true>(p.map, p.f) : kernel_for<S, false>(p.map, p.f);
-  const auto launch_sweep = [&] {
+  const auto launch_walk = [&] {
     launcher.run(kernel, blocks, s, s.room);
     launcher.run(finish_rows<S>, std::min(sums.rows.count, kMostFinishers), sums);
   };
@@ -62,7 +63,7 @@ const char* run(const AggregateProblem& p, Call& call) {
     if (p.own) sums.own = launcher.take<T>(p.by_receiver.count * channels);
     sums.first = p.own ? 0 : sums.channels;
     sums.raw = static_cast<S*>(p.grad_raw);
-    if (sums.first < sums.last) launch_sweep();
+    if (sums.first < sums.last) launch_walk();
 
     s.by_sender = true, sums.rows = p.by_sender, sums.first = 0;
     sums.own_rows = p.own ? int(p.by_receiver.count) : 0;
@@ -71,7 +72,7 @@ const char* run(const AggregateProblem& p, Call& call) {
     s.grad_edge_weight = static_cast<T*>(p.grad_edge_weight);
   }
   sums.state = static_cast<S*>(p.out), sums.accumulate = p.accumulate;
-  launch_sweep();
+  launch_walk();
   return launcher.error();
 }
 

@@ -1,14 +1,14 @@
-// A batch of edges in a wavefront's memory: their maps, and their terms in each sweep.
+// A batch of edges in a wavefront's memory: their maps, and their terms in each walk.
 #pragma once
 
-#include "sweep.h"
+#include "walk.h"
 // After the lane functions, which it uses.
 #include "maps.h"
 
 namespace dnsd::gpu {
 
 enum class Kind {
-  diagonal,   // the family of that name, or given diagonals
+  diagonal,   // the family of that name, given diagonals, or the identity without a gate
   entrywise,  // full or given: each entry of a map comes from one raw value
   built,      // the other families: one lane builds each map
 };
@@ -16,6 +16,7 @@ enum class Kind {
 // Where an edge's arrays start. Its raw values [2, width] come first.
 struct Tiles {
   DNSD_BOTH Tiles(Kind kind, bool backward, Index d, Index f, Index width) {
+    if (kind == Kind::diagonal) width = d;  // the identity has no raw values, but has its ones
     const Index state = kind == Kind::diagonal ? 0 : d * f;
     const Index square = kind == Kind::built ? 2 * d * d : 0;
     Index at = 2 * width;
@@ -40,7 +41,7 @@ class EdgeBatch {
   using T = Wide<S>;
   static constexpr bool kFixed = Shape::d != 0;
 
-  DNSD_INLINE EdgeBatch(const Sweep<S>& p, Edge<T>* edges, T* memory)
+  DNSD_INLINE EdgeBatch(const Walk<S>& p, Edge<T>* edges, T* memory)
       : p_(p),
         d_(size_or<Shape::d>(p.map.d)),
         f_(size_or<Shape::f>(p.f)),
@@ -69,6 +70,10 @@ class EdgeBatch {
     const int pair = 2 * width_;
     each(n, pair, [&](int b, int k) {
       const Edge<T>& edge = edges_[b];
+      if (K == Kind::diagonal && p_.map.family == Family::identity) {
+        tile(b)[k] = 1;
+        return;
+      }
       if (given()) {
         tile(b)[k] = widen(p_.raw[Index(edge.position) * pair + k]);
         return;
@@ -89,7 +94,7 @@ class EdgeBatch {
       p_.grad_given[Index(edge.position) * 2 * width_ + k] = narrow<S>(edge.weight * by_map);
   }
 
-  const Sweep<S>& p_;
+  const Walk<S>& p_;
   const int d_, f_, width_;
   const Tiles tiles_;
   Edge<T>* const edges_;

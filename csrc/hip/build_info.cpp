@@ -10,10 +10,6 @@ DNSD_EXPORT const char* dnsd_platform() { return kPlatform; }
 
 DNSD_EXPORT const char* dnsd_architectures() { return DNSD_TEXT(DNSD_ARCHITECTURES); }
 
-// Python mirrors these structures; a library from another version of dnsd most likely differs here.
-DNSD_EXPORT int dnsd_structure_bytes() {
-  return sizeof(Call) + sizeof(AggregateProblem) + sizeof(UpdateProblem) +
-         sizeof(InverseRootProblem);
-}
+DNSD_EXPORT int dnsd_structure_bytes() { return sizeof(Call) + kProblemBytes; }
 
 }  // namespace dnsd::gpu

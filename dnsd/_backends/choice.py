@@ -5,19 +5,24 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from .._checks import check_choice
-from . import cpp, hip, triton
+from . import cpp, hip, reference, triton
+from .interface import Backend
 
-# The back ends with kernels, in the order in which "auto" tries them on each kind of device.
-KERNELS: dict[str, Any] = {"cpp": cpp, "triton": triton, "hip": hip}
+BACKENDS: dict[str, Backend] = {
+    "reference": reference,
+    "cpp": cpp.Cpp(),
+    "triton": triton,
+    "hip": hip.Hip(),
+}
+# What "auto" tries on each kind of device, before the reference.
 PREFERENCE = {"cpu": ("cpp",), "cuda": ("triton", "hip")}
-NAMES = ("auto", "reference", *KERNELS)
+NAMES = ("auto", *BACKENDS)
 
 
 # Thread-local, because the compiler cannot trace a ContextVar.
@@ -91,8 +96,13 @@ def resolve(tensor: Tensor) -> str:
 def _resolve(choice: str, device_type: str) -> str:
     check_choice("DNSD_BACKEND", choice, NAMES)
     if choice == "auto":
-        choice = _fastest_with_warning(device_type)
-    elif choice != "reference" and (reason := KERNELS[choice].why_not(device_type)):
+        choice, skipped = fastest(device_type)
+        if skipped and device_type != "meta" and device_type not in _warned:
+            _warned.add(device_type)
+            slow = ", which is slow and stores every edge's maps" if choice == "reference" else ""
+            message = f"dnsd is running its {choice} back end{slow} ({'; '.join(skipped)})"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+    elif reason := BACKENDS[choice].why_not(device_type):
         raise RuntimeError(f"the {choice} back end cannot run: {reason}")
     if choice == "reference":
         record(choice)
@@ -108,18 +118,8 @@ def fastest(device_type: str) -> tuple[str, list[str]]:
     """What "auto" picks, and why it passed over the faster ones."""
     skipped: list[str] = []
     for name in PREFERENCE.get(device_type, ()):
-        reason = KERNELS[name].why_not(device_type)
+        reason = BACKENDS[name].why_not(device_type)
         if reason is None:
             return name, skipped
         skipped.append(f"{name}: {reason}")
     return "reference", skipped or [f"there are no kernels for {device_type} tensors"]
-
-
-def _fastest_with_warning(device_type: str) -> str:
-    chosen, skipped = fastest(device_type)
-    if skipped and device_type != "meta" and device_type not in _warned:
-        _warned.add(device_type)
-        slow = ", which is slow and stores every edge's maps" if chosen == "reference" else ""
-        message = f"dnsd is running its {chosen} back end{slow} ({'; '.join(skipped)})"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return chosen

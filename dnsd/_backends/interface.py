@@ -1,9 +1,14 @@
-"""The arguments that every back end takes."""
+"""What a back end is, and the arguments that it takes. i is an edge's receiver and j its sender."""
 
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+
+from .maps import Maps, check_width
+from .records import Array
+
+NORM_EPSILON = 1e-5
 
 
 class Rows(NamedTuple):
@@ -22,34 +27,33 @@ class Rows(NamedTuple):
 
     def owners(self) -> Tensor:
         """The row of each edge, [edges]."""
-        if self.other.is_cpu:
+        if self.other.is_cpu and not torch.jit.is_tracing():  # a trace would fix the size
             return torch.repeat_interleave(self.degrees(), output_size=self.other.shape[0])
         # On a GPU that would give a hub's edges to one thread.
         positions = torch.arange(self.other.shape[0], dtype=torch.int32, device=self.other.device)
         return torch.searchsorted(self.start[1:], positions, right=True, out_int32=True)
 
+    def ends(self) -> Tensor:
+        """Each edge's row and other end, [2, edges] in int64 and in the user's order."""
+        grouped = torch.stack([self.owners(), self.other]).long()
+        return torch.empty_like(grouped).index_copy(1, self.edge.long(), grouped)
 
-class Flow(NamedTuple):
+
+class Incidence(NamedTuple):
     """A graph with a direction. The receivers are the first `by_receiver.size` nodes."""
 
-    by_receiver: Rows
-    by_sender: Rows
+    by_receiver: Annotated[Rows, "receiver_"]
+    by_sender: Annotated[Rows, "sender_"]
 
-    def tensors(self) -> tuple[Tensor, ...]:
-        return (*self.by_receiver, *self.by_sender)
+    def to(self, device: Any) -> "Incidence":
+        return Incidence(*(Rows(*(tensor.to(device) for tensor in rows)) for rows in self))
 
-    @staticmethod
-    def of(*tensors: Tensor) -> "Flow":
-        return Flow(Rows(*tensors[:3]), Rows(*tensors[3:]))
+    def sizes(self) -> dict[str, Any]:
+        receivers, senders = self
+        return {"receivers": receivers.size, "nodes": senders.size, "edges": senders.other.shape[0]}
 
 
-class Maps(NamedTuple):
-    """How raw values become a map."""
-
-    family: str
-    limit: float = 1.0  # the "cayley" family clamps its parameters to this
-    # Each map has one more raw value, g, and the edge is scaled by (sigmoid g_a sigmoid g_b)².
-    gated: bool = False
+Flow = Incidence  # the name in the pickles of release 1
 
 
 class Terms(NamedTuple):
@@ -64,45 +68,99 @@ LAPLACIAN = Terms(own=1, cross=-1)
 OWN = Terms(own=1, cross=0)
 
 
+class Aggregate(NamedTuple):
+    """out_i = Σ_e scale_i scale_j edge_weight_e Aᵀ (own · A X_i + cross · B X_j)"""
+
+    x: Annotated[Tensor, Array("nodes d f", wide=False)]
+    # [nodes, 4, width]: Pa, Pb, Qa, Qb, for A = map(Pa_i + Qa_j) and B = map(Pb_i + Qb_j).
+    # Given maps are [edges, 2, width]. What belongs to edges is in the user's order.
+    raw: Annotated[Tensor, Array("raw", wide=False)]
+    edge_weight: Annotated[Tensor | None, Array("edges")]
+    scale: Annotated[Tensor | None, Array("nodes", learned=False)]
+    incidence: Incidence
+    maps: Maps
+    terms: Terms
+
+    def sizes(self) -> dict[str, Any]:
+        sizes, (_, d, f), width = self.incidence.sizes(), self.x.shape, self.raw.shape[-1]
+        check_width(self.maps, d, width)
+        rows = (sizes["edges"], 2) if self.maps.family == "given" else (sizes["nodes"], 4)
+        return sizes | {"d": d, "f": f, "raw": (*rows, width)}
+
+
 class UpdateForm(NamedTuple):
-    odd: bool
-    as_printed: bool
+    odd: bool  # tanh, else ReLU
+    as_printed: bool  # act(W1 M) W2
     norm: str  # "none", "embedding" or "stalk"
 
 
 class UpdateWeights(NamedTuple):
-    w1: Tensor  # [d, d]
-    w2: Tensor  # [f, f]
-    eps: Tensor  # [d]
-    gate_weight: Tensor | None  # [1, 2f]
-    gate_bias: Tensor | None  # [1]
-    norm_weight: Tensor | None  # [d * f] or [f]
-    norm_bias: Tensor | None
+    w1: Annotated[Tensor, Array("d d", pack="weights")]
+    w2: Annotated[Tensor, Array("f f", pack="weights")]
+    eps: Annotated[Tensor, Array("d", pack="weights")]
+    gate_weight: Annotated[Tensor | None, Array("1 2f", pack="weights")]
+    gate_bias: Annotated[Tensor | None, Array("1", pack="weights")]
+    norm_weight: Annotated[Tensor | None, Array("span", pack="weights")]
+    norm_bias: Annotated[Tensor | None, Array("span", pack="weights")]
 
-    def total_size(self) -> int:
-        return sum(weight.numel() for weight in self if weight is not None)
-
-
-NORM_EPSILON = 1e-5
-
-
-def sum_type(dtype: torch.dtype) -> torch.dtype:
-    """The type in which values of `dtype` are summed."""
-    return torch.float64 if dtype == torch.float64 else torch.float32
+    def sizes(self, d: int, f: int, norm: str) -> dict[str, Any]:
+        whole_gate = (self.gate_weight is None) == (self.gate_bias is None)
+        whole_norm = (self.norm_weight is None) == (self.norm_bias is None) == (norm == "none")
+        if not (whole_gate and whole_norm):
+            raise ValueError("a layer's gate and norm must each have both a weight and a bias")
+        return {"d": d, "f": f, "1": 1, "2f": 2 * f, "span": f if norm == "stalk" else d * f}
 
 
-def dense(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+class Update(NamedTuple):
+    """DNSD's node update: norm((1 + eps) X - keep · gate · act(W1 M W2))"""
+
+    x: Annotated[Tensor, Array("nodes d f", wide=False)]
+    message: Annotated[Tensor, Array("nodes d f", wide=False)]
+    keep: Annotated[Tensor | None, Array("nodes d", learned=False)]  # the stalk dropout's factors
+    weights: UpdateWeights
+    form: UpdateForm
+
+    def sizes(self) -> dict[str, Any]:
+        nodes, d, f = self.x.shape
+        return {"nodes": nodes} | self.weights.sizes(d, f, self.form.norm)
+
+
+class Backend(Protocol):
+    """A module or an object. Its arguments have been checked, and it never changes them."""
+
+    def why_not(self, device_type: str) -> str | None:
+        """None if it can run on that kind of device."""
+
+    def describe(self) -> str: ...
+
+    def group(self, keys: Tensor, others: Tensor, size: int) -> Rows:
+        """Groups edges by `keys`, keeping their order within a row."""
+
+    def aggregate(self, call: Aggregate) -> Tensor: ...
+
+    def aggregate_backward(
+        self, call: Aggregate, grad: Tensor, base: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The gradients of x, raw and edge_weight. `base`, dense and with a row for each receiver,
+        is added to the first, and may be overwritten."""
+
+    def update(self, call: Update) -> Tensor: ...
+
+    def update_backward(self, call: Update, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of x, of message, and of all weights end to end."""
+
+    def inverse_root(self, degree: Tensor, grad: Tensor | None = None) -> Tensor:
+        """(I + degree)^(-1/2), or with `grad` the gradient of degree."""
+
+
+def dense(tensor: Tensor | None, dtype: torch.dtype) -> Any:
     """`tensor` as kernels read it."""
     if tensor is None:
         return None
     return (tensor if tensor.dtype == dtype else tensor.to(dtype)).contiguous()
 
 
-def addresses(*tensors: Tensor | None) -> list[int]:
-    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-
-
 def with_rows(tensor: Tensor, rows: int) -> Tensor:
     """`tensor`, followed by rows of zeros if it has fewer."""
-    more = rows - len(tensor)
+    more = rows - tensor.shape[0]
     return torch.cat([tensor, tensor.new_zeros(more, *tensor.shape[1:])]) if more else tensor

@@ -6,9 +6,53 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .interface import Maps
+from .._checks import check_choice, check_flags
 
 TINY_NORM = 1e-8
+
+
+class Maps(NamedTuple):
+    """How raw values become maps. A family's name stands for `Maps(name)` wherever one is taken.
+
+    Attributes:
+        family: one of those in docs/maps.md.
+        limit: the `"cayley"` family clamps its parameters to this.
+        gated: for orthogonal families. Each map has one more raw value, g, which comes last, and
+            the edge is scaled by (sigmoid g_a · sigmoid g_b)².
+    """
+
+    family: str
+    limit: float = 1.0
+    gated: bool = False
+
+    def width(self, num_stalks: int) -> int:
+        """The raw values of one map, without g. `"low_rank"` takes this times its rank."""
+        check_choice("the family", self.family, FAMILIES)
+        return FAMILIES[self.family].width(num_stalks)
+
+    def build(self, raw: Tensor, num_stalks: int) -> Tensor:
+        """From [n, width] to maps [n, d, d], or to diagonals [n, d] where the maps are diagonal."""
+        check_width(self, num_stalks, raw.shape[-1])
+        return FAMILIES[self.family].build(raw[:, :-1] if self.gated else raw, num_stalks, self)
+
+    def gate(self, raw_a: Tensor, raw_b: Tensor) -> Tensor:
+        """The factor on each edge of gated maps, [n]."""
+        return (raw_a[:, -1].sigmoid() * raw_b[:, -1].sigmoid()).square()
+
+    def products(self, raw_a: Tensor, raw_b: Tensor, num_stalks: int) -> tuple[Tensor, Tensor]:
+        """Aᵀ A and Aᵀ B. For orthogonal maps the first is exactly I, or the gate as a diagonal."""
+        a, b = self.build(raw_a, num_stalks), self.build(raw_b, num_stalks)
+        cross = a * b if a.dim() == 2 else a.mT @ b
+        if self.gated:
+            gate = self.gate(raw_a, raw_b)[:, None]
+            return gate.expand(-1, num_stalks), (gate if a.dim() == 2 else gate[:, None]) * cross
+        if a.dim() == 2:
+            return a * a, cross
+        orthogonal = FAMILIES[self.family].orthogonal
+        return _eye(a, num_stalks).expand_as(a) if orthogonal else a.mT @ a, cross
+
+
+GIVEN = Maps("given")
 
 
 def _eye(like: Tensor, d: int) -> Tensor:
@@ -42,23 +86,6 @@ def _reflections(vectors: Tensor) -> Tensor:
     return product
 
 
-def _row_norms(rows: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(rows, dim=2, keepdim=True)
-
-
-def given(raw: Tensor, d: int, maps: Maps) -> Tensor:
-    """The values are the map itself, or its diagonal."""
-    return raw if raw.shape[1] == d else _square(raw, d)
-
-
-def diagonal(raw: Tensor, d: int, maps: Maps) -> Tensor:
-    return raw.tanh()
-
-
-def full(raw: Tensor, d: int, maps: Maps) -> Tensor:
-    return _square(raw.tanh(), d)
-
-
 def attention(raw: Tensor, d: int, maps: Maps) -> Tensor:
     return _eye(raw, d) - _square(raw, d).softmax(2)
 
@@ -85,17 +112,17 @@ def raw_cayley(raw: Tensor, d: int, maps: Maps) -> Tensor:
 
 def householder(raw: Tensor, d: int, maps: Maps) -> Tensor:
     columns = (_triangle(raw.tanh(), d, upper=False) + _eye(raw, d)).mT
-    return _reflections(columns / _row_norms(columns))
+    return _reflections(columns / columns.norm(dim=2, keepdim=True))
 
 
 def row_householder(raw: Tensor, d: int, maps: Maps) -> Tensor:
     rows = _square(raw.tanh(), d)
-    return _reflections(rows / _row_norms(rows).clamp(min=TINY_NORM))
+    return _reflections(rows / rows.norm(dim=2, keepdim=True).clamp(min=TINY_NORM))
 
 
 def raw_householder(raw: Tensor, d: int, maps: Maps) -> Tensor:
     rows = _square(raw, d)
-    return _reflections(rows / (_row_norms(rows) + TINY_NORM))
+    return _reflections(rows / (rows.norm(dim=2, keepdim=True) + TINY_NORM))
 
 
 def qr(raw: Tensor, d: int, maps: Maps) -> Tensor:
@@ -107,46 +134,53 @@ def matrix_exp(raw: Tensor, d: int, maps: Maps) -> Tensor:
     return torch.linalg.matrix_exp((square - square.mT).contiguous())
 
 
-class Family(NamedTuple):
-    build: Callable[[Tensor, int, Maps], Tensor]
-    width: Callable[[int], int]  # of d; for "low_rank", at rank 1
-
-
-def _linear(d: int) -> int:
-    return d
-
-
-def _quadratic(d: int) -> int:
+def _squared(d: int) -> int:
     return d * d
 
 
-def _triangular(d: int) -> int:
-    return d * (d - 1) // 2
+class Family(NamedTuple):
+    build: Callable[[Tensor, int, Maps], Tensor]
+    width: Callable[[int], int]
+    orthogonal: bool = False
+    fused: bool = True  # the kernels build it; otherwise it is streamed
 
 
+# Given values are the map itself, or its diagonal.
 FAMILIES = {
-    "given": Family(given, _quadratic),
-    "diagonal": Family(diagonal, _linear),
-    "full": Family(full, _quadratic),
-    "attention": Family(attention, _quadratic),
+    "given": Family(lambda raw, d, _: raw if raw.shape[1] == d else _square(raw, d), _squared),
+    "diagonal": Family(lambda raw, d, _: raw.tanh(), lambda d: d),
+    "full": Family(lambda raw, d, _: _square(raw.tanh(), d), _squared),
+    "attention": Family(attention, _squared),
     "low_rank": Family(low_rank, lambda d: 2 * d),
-    "cayley": Family(cayley, _triangular),
-    "attention_cayley": Family(attention_cayley, _quadratic),
-    "raw_cayley": Family(raw_cayley, _quadratic),
-    "householder": Family(householder, _triangular),
-    "row_householder": Family(row_householder, _quadratic),
-    "raw_householder": Family(raw_householder, _quadratic),
-    "qr": Family(qr, _quadratic),
-    "matrix_exp": Family(matrix_exp, _quadratic),
+    "cayley": Family(cayley, lambda d: d * (d - 1) // 2, orthogonal=True),
+    "attention_cayley": Family(attention_cayley, _squared, orthogonal=True),
+    "raw_cayley": Family(raw_cayley, _squared, orthogonal=True),
+    "householder": Family(householder, lambda d: d * (d - 1) // 2, orthogonal=True),
+    "row_householder": Family(row_householder, _squared, orthogonal=True),
+    "raw_householder": Family(raw_householder, _squared, orthogonal=True),
+    "identity": Family(lambda raw, d, _: raw.new_ones(raw.shape[0], d), lambda d: 0, True),
+    "qr": Family(qr, _squared, orthogonal=True, fused=False),
+    "matrix_exp": Family(matrix_exp, _squared, orthogonal=True, fused=False),
 }
-ORTHOGONAL = tuple(name for name in FAMILIES if name.endswith(("cayley", "householder")))
-STREAMED = ("qr", "matrix_exp")
-# Those that the kernels build. Their positions here are their numbers in csrc/problem.h.
-FUSED = tuple(name for name in FAMILIES if name not in STREAMED)
+# Their positions here are their numbers in csrc/problem.h.
+FUSED = tuple(name for name, family in FAMILIES.items() if family.fused)
+_PUBLIC = tuple(name for name in FAMILIES if name != "given")
+
+
+def as_maps(maps: Maps | str) -> Maps:
+    """From what a user passed."""
+    family, limit, gated = maps if isinstance(maps, Maps) else Maps(maps)
+    check_choice("maps", family, _PUBLIC)
+    check_flags(gated=gated)
+    if not limit >= 0:
+        raise ValueError(f"the maps' limit must be at least 0, not {limit!r}")
+    return Maps(family, float(limit), bool(gated))
 
 
 def check_width(maps: Maps, d: int, width: int) -> None:
-    wanted, width = FAMILIES[maps.family].width(d), width - maps.gated
+    wanted, width = maps.width(d), width - int(maps.gated)
+    if maps.gated and not FAMILIES[maps.family].orthogonal:
+        raise ValueError(f"only orthogonal maps can be gated, not {maps.family} ones")
     ranked = maps.family == "low_rank"
     fits = width > 0 and width % wanted == 0 if ranked else width == wanted
     if not fits and not (maps.family == "given" and width == d):
@@ -154,17 +188,3 @@ def check_width(maps: Maps, d: int, width: int) -> None:
         raise ValueError(
             f"{maps.family} maps with d={d} need raw values of width {needed}, not {width}"
         )
-
-
-def build(raw: Tensor, d: int, maps: Maps) -> Tensor:
-    return FAMILIES[maps.family].build(raw[:, :-1] if maps.gated else raw, d, maps)
-
-
-def build_square(raw: Tensor, d: int, maps: Maps) -> Tensor:
-    built = build(raw, d, maps)
-    return torch.diag_embed(built) if built.dim() == 2 else built
-
-
-def gate(raw_a: Tensor, raw_b: Tensor) -> Tensor:
-    """The factor on each edge of gated maps, [E]."""
-    return (raw_a[:, -1].sigmoid() * raw_b[:, -1].sigmoid()).square()

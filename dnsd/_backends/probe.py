@@ -7,18 +7,14 @@ from typing import Any
 import torch
 
 
-class TooEarly(RuntimeError):
-    """It says nothing about the back end, so it must not be remembered."""
-
-
-def launch_smallest(inverse_root: Callable[..., Any]) -> None:
-    """On a thread of its own, where no tracer or fake tensors of the caller's apply."""
+def launch_smallest(inverse_root: Callable[..., Any]) -> BaseException | None:
+    """What went wrong, if anything. What says nothing about the back end is raised instead, so that
+    it is not remembered. It runs on a thread that the caller's tracers do not reach."""
     if torch.cuda.is_current_stream_capturing():
-        raise TooEarly("run one step of dnsd before capturing it in a CUDA or HIP graph")
+        raise RuntimeError("run one step of dnsd before capturing it in a CUDA or HIP graph")
     device = torch.device("cuda", torch.cuda.current_device())
-
-    def launch() -> None:
-        inverse_root(torch.zeros(1, 1, 1, dtype=torch.float32, device=device), None)
-
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        pool.submit(launch).result()
+        launch = pool.submit(lambda: inverse_root(torch.zeros(1, 1, 1, device=device).float()))
+    if isinstance(error := launch.exception(), torch.OutOfMemoryError):
+        raise error
+    return error

@@ -1,54 +1,47 @@
-"""The operators in plain torch, edge by edge. This is the definition that kernels are held to.
+"""The back end in plain torch, edge by edge. This is the definition that kernels are held to.
 
-i is an edge's receiver and j its sender. States are [N, d, f].
+Autograd follows its forward passes, so it has every derivative.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import maps as families
-from .interface import NORM_EPSILON, Flow, Maps, Rows, Terms, UpdateForm, UpdateWeights
+from .._tensors import add_up, take, times
+from .interface import NORM_EPSILON, Aggregate, Rows, Terms, Update, UpdateWeights, with_rows
+
+Function = Callable[[Tensor], Tensor]
+
+
+def why_not(device_type: str) -> str | None:
+    return None
+
+
+def describe() -> str:
+    return "plain torch on any device; slow, with memory per edge"
 
 
 def group(keys: Tensor, others: Tensor, size: int) -> Rows:
-    """Groups edges by `keys`, keeping their order within a row."""
     ordered, edge = keys.int().sort(stable=True)
     rows = torch.arange(size + 1, dtype=torch.int32, device=keys.device)
     return Rows(torch.searchsorted(ordered, rows, out_int32=True), others.int()[edge], edge.int())
 
 
-def take(rows: Tensor, index: Tensor) -> Tensor:
-    """rows[index], in the form whose gradient is summed in a fixed order on that device."""
-    return rows.index_select(0, index.long()) if rows.is_cpu else rows[index.long()]
-
-
-def add_up(values: Tensor, index: Tensor, size: int) -> Tensor:
-    """Sums `values` into `size` rows, in a fixed order."""
-    out = values.new_zeros(size, *values.shape[1:])
-    if values.is_cpu:
-        return out.index_add(0, index.long(), values)
-    return out.index_put((index.long(),), values, accumulate=True)
-
-
-def times(maps: Tensor, states: Tensor) -> Tensor:
-    return maps.unsqueeze(2) * states if maps.dim() == 2 else maps @ states
-
-
-def transpose(maps: Tensor) -> Tensor:
-    return maps if maps.dim() == 2 else maps.mT
-
-
-def edge_raw_pairs(raw: Tensor, i: Tensor, j: Tensor) -> Tensor:
+def edge_raw(raw: Tensor, i: Tensor, j: Tensor) -> Tensor:
     """Each edge's raw values for A and B, [E, 2, width], from the nodes' Pa, Pb, Qa, Qb."""
     return take(raw[:, :2], i) + take(raw[:, 2:], j)
 
 
-def edge_raw(raw: Tensor, i: Tensor, j: Tensor) -> tuple[Tensor, Tensor]:
-    both = edge_raw_pairs(raw, i, j)
-    return both[:, 0], both[:, 1]
+def edge_weights(call: Any, raw: Tensor, i: Tensor, j: Tensor, edge: Tensor) -> Tensor:
+    """w_e, [E], of an `Aggregate`'s edges `edge`, whose raw values are `raw`."""
+    weights = call.maps.gate(*raw.unbind(1)) if call.maps.gated else raw.new_ones(raw.shape[0])
+    if call.scale is not None:
+        weights = weights * (take(call.scale, i) * take(call.scale, j))
+    return weights if call.edge_weight is None else weights * take(call.edge_weight, edge)
 
 
 def edge_delta(x: Tensor, a: Tensor, b: Tensor, i: Tensor, j: Tensor, terms: Terms) -> Tensor:
@@ -59,44 +52,57 @@ def edge_delta(x: Tensor, a: Tensor, b: Tensor, i: Tensor, j: Tensor, terms: Ter
     return times(a, take(x, i)) + sent if terms.own else sent
 
 
-def edge_mlp(delta: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
-    hidden = F.leaky_relu(F.linear(delta.flatten(1), w1, b1), 0.01)
-    return F.linear(hidden, w2, b2).view_as(delta)
+def edge_mlp(weights: Sequence[Any], delta: Tensor) -> Tensor:
+    return F.linear(F.leaky_relu(F.linear(delta, *weights[:2]), 0.01), *weights[2:])
 
 
-def aggregate(
-    x: Tensor,
-    raw: Tensor,
-    flow: Flow,
-    maps: Maps,
-    terms: Terms,
-    scale: Tensor | None = None,
-    edge_weight: Tensor | None = None,
-    mlp: Sequence[Tensor] = (),
+def aggregate_edges(
+    call: Aggregate, raw: Tensor, i: Tensor, j: Tensor, edge: Tensor, mlp: Function | None
 ) -> Tensor:
-    """out_i = Σ_e scale_i scale_j edge_weight_e Aᵀ mlp(own · A X_i + cross · B X_j)"""
-    rows, d = flow.by_receiver, x.shape[1]
+    """From the edges' own raw values, in any order. `mlp` takes each flat bracket, before Aᵀ."""
+    a, b = (call.maps.build(part, call.x.shape[1]) for part in raw.unbind(1))
+    delta = edge_delta(call.x, a, b, i, j, call.terms)
+    if mlp is not None:
+        delta = mlp(delta.flatten(1)).view_as(delta)
+    message = times(a if a.dim() == 2 else a.mT, delta)
+    if call.maps.gated or call.scale is not None or call.edge_weight is not None:
+        message = message * edge_weights(call, raw, i, j, edge)[:, None, None]
+    return add_up(message, i, call.incidence.by_receiver.size)
+
+
+def aggregate(call: Aggregate, mlp: Function | None = None) -> Tensor:
+    rows = call.incidence.by_receiver
     i, j = rows.owners(), rows.other
-    raw_a, raw_b = take(raw, rows.edge).unbind(1) if maps.family == "given" else edge_raw(raw, i, j)
-    a, b = families.build(raw_a, d, maps), families.build(raw_b, d, maps)
-
-    delta = edge_delta(x, a, b, i, j, terms)
-    if mlp:
-        delta = edge_mlp(delta, *mlp)
-    message = times(transpose(a), delta)
-
-    if maps.gated:
-        message = message * families.gate(raw_a, raw_b)[:, None, None]
-    if scale is not None:
-        message = message * (take(scale, i) * take(scale, j))[:, None, None]
-    if edge_weight is not None:
-        message = message * take(edge_weight, rows.edge)[:, None, None]
-    return add_up(message, i, rows.size)
+    raw = take(call.raw, rows.edge) if call.maps.family == "given" else edge_raw(call.raw, i, j)
+    return aggregate_edges(call, raw, i, j, rows.edge, mlp)
 
 
-def inverse_root(degree: Tensor) -> Tensor:
-    """(I + D)^(-1/2) by the Newton-Schulz iteration. Being products alone, it has every derivative,
-    which an eigendecomposition lacks where eigenvalues tie."""
+def update(call: Update) -> Tensor:
+    x, message, weights, form = call.x, call.message, call.weights, call.form
+    activation = torch.tanh if form.odd else torch.relu
+    if form.as_printed:
+        step = activation(weights.w1 @ message) @ weights.w2
+    else:
+        step = activation(weights.w1 @ message @ weights.w2)
+    if weights.gate_weight is not None:
+        both = torch.cat([x, message], dim=2)
+        step = step * F.linear(both, weights.gate_weight, weights.gate_bias).sigmoid()
+    if call.keep is not None:
+        step = step * call.keep.unsqueeze(2)
+    state = (1 + weights.eps.unsqueeze(1)) * x - step
+
+    if form.norm == "none":
+        return state
+    rows = state.flatten(1) if form.norm == "embedding" else state
+    affine = weights.norm_weight, weights.norm_bias
+    return F.layer_norm(rows, rows.shape[-1:], *affine, NORM_EPSILON).view_as(state)
+
+
+def inverse_root(degree: Tensor, grad: Tensor | None = None) -> Tensor:
+    """By the Newton-Schulz iteration. Being products alone, it has every derivative, which an
+    eigendecomposition lacks where eigenvalues tie."""
+    if grad is not None:
+        return pull_back(inverse_root, [degree], grad)[0]
     eye = torch.eye(degree.shape[-1], dtype=degree.dtype, device=degree.device)
     matrix = eye + (degree + degree.mT) / 2
     size = matrix.detach().abs().sum((1, 2), keepdim=True)
@@ -108,26 +114,44 @@ def inverse_root(degree: Tensor) -> Tensor:
     return inverse / size.sqrt()
 
 
-def update(
-    x: Tensor, message: Tensor, keep: Tensor | None, weights: UpdateWeights, form: UpdateForm
-) -> Tensor:
-    """DNSD's node update. `keep` [N, d] holds the stalk dropout's factors."""
-    activation = torch.tanh if form.odd else torch.relu
-    if form.as_printed:
-        step = activation(weights.w1 @ message) @ weights.w2
-    else:
-        step = activation(weights.w1 @ message @ weights.w2)
-    if weights.gate_weight is not None:
-        both = torch.cat([x, message], dim=2)
-        step = step * F.linear(both, weights.gate_weight, weights.gate_bias).sigmoid()
-    if keep is not None:
-        step = step * keep.unsqueeze(2)
-    state = (1 + weights.eps.unsqueeze(1)) * x - step
+def aggregate_backward(
+    call: Aggregate, grad: Tensor, base: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    def forward(x: Tensor, raw: Tensor, edge_weight: Tensor | None) -> Tensor:
+        return aggregate(call._replace(x=x, raw=raw, edge_weight=edge_weight))
 
-    if form.norm == "none":
-        return state
-    rows = state.flatten(1) if form.norm == "embedding" else state
-    normal = F.layer_norm(
-        rows, rows.shape[-1:], weights.norm_weight, weights.norm_bias, NORM_EPSILON
-    )
-    return normal.view_as(state)
+    by_x, by_raw, by_weight = pull_back(forward, [call.x, call.raw, call.edge_weight], grad)
+    return by_x if base is None else by_x + with_rows(base, len(by_x)), by_raw, by_weight
+
+
+def update_backward(call: Update, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(x: Tensor, message: Tensor, *weights: Any) -> Tensor:
+        return update(call._replace(x=x, message=message, weights=UpdateWeights(*weights)))
+
+    by_x, by_message, *rest = pull_back(forward, [call.x, call.message, *call.weights], grad)
+    return by_x, by_message, torch.cat([part.flatten() for part in rest if part is not None])
+
+
+def pull_back(forward: Callable[..., Any], inputs: Sequence[Any], grad: Any) -> list[Any]:
+    """The gradient of each input of `forward`; None for None. `grad` is the output's gradient, or,
+    for several outputs, a function from them to their gradients."""
+    with _recording():
+        leaves = [None if value is None else value.detach().requires_grad_() for value in inputs]
+        outputs = forward(*leaves)
+        with torch.no_grad():
+            grads = grad(*outputs) if callable(grad) else [grad]
+        pairs = zip(outputs if callable(grad) else [outputs], grads, strict=True)
+        outputs, grads = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+        given = [leaf for leaf in leaves if leaf is not None]
+        found = iter(torch.autograd.grad(outputs, given, grads, materialize_grads=True))
+    return [None if leaf is None else next(found) for leaf in leaves]
+
+
+@contextlib.contextmanager
+def _recording() -> Iterator[None]:
+    """Also inside an op, where the dispatcher has switched autograd off."""
+    keys = torch._C.DispatchKey
+    with contextlib.ExitStack() as stack, torch.enable_grad():
+        for key in (keys.AutogradFunctionality, keys.AutogradOther, keys.ADInplaceOrView):
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+        yield

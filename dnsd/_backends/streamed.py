@@ -4,19 +4,41 @@ Torch builds the maps of a bounded chunk of edges, a kernel multiplies and scatt
 pass, and the backward pass builds the chunk again.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from . import maps as families
+from .._tensors import take
 from . import reference
-from .interface import ADJACENCY, Flow, Maps, Rows, Terms
+from .interface import ADJACENCY, Aggregate, Backend, Incidence, Rows, Terms
+from .maps import GIVEN, Maps
+from .records import Array, Layout
 
-GIVEN = Maps("given")
 # Numbers per chunk in one [edges, d, d] array. Building and differentiating takes dozens of them.
 CHUNK_NUMBERS = {"cpu": 2**18, "cuda": 2**21}
+
+
+class Stream(NamedTuple):
+    """An `Aggregate` by one of the `RECIPES`, which says what the extras are."""
+
+    x: Annotated[Tensor, Array("nodes d f")]
+    raw: Annotated[Tensor, Array("raw")]
+    edge_weight: Annotated[Tensor | None, Array("edges")]
+    extra0: Annotated[Tensor | None, Array(None)]
+    extra1: Annotated[Tensor | None, Array(None)]
+    extra2: Annotated[Tensor | None, Array(None)]
+    extra3: Annotated[Tensor | None, Array(None)]
+    scale: Annotated[Tensor | None, Array("nodes", learned=False)]
+    incidence: Incidence
+    maps: Maps
+    terms: Terms
+    recipe: str
+
+    def sizes(self) -> dict[str, Any]:
+        return Aggregate(*(getattr(self, name) for name in Aggregate._fields)).sizes()
 
 
 class Chunk(NamedTuple):
@@ -25,18 +47,19 @@ class Chunk(NamedTuple):
     j: Tensor
     edge: Tensor
 
-    def flow(self, group: Callable[..., Rows], nodes: int, senders: Tensor) -> Flow:
-        order = torch.arange(len(self.i), dtype=torch.int32, device=self.i.device)
-        return Flow(Rows(self.start, senders, order), group(senders, self.i, nodes))
+    def incidence(self, group: Callable[..., Rows], nodes: int, senders: Tensor) -> Incidence:
+        order = torch.arange(self.i.shape[0], dtype=torch.int32, device=self.i.device)
+        return Incidence(Rows(self.start, senders, order), group(senders, self.i, nodes))
 
 
-def spans(rows: Rows, x: Tensor) -> Iterator[tuple[int, int]]:
+def spans(rows: Rows, x: Tensor) -> list[tuple[int, int]]:
     """A chunk also costs a pass over the nodes, so it has at least half as many edges."""
-    nodes, d, f = x.shape
+    (nodes, d, f), edges = x.shape, rows.other.shape[0]
+    if torch.jit.is_tracing():  # it would fix their number
+        return [(0, edges)]
     numbers = CHUNK_NUMBERS.get(x.device.type, CHUNK_NUMBERS["cpu"])
     size = max(numbers // max(d * d, d * f // 4), nodes // 2, 1)
-    edges = rows.other.shape[0]
-    return ((first, min(first + size, edges)) for first in range(0, edges, size))
+    return [(first, min(first + size, edges)) for first in range(0, edges, size)]
 
 
 def chunk_of(rows: Rows, first: int, end: int) -> Chunk:
@@ -45,29 +68,9 @@ def chunk_of(rows: Rows, first: int, end: int) -> Chunk:
     return Chunk(start, part.owners(), part.other, part.edge)
 
 
-class Job(NamedTuple):
-    recipe: str
-    rows: Rows
-    maps: Maps
-    terms: Terms
-    scale: Tensor | None
-
-
-# A recipe gives one chunk's arguments for the kernel: states, maps [n, 2, width], weights [n].
+# A recipe takes a chunk's maps [n, 2, ...] and weights [n]. It gives the kernel's states, maps and
+# weights.
 Product = tuple[Tensor, Tensor, Tensor]
-
-
-def _maps_and_weights(
-    job: Job, chunk: Chunk, d: int, raw: Tensor, edge_weight: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    both = reference.edge_raw_pairs(raw, chunk.i, chunk.j)
-    pairs = families.build(both.flatten(0, 1), d, job.maps).unflatten(0, (-1, 2))
-    weights = raw.new_ones(len(chunk.i))
-    if job.scale is not None:
-        weights = reference.take(job.scale, chunk.i) * reference.take(job.scale, chunk.j)
-    if edge_weight is not None:
-        weights = weights * reference.take(edge_weight, chunk.edge)
-    return pairs, weights
 
 
 def _before_identity(maps: Tensor) -> Tensor:
@@ -77,70 +80,68 @@ def _before_identity(maps: Tensor) -> Tensor:
     return torch.stack([maps, identity.expand_as(maps)], dim=1).flatten(2)
 
 
-def _plain(job: Job, chunk: Chunk, x: Tensor, raw: Tensor, edge_weight: Any) -> Product:
-    pairs, weights = _maps_and_weights(job, chunk, x.shape[1], raw, edge_weight)
-    return x, pairs.flatten(2), weights
+def _plain(call: Stream, chunk: Chunk, pairs: Tensor, weights: Tensor) -> Product:
+    return call.x, pairs.flatten(2), weights
 
 
-def _mlp(job: Job, chunk: Chunk, x: Tensor, raw: Tensor, edge_weight: Any, *net: Tensor) -> Product:
-    """Each edge becomes a sender of its own, numbered after the receivers."""
-    pairs, weights = _maps_and_weights(job, chunk, x.shape[1], raw, edge_weight)
-    a, b = pairs.unbind(1)
-    delta = reference.edge_delta(x, a, b, chunk.i, chunk.j, job.terms)
-    sent = reference.edge_mlp(delta, *net)
-    states = torch.cat([x.new_zeros(job.rows.size, *x.shape[1:]), sent])
+def _mlp(call: Stream, chunk: Chunk, pairs: Tensor, weights: Tensor) -> Product:
+    """The extras are its weights. Each edge becomes a sender, numbered after the receivers."""
+    (a, b), net = pairs.unbind(1), (call.extra0, call.extra1, call.extra2, call.extra3)
+    delta = reference.edge_delta(call.x, a, b, chunk.i, chunk.j, call.terms)
+    sent = reference.edge_mlp(net, delta.flatten(1)).view_as(delta)
+    states = torch.cat([sent.new_zeros(len(chunk.start) - 1, *sent.shape[1:]), sent])
     return states, _before_identity(a), weights
 
 
-def _clamp(job: Job, chunk: Chunk, x: Tensor, raw: Tensor, edge_weight: Any, s: Tensor) -> Product:
-    """What clamping C = w S_i Aᵀ B S_j to [-1, 1] adds to Σ C X_j."""
-    pairs, weights = _maps_and_weights(job, chunk, x.shape[1], raw, edge_weight)
-    left = pairs[:, 0] @ reference.take(s, chunk.i)
-    right = pairs[:, 1] @ reference.take(s, chunk.j)
+def _clamp(call: Any, chunk: Chunk, pairs: Tensor, weights: Tensor) -> Product:
+    """What clamping C = w S_i Aᵀ B S_j to [-1, 1] adds to Σ C X_j. The first extra is S."""
+    left = pairs[:, 0] @ take(call.extra0, chunk.i)
+    right = pairs[:, 1] @ take(call.extra0, chunk.j)
     transposed = weights[:, None, None] * (right.mT @ left)
-    return x, _before_identity(transposed.clamp(-1, 1) - transposed), torch.ones_like(weights)
+    return call.x, _before_identity(transposed.clamp(-1, 1) - transposed), torch.ones_like(weights)
 
 
 RECIPES: dict[str, Callable[..., Product]] = {"plain": _plain, "mlp": _mlp, "clamp": _clamp}
+_LEARNED = [field.name for field in Layout(Stream).fields if field.array and field.array.learned]
 
 
-def _kernel_arguments(kernels: Any, job: Job, chunk: Chunk, product: Product) -> tuple[Any, ...]:
-    states, pairs, weights = product
-    senders = chunk.j
-    if job.recipe == "mlp":
-        senders = torch.arange(job.rows.size, len(states), dtype=torch.int32, device=states.device)
-    terms = job.terms if job.recipe == "plain" else ADJACENCY
-    flow = chunk.flow(kernels.group, len(states), senders)
-    return states, pairs, flow, GIVEN, terms, None, weights
+def _product(call: Stream, chunk: Chunk, *learned: Any) -> Product:
+    call = call._replace(**dict(zip(_LEARNED, learned, strict=False)))
+    raw = reference.edge_raw(call.raw, chunk.i, chunk.j)
+    pairs = call.maps.build(raw.flatten(0, 1), call.x.shape[1]).unflatten(0, (-1, 2))
+    weights = reference.edge_weights(call, raw, chunk.i, chunk.j, chunk.edge)
+    return RECIPES[call.recipe](call, chunk, pairs, weights)
 
 
-def forward(kernels: Any, job: Job, inputs: list[Any]) -> Tensor:
-    """`inputs` are x, raw, edge_weight (or None) and the recipe's own."""
-    x = inputs[0]
-    out: Tensor = x.new_zeros(job.rows.size, *x.shape[1:])
-    for span in spans(job.rows, x):
-        chunk = chunk_of(job.rows, *span)
-        product = RECIPES[job.recipe](job, chunk, *inputs)
-        out += kernels.aggregate(*_kernel_arguments(kernels, job, chunk, product))
+def _given(backend: Backend, call: Stream, chunk: Chunk, *product: Tensor) -> Aggregate:
+    (states, pairs, weights), senders = product, chunk.j
+    if call.recipe == "mlp":
+        senders = torch.arange(len(chunk.start) - 1, len(states), device=states.device).int()
+    incidence = chunk.incidence(backend.group, len(states), senders)
+    terms = call.terms if call.recipe == "plain" else ADJACENCY
+    return Aggregate(states, pairs, weights, None, incidence, GIVEN, terms)
+
+
+def forward(backend: Backend, call: Stream, rows: Rows) -> Tensor:
+    """Over the edges in `rows`, which are by receiver."""
+    out = call.x.new_zeros(rows.size, *call.x.shape[1:])
+    for span in spans(rows, call.x):
+        chunk = chunk_of(rows, *span)
+        out += backend.aggregate(_given(backend, call, chunk, *_product(call, chunk)))
     return out
 
 
-def backward(kernels: Any, job: Job, inputs: list[Any], grad: Tensor) -> list[Tensor]:
-    """The gradient of each input that is not None. Autograd must be usable."""
-    leaves = [None if value is None else value.detach().requires_grad_() for value in inputs]
-    given = [leaf for leaf in leaves if leaf is not None]
-    totals = [leaf.new_zeros(leaf.shape) for leaf in given]
-    for span in spans(job.rows, inputs[0]):
-        chunk = chunk_of(job.rows, *span)
-        with torch.enable_grad():
-            product = RECIPES[job.recipe](job, chunk, *leaves)
-        with torch.no_grad():
-            pulled = kernels.aggregate_backward(
-                grad, *_kernel_arguments(kernels, job, chunk, product)
-            )
-        live = [pair for pair in zip(product, pulled, strict=True) if pair[0].requires_grad]
-        outputs, cotangents = zip(*live, strict=True)
-        parts = torch.autograd.grad(outputs, given, cotangents, materialize_grads=True)
-        for total, part in zip(totals, parts, strict=True):
-            total += part
+def backward(backend: Backend, call: Stream, rows: Rows, grad: Tensor) -> dict[str, Tensor]:
+    def pull(chunk: Chunk, *product: Tensor) -> Any:
+        return backend.aggregate_backward(_given(backend, call, chunk, *product), grad)
+
+    inputs, grad = {name: getattr(call, name) for name in _LEARNED}, grad.contiguous()
+    totals = {name: x.new_zeros(x.shape) for name, x in inputs.items() if x is not None}
+    for span in spans(rows, call.x):
+        chunk = chunk_of(rows, *span)
+        steps = functools.partial(_product, call, chunk), functools.partial(pull, chunk)
+        parts = reference.pull_back(steps[0], list(inputs.values()), steps[1])
+        for name, part in zip(inputs, parts, strict=True):
+            if part is not None:
+                totals[name] += part
     return totals

@@ -8,19 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._tensors import sum_type
 from . import probe, reference
 from . import triton_launch as settings
-from .interface import (
-    NORM_EPSILON,
-    Flow,
-    Maps,
-    Rows,
-    Terms,
-    UpdateForm,
-    UpdateWeights,
-    dense,
-    sum_type,
-)
+from .interface import NORM_EPSILON, Aggregate, Update, dense
 from .triton_launch import padded
 
 OLDEST = (3, 6)
@@ -31,14 +22,14 @@ def _interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
-def _import() -> Any:
-    return importlib.import_module("triton")
+def _version() -> str:
+    return str(importlib.import_module("triton").__version__)
 
 
 @functools.cache
 def _missing() -> str | None:
     try:
-        version = _import().__version__
+        version = _version()
     except Exception as error:  # a broken install can raise anything
         return f"Triton cannot be imported ({error})"
     if tuple(int(part) for part in version.split(".")[:2]) < OLDEST:
@@ -49,11 +40,7 @@ def _missing() -> str | None:
 @functools.cache
 def _broken() -> str | None:
     """Some clusters have a Triton that imports but cannot compile, so try the smallest kernel."""
-    try:
-        probe.launch_smallest(inverse_root)
-    except (torch.OutOfMemoryError, probe.TooEarly):
-        raise
-    except Exception as error:
+    if error := probe.launch_smallest(inverse_root):
         return f"Triton cannot compile or launch a kernel ({type(error).__name__}: {error})"
     return None
 
@@ -63,14 +50,11 @@ def why_not(device_type: str) -> str | None:
         return _missing()
     if device_type != "cuda":
         return f"it runs on GPUs, not on {device_type} (TRITON_INTERPRET=1 emulates one on the CPU)"
-    if not torch.cuda.is_available():
-        return _missing() or "torch sees no GPU"
-    return _missing() or _broken()
+    return _missing() or (_broken() if torch.cuda.is_available() else "torch sees no GPU")
 
 
 def describe() -> str:
-    version = _import().__version__
-    return f"Triton {version}" + (", in its interpreter" if _interpreting() else "")
+    return f"Triton {_version()}" + (", in its interpreter" if _interpreting() else "")
 
 
 def _check_limit(what: str, size: int, most: int) -> None:
@@ -81,99 +65,86 @@ def _check_limit(what: str, size: int, most: int) -> None:
         )
 
 
-def _feature_slices(x: Tensor, raw: Tensor, maps: Maps) -> int:
+def _feature_slices(call: Aggregate) -> int:
     """How many features one launch takes."""
-    d = x.shape[1]
-    if settings.is_diagonal(maps, d, raw.shape[2]):
+    d = call.x.shape[1]
+    if settings.is_diagonal(call.maps, d, call.raw.shape[2]):
         _check_limit("d", d, settings.WIDEST_TILE)
         return settings.WIDEST_TILE // padded(d)
     _check_limit("d x d maps with d", d, settings.MOST_STALKS)
     return settings.WIDEST_TILE // padded(d) ** 2
 
 
-def _sweep(
-    sweep: str, rows: Rows, receivers: int, maps: Maps, terms: Terms, tensors: tuple[Any, ...]
-) -> None:
-    """`tensors` are the kernel's arguments from x to grad_weight."""
-    x, raw, out, grad_raw = *tensors[:2], *tensors[6:8]
-    summing, adding = settings.aggregate(sweep, maps, terms, *x.shape[1:], raw.shape[2])
+def _as_read(call: Aggregate) -> Aggregate:
+    x, wide = call.x.contiguous(), sum_type(call.x.dtype)
+    raw, scale, weight = dense(call.raw, x.dtype), dense(call.scale, wide), call.edge_weight
+    return call._replace(x=x, raw=raw, scale=scale, edge_weight=dense(weight, wide))
+
+
+def _walk(walk: str, call: Aggregate, out: Tensor, backward: tuple[Any, ...] = (None,) * 4) -> None:
+    grad, base, grad_raw, grad_weight = backward
+    x, raw, (by_receiver, by_sender) = call.x, call.raw, call.incidence
+    rows = by_sender if walk == "senders" else by_receiver
+    summing, adding = settings.aggregate(walk, call.maps, call.terms, *x.shape[1:], raw.shape[2])
     size, pieces = rows.size, -(-rows.other.shape[0] // settings.SEGMENT)
     parts = x.new_empty((pieces, summing.constants["PART"]), dtype=sum_type(x.dtype))
-    heads = rows.start.new_empty(pieces)
-    arrays, device = (*rows, *tensors, parts, heads), x.device
-    settings.run(summing, pieces + size, device, arrays, (size, receivers, pieces))
-    out = None if sweep == "receivers" and not terms.own else out
-    grad_raw = None if maps.family == "given" else grad_raw
-    settings.run(adding, pieces, device, (rows.start, parts, heads, out, grad_raw))
+    heads, inputs = rows.start.new_empty(pieces), (x, raw, call.scale, call.edge_weight, grad, base)
+    arrays = (*rows, *inputs, out, grad_raw, grad_weight, parts, heads)
+    settings.run(summing, pieces + size, x.device, arrays, (size, by_receiver.size, pieces))
+    states = None if walk == "receivers" and not call.terms.own else out
+    grad_raw = None if call.maps.family == "given" else grad_raw
+    settings.run(adding, pieces, x.device, (rows.start, parts, heads, states, grad_raw))
 
 
-def aggregate(
-    x: Tensor,
-    raw: Tensor,
-    flow: Flow,
-    maps: Maps,
-    terms: Terms,
-    scale: Tensor | None,
-    edge_weight: Tensor | None,
-) -> Tensor:
-    step = _feature_slices(x, raw, maps)
+def aggregate(call: Aggregate) -> Tensor:
+    x, step = call.x, _feature_slices(call)
     if x.shape[2] > step:
-        rest = (raw, flow, maps, terms, scale, edge_weight)
-        return torch.cat([aggregate(part, *rest) for part in x.split(step, 2)], dim=2)
-    rows, wide = flow.by_receiver, sum_type(x.dtype)
-    out = x.new_empty((rows.size, *x.shape[1:]))
-    inputs = (x.contiguous(), dense(raw, x.dtype), dense(scale, wide), dense(edge_weight, wide))
-    _sweep("forward", rows, rows.size, maps, terms, (*inputs, None, None, out, None, None))
+        return torch.cat([aggregate(call._replace(x=part)) for part in x.split(step, 2)], dim=2)
+    out = x.new_empty((call.incidence.by_receiver.size, *x.shape[1:]))
+    _walk("forward", _as_read(call), out)
     return out
 
 
-def aggregate_backward(
-    grad: Tensor,
-    x: Tensor,
-    raw: Tensor,
-    flow: Flow,
-    maps: Maps,
-    terms: Terms,
-    scale: Tensor | None,
-    edge_weight: Tensor | None,
-    base: Tensor | None = None,
-) -> tuple[Tensor, Tensor, Any]:
-    """The gradients of x, raw and edge_weight. `base`, dense and with a row for each receiver, is
-    added to the first."""
-    step, wide = _feature_slices(x, raw, maps), sum_type(x.dtype)
-    if x.shape[2] > step:
-        rest = (raw.to(wide), flow, maps, terms, scale, edge_weight)
-        grads_x: list[Tensor] = []
-        total_raw: Any = 0
-        total_weight: Any = None if edge_weight is None else 0
-        for grad_part, x_part in zip(grad.split(step, 2), x.split(step, 2), strict=True):
-            by_x, by_raw, by_weight = aggregate_backward(grad_part, x_part.to(wide), *rest)
-            grads_x.append(by_x.to(x.dtype))
-            total_raw = total_raw + by_raw
-            total_weight = None if by_weight is None else total_weight + by_weight
-        grad_x = torch.cat(grads_x, dim=2)
-        if base is not None:
-            grad_x[: len(base)] += base
-        return grad_x, total_raw.to(raw.dtype), total_weight
+def _backward_in_slices(call: Aggregate, grad: Tensor, step: int) -> tuple[Tensor, Tensor, Any]:
+    wide, grads_x = sum_type(call.x.dtype), []
+    total_raw: Any = 0
+    total_weight: Any = None if call.edge_weight is None else 0
+    widened = call._replace(raw=call.raw.to(wide))
+    for grad_part, x in zip(grad.split(step, 2), call.x.split(step, 2), strict=True):
+        by_x, by_raw, by_weight = aggregate_backward(widened._replace(x=x.to(wide)), grad_part)
+        grads_x.append(by_x.to(x.dtype))
+        total_raw = total_raw + by_raw
+        total_weight = None if by_weight is None else total_weight + by_weight
+    return torch.cat(grads_x, dim=2), total_raw.to(call.raw.dtype), total_weight
 
-    receivers, given = flow.by_receiver.size, maps.family == "given"
-    grad_x, grad_raw = x.new_empty(x.shape), x.new_empty(raw.shape)
+
+def aggregate_backward(
+    call: Aggregate, grad: Tensor, base: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    x, weight, step = call.x, call.edge_weight, _feature_slices(call)
+    if x.shape[2] > step:
+        found = _backward_in_slices(call, grad, step)
+        if base is not None:
+            found[0][: len(base)] += base
+        return found
+
+    receivers, given, wide = grad.shape[0], call.maps.family == "given", sum_type(x.dtype)
+    grad_x, grad_raw = x.new_empty(x.shape), x.new_empty(call.raw.shape)
     if receivers < x.shape[0] and not given:
         grad_raw[receivers:].zero_()
-    grad_weight = None if edge_weight is None else x.new_empty(edge_weight.shape, dtype=wide)
-    own = x.new_empty(grad.shape, dtype=wide) if terms.own else None
-    inputs = (x.contiguous(), dense(raw, x.dtype), dense(scale, wide), dense(edge_weight, wide))
-    inputs_and_grad = (*inputs, dense(grad, x.dtype))
-    if terms.own or not given:
-        outputs = (base if terms.own else None, grad_x if own is None else own, grad_raw, None)
-        _sweep("receivers", flow.by_receiver, receivers, maps, terms, inputs_and_grad + outputs)
-    last = (base if own is None else own, grad_x, grad_raw, grad_weight)
-    _sweep("senders", flow.by_sender, receivers, maps, terms, inputs_and_grad + last)
+    grad_weight = None if weight is None else x.new_empty(weight.shape, dtype=wide)
+    call, grad = _as_read(call), dense(grad, x.dtype)
+    if call.terms.own:
+        own = x.new_empty(grad.shape, dtype=wide)
+        _walk("receivers", call, own, (grad, base, grad_raw, None))
+        base = own
+    elif not given and grad_raw.shape[2]:
+        _walk("receivers", call, grad_x, (grad, None, grad_raw, None))
+    _walk("senders", call, grad_x, (grad, base, grad_raw, grad_weight))
     return grad_x, grad_raw, grad_weight
 
 
-def inverse_root(degree: Tensor, grad: Tensor | None) -> Tensor:
-    """(I + degree)^(-1/2), or with `grad` the gradient of degree."""
+def inverse_root(degree: Tensor, grad: Tensor | None = None) -> Tensor:
     nodes, d = degree.shape[:2]
     _check_limit("d x d maps with d", d, settings.MOST_STALKS)
     out, launch = degree.new_empty(degree.shape), settings.inverse_root(d)
@@ -184,35 +155,31 @@ def inverse_root(degree: Tensor, grad: Tensor | None) -> Tensor:
 
 
 def _run_update(
-    x: Tensor,
-    message: Tensor,
-    keep: Tensor | None,
-    weights: tuple[Tensor | None, ...],
-    form: UpdateForm,
-    step: Tensor | None,
-    grad: Tensor | None,
-    outputs: tuple[Tensor, Tensor | None, Tensor | None],
+    call: Update, step: Tensor | None, grad: Tensor | None, outputs: tuple[Tensor | None, ...]
 ) -> Any:
-    """In the backward pass, returns the gradients of those weights that are given, end to end."""
+    """A `step` stands in for W1 and W2. In the backward pass, returns the gradients of the weights
+    that the kernel used, end to end."""
+    x, weights = call.x, call.weights if step is None else (None, None, *call.weights[2:])
     (nodes, d, f), wide = x.shape, sum_type(x.dtype)
     _check_limit(
         "d · f, each rounded up to a power of two,", padded(d) * padded(f), settings.MOST_CHANNELS
     )
     size = sum(weight.numel() for weight in weights if weight is not None)
-    launch = settings.update((*form, NORM_EPSILON), d, f, size)
+    launch = settings.update((*call.form, NORM_EPSILON), d, f, size)
     programs, sums = -(-nodes // launch.constants["BATCH"]), None
     if grad is not None:
         programs = min(programs, settings.UPDATE_PROGRAMS)
         sums = x.new_empty((programs, size), dtype=wide)
-    small = [dense(tensor, wide) for tensor in (keep, *weights)]
-    states = (x.contiguous(), dense(message, x.dtype))
+    small = [dense(tensor, wide) for tensor in (call.keep, *weights)]
+    states = (x.contiguous(), dense(call.message, x.dtype))
     arrays = (*states, *small, step, dense(grad, x.dtype), *outputs, sums)
     settings.run(launch, programs, x.device, arrays, (nodes,))
     return None if sums is None else sums.sum(0)
 
 
-def _wide_step(message: Tensor, weights: UpdateWeights, form: UpdateForm) -> tuple[Tensor, Tensor]:
+def _wide_step(call: Update) -> tuple[Tensor, Tensor]:
     """What W2 multiplies, and the step."""
+    message, weights, form = call.message, call.weights, call.form
     activation = torch.tanh if form.odd else torch.relu
     mixed = weights.w1 @ message.to(weights.w1.dtype)
     if form.as_printed:
@@ -221,42 +188,26 @@ def _wide_step(message: Tensor, weights: UpdateWeights, form: UpdateForm) -> tup
     return mixed, activation(mixed @ weights.w2).contiguous()
 
 
-def update(
-    x: Tensor, message: Tensor, keep: Tensor | None, weights: UpdateWeights, form: UpdateForm
-) -> Tensor:
-    out = x.new_empty(x.shape)
-    if settings.update_fits(*x.shape[1:]):
-        _run_update(x, message, keep, weights, form, None, None, (out, None, None))
-    else:
-        step, rest = _wide_step(message, weights, form)[1], (None, None, *weights[2:])
-        _run_update(x, message, keep, rest, form, step, None, (out, None, None))
+def update(call: Update) -> Tensor:
+    out = call.x.new_empty(call.x.shape)
+    step = None if settings.update_fits(*out.shape[1:]) else _wide_step(call)[1]
+    _run_update(call, step, None, (out, None, None))
     return out
 
 
-def update_backward(
-    grad: Tensor,
-    x: Tensor,
-    message: Tensor,
-    keep: Tensor | None,
-    weights: UpdateWeights,
-    form: UpdateForm,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of x, of message, and of all weights end to end."""
+def update_backward(call: Update, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    x, message, weights, form = call.x, call.message, call.weights, call.form
     grad_x = x.new_empty(x.shape)
     if settings.update_fits(*x.shape[1:]):
         grad_message = x.new_empty(x.shape)
-        sums = _run_update(
-            x, message, keep, weights, form, None, grad, (grad_x, grad_message, None)
-        )
-        return grad_x, grad_message, sums
+        return grad_x, grad_message, _run_update(call, None, grad, (grad_x, grad_message, None))
 
     def pull(incoming: Tensor, value: Tensor) -> Tensor:
         return incoming * (1 - value * value) if form.odd else torch.where(value <= 0, 0, incoming)
 
-    mixed, step = _wide_step(message, weights, form)
+    mixed, step = _wide_step(call)
     grad_message, grad_step = torch.empty_like(step), torch.empty_like(step)
-    rest, outputs = (None, None, *weights[2:]), (grad_x, grad_message, grad_step)
-    sums = _run_update(x, message, keep, rest, form, step, grad, outputs)
+    sums = _run_update(call, step, grad, (grad_x, grad_message, grad_step))
     grad_step = grad_step if form.as_printed else pull(grad_step, step)
     grad_mixed = grad_step @ weights.w2.T
     grad_mixed = pull(grad_mixed, mixed) if form.as_printed else grad_mixed

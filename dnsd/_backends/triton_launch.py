@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .interface import Maps, Terms
+from .interface import Terms
+from .maps import Maps
 
 SEGMENT = 256  # edges in one piece of a long row
 UPDATE_PROGRAMS = 2048  # each sums its own share of the weights' gradients
@@ -49,15 +50,15 @@ def _fill(numbers: int, wanted_batch: int) -> tuple[int, int]:
 
 
 def is_diagonal(maps: Maps, d: int, width: int) -> bool:
-    return maps.family == "diagonal" or (maps.family == "given" and width == d)
+    return maps.family in ("diagonal", "identity") or (maps.family == "given" and width == d)
 
 
 @functools.cache
 def aggregate(
-    sweep: str, maps: Maps, terms: Terms, d: int, f: int, width: int
+    walk: str, maps: Maps, terms: Terms, d: int, f: int, width: int
 ) -> tuple[Launch, Launch]:
-    """One sweep, and the adding of its pieces."""
-    dp, fp, forward = padded(d), padded(f), sweep == "forward"
+    """One walk, and the adding of its pieces."""
+    dp, fp, forward = padded(d), padded(f), walk == "forward"
     # The quickest batches have about one entry of a map for each thread.
     if is_diagonal(maps, d, width):
         columns = 1
@@ -68,7 +69,7 @@ def aggregate(
         batch, warps = _fill(2 * dp * dp * max(fp, columns), wanted)
     part = d * f + (0 if forward else 2 * width)
     summing = {
-        "SWEEP": sweep,
+        "WALK": walk,
         "FAMILY": maps.family,
         "LIMIT": maps.limit,
         "GATED": maps.gated,
@@ -87,7 +88,7 @@ def aggregate(
     adding = {
         "CHANNELS": d * f,
         "PART": part,
-        "NEAR": 2 * width if sweep == "senders" else 0,
+        "NEAR": 2 * width if walk == "senders" else 0,
         "SEGMENT": SEGMENT,
         "BATCH": 8,
         "SPAN": min(padded(part), 128),

@@ -8,10 +8,10 @@ from .._backends import choice
 from .._checks import check_count, check_options
 from .._sweep.config import nested
 from .._sweep.driver import Engine
-from .._sweep.job import Machine
+from .._sweep.job import Resources
 from .._sweep.local import LocalEngine
 from .._training.recipe import SETTINGS
-from .shared import add_machine_flags, choose_device, parse_assignment
+from .shared import add_device_flags, choose_device, parse_assignment
 
 
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
         help="change a setting of the config, such as epochs=50 or options.dropout=0.2",
     )
     add("--quiet", action="store_true", help="no progress bar")
-    add_machine_flags(parser)
+    add_device_flags(parser)
     add("--workers", type=int, help="runs at a time (default: fill the cores, or one per GPU)")
     add("--threads", "--cpus-per-run", type=int, default=1, help="CPUs for each run (default: 1)")
     add("--ray", metavar="ADDRESS", help="run on this Ray cluster; `local` starts one")
@@ -47,13 +47,14 @@ def start_engine(arguments: argparse.Namespace) -> Engine:
     check_count("--threads", arguments.threads)
     if arguments.workers is not None:
         check_count("--workers", arguments.workers)
-    machine = Machine(arguments.threads, arguments.device, arguments.backend or choice.current())
+    backend = arguments.backend or choice.current()
+    resources = Resources(arguments.threads, arguments.device, backend)
     if arguments.ray is not None:
         from .._sweep.cluster import RayEngine
 
-        return RayEngine(arguments.ray, machine, arguments.workers, arguments.gpus_per_run)
+        return RayEngine(arguments.ray, resources, arguments.workers, arguments.gpus_per_run)
     if arguments.gpus_per_run:
         raise ValueError("--gpus-per-run needs --ray; here, --workers share the GPUs evenly")
-    with choice.use_backend(machine.backend):  # what cannot run would fail every run
+    with choice.use_backend(resources.backend):  # what cannot run would fail every run
         choice.resolve_for(choose_device(arguments.device).type)
-    return LocalEngine(machine, arguments.workers)
+    return LocalEngine(resources, arguments.workers)

@@ -22,14 +22,13 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"GPUs: {', '.join(gpus) or 'none'}\n")
 
     devices = ["cpu", "cuda"] if gpus else ["cpu"]
-    print(f"{'reference':<10} available: plain torch on any device; slow, with memory per edge")
-    for name, kernels in choice.KERNELS.items():
-        reasons = [kernels.why_not(device) for device in devices]
+    for name, backend in choice.BACKENDS.items():
+        reasons = [backend.why_not(device) for device in devices]
         home = "cpu" if name in choice.PREFERENCE["cpu"] else "cuda"
         if None in reasons:
-            print(f"{name:<10} available: {kernels.describe()}")
+            print(f"{name:<10} available: {backend.describe()}")
         else:
-            print(f"{name:<10} not available: {kernels.why_not(home)}")
+            print(f"{name:<10} not available: {backend.why_not(home)}")
 
     check_choice("DNSD_BACKEND", choice.current(), choice.NAMES)
     picks = ", ".join(f"{choice.fastest(device)[0]} on {device}" for device in devices)

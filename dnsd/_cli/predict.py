@@ -10,7 +10,7 @@ from typing import IO, Any
 from .._backends.choice import use_backend
 from .._training.folder import replacing
 from .._training.trained import Predictions, load_model
-from .shared import TABLE_FLAGS, add_machine_flags, add_table_flags, choose_device
+from .shared import TABLE_FLAGS, add_device_flags, add_table_flags, choose_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, help="the CSV to write (default: stdout)")
     add("--overwrite", action="store_true", help="even if --out is some other file")
     add_table_flags(parser)
-    add_machine_flags(parser)
+    add_device_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

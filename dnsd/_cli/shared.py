@@ -24,7 +24,7 @@ def add_table_flags(parser: argparse.ArgumentParser) -> Any:
     return group
 
 
-def add_machine_flags(parser: argparse.ArgumentParser) -> None:
+def add_device_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=NAMES, help="default: DNSD_BACKEND, or auto")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 

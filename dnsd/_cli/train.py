@@ -15,15 +15,16 @@ from .._checks import check_count
 from .._data.dataset import Dataset
 from .._data.load import parse_reading
 from .._data.yaml_file import shipped
-from .._nn.plan import FLAGS, MODEL_NAMES
+from .._nn.factory import FLAGS, MODELS
 from .._ranks.group import LostRank, Ranks
 from .._ranks.launch import joining, own_device, under_torchrun
+from .._tasks.metrics import METRICS
+from .._tasks.node_classification import NodeClassification
 from .._training.experiment import Experiment
-from .._training.metrics import METRICS
 from .._training.recipe import PRESETS, SCHEDULES, SIZES, TRAINING, Recipe, merged, read_preset
-from .._training.shared_task import Tasks, shared_tasks
-from .._training.source import Source, communities, open_source, tasks_of
-from .shared import TABLE_FLAGS, add_machine_flags, add_table_flags, choose_device, parse_assignment
+from .._training.sharing import shared_tasks
+from .._training.source import Source, communities, open_source, task_of
+from .shared import TABLE_FLAGS, add_device_flags, add_table_flags, choose_device, parse_assignment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     presets = ", ".join(shipped(PRESETS))
     add("--preset", metavar="NAME", help=f"defaults for the other flags: {presets}, or a file")
     add("--directed", action="store_true", help="send from source to target only")
-    add_machine_flags(parser)
+    add_device_flags(parser)
     wait = "under torchrun, the longest that one rank waits for another (default: 120)"
     add("--timeout", type=int, default=120, metavar="SECONDS", help=wait)
 
@@ -45,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ignore", action="extend", nargs="+", default=[], metavar="COLUMN", help="not features")
 
     add = parser.add_argument_group("model").add_argument
-    add("--model", choices=MODEL_NAMES, metavar="NAME", help=", ".join(MODEL_NAMES))
+    add("--model", choices=MODELS, metavar="NAME", help=", ".join(MODELS))
     add("--layers", type=int, help="default: 4; 12 on G5; 2 for sheaf_*, mlp, gat and mpnn")
     add("--hidden", type=int, help="channels, stalks times their width (default: 64; 18 on G5)")
     add("--stalks", type=int, help="default: 8; 3 on G5")
@@ -84,7 +85,7 @@ def run(arguments: argparse.Namespace) -> None:
     recipe = Recipe.of(_settings(arguments), synthetic=communities(location) is not None)
     if not under_torchrun():
         return _train(arguments, location, recipe, device, None)
-    if recipe.plan.is_baseline:
+    if not recipe.plan.kind.spans_ranks:
         raise ValueError(f"{recipe.plan.name} trains in one process; only sheaf models span ranks")
     if arguments.device not in (None, device.type):
         raise ValueError("under torchrun each rank takes its own GPU, so --device is cpu or cuda")
@@ -114,22 +115,12 @@ def _train(
     trials = list(itertools.product(seeds, _splits(arguments.split, source.split_count)))
     if isinstance(source, Dataset) and speaks and not arguments.json:
         print(source.summary(), file=sys.stderr)
-    tasks: Tasks
-    if ranks is None:
-        whole = functools.partial(tasks_of, source, recipe.plan, device=device)
-        tasks = functools.lru_cache(maxsize=1)(whole)
-    else:
-        tasks = shared_tasks(source, recipe.plan, trials, device, ranks, bool(arguments.out))
-    experiment = Experiment(
-        recipe.plan,
-        recipe.protocol,
-        trials,
-        tasks,
-        source.classes,
-        source.encoding,
-        arguments.out,
-        progress=speaks and not arguments.json,
-    )
+    tasks: Any = functools.partial(task_of, source, recipe, device)
+    if ranks is not None:
+        tasks = shared_tasks(source, recipe, trials, device, ranks, bool(arguments.out))
+    tasks, progress = functools.lru_cache(maxsize=1)(tasks), speaks and not arguments.json
+    described = source.classes, source.encoding
+    experiment = Experiment(recipe, trials, tasks, *described, arguments.out, progress)
     del source  # a rank keeps only its share
     with use_backend(arguments.backend):
         result = experiment.run(arguments.resume, arguments.overwrite)
@@ -163,15 +154,10 @@ def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _summary(result: dict[str, Any]) -> str:
-    labels = {
-        "test_accuracy": "test accuracy",
-        "test_roc_auc": "ROC AUC",
-        "majority_accuracy": "majority class",
-    }
     scores = [
         f"{label} {result[key]:.2%}"
         + ("" if result[f"{key}_std"] is None else f" ± {result[f'{key}_std']:.2%}")
-        for key, label in labels.items()
+        for key, label in NodeClassification.SCORES.items()
         if result[key] is not None
     ]
     count = len(result["runs"])

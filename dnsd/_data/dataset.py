@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from .edges import symmetrised
+from .files import FileError
+
 SPLITS = ("train", "val", "test")
 DRAWN_SPLITS = 10
 MOST_CLASSES = 10_000
@@ -48,6 +51,18 @@ class Dataset:
             f"{self.edges.shape[1]:,} stored edges, {self.x.shape[1]:,} features, "
             f"{len(self.classes)} classes\n{self.inferred}; {splits}"
         )
+
+
+def numbered(path: Any, arrays: Any, directed: bool, said: str, **encoding: Any) -> Dataset:
+    """From x, edges [2, E], labels and masks or None, where nodes and classes are numbers."""
+    x, edges, y, masks = arrays
+    if (top := y.max(initial=-1)) >= MOST_CLASSES:
+        raise FileError(path, f"has the label {top:,}; the limit is {MOST_CLASSES:,} classes")
+    edges = edges.astype(np.int64, order="C") if directed else symmetrised(edges, len(y))
+    encoding = {"source": "arrays", **encoding, "directed": directed}
+    said += f"; edges {'as given' if directed else 'symmetrised'}"
+    classes, ids = list(range(top + 1)), range(len(y))
+    return Dataset(x, edges, np.maximum(y, -1), classes, ids, masks, encoding, said)
 
 
 def stratified(y: np.ndarray, seed: int) -> np.ndarray:

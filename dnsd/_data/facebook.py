@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from .columns import one_hot
-from .dataset import MOST_CLASSES, Dataset, as_features
-from .edges import symmetrised
+from .dataset import Dataset, as_features, numbered
 from .files import FileError, check_claim, reading
 
 LABEL_COLUMN = 1
@@ -36,10 +35,6 @@ def read_mat(path: Path, directed: bool, known: dict[str, Any] | None) -> Datase
     size = len(info)
     if adjacency.shape != (size, size) or info.shape[1] <= LABEL_COLUMN:
         raise FileError(path, f"A is {adjacency.shape} but local_info is {info.shape}")
-    y = np.maximum(info[:, LABEL_COLUMN] - 1, -1)
-    if y.max(initial=0) >= MOST_CLASSES:
-        raise FileError(path, f"has the label {y.max():,}; the limit is {MOST_CLASSES:,} classes")
-
     columns = np.delete(info, LABEL_COLUMN, axis=1).T.tolist()
     categories = known["categories"] if known else [sorted(set(column)) for column in columns]
     if len(categories) != len(columns):
@@ -47,14 +42,7 @@ def read_mat(path: Path, directed: bool, known: dict[str, Any] | None) -> Datase
             path, f"has {len(columns)} feature columns, but the run had {len(categories)}"
         )
     blocks = [one_hot(*pair)[0] for pair in zip(columns, categories, strict=True)]
-    edges = np.stack(adjacency.nonzero()).astype(np.int64)
-    return Dataset(
-        as_features(blocks, keep_sparse=True),
-        edges if directed else symmetrised(edges, size),
-        y,
-        list(range(y.max(initial=-1) + 1)),
-        range(size),
-        None,
-        {"source": "mat", "categories": categories, "directed": directed},
-        f"Facebook100 format; label local_info[:, 1] - 1; {len(columns)} columns one-hot, sparse",
-    )
+    x, y = as_features(blocks, keep_sparse=True), info[:, LABEL_COLUMN] - 1
+    said = f"Facebook100 format; label local_info[:, 1] - 1; {len(columns)} columns one-hot, sparse"
+    whole = x, np.stack(adjacency.nonzero()), y, None
+    return numbered(path, whole, directed, said, source="mat", categories=categories)

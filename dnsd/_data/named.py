@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .dataset import SPLITS, Dataset
-from .edges import symmetrised
+from .dataset import SPLITS, Dataset, numbered
 from .files import FileError
 from .npz import read_npz
 
@@ -52,13 +51,4 @@ def read_named(name: str, directed: bool) -> Dataset:
         ) from error
     size, edges, y = data.num_nodes, data.edge_index.numpy(), data.y.numpy()
     masks = np.stack([data[f"{split}_mask"].reshape(size, -1).T.bool() for split in SPLITS], axis=1)
-    return Dataset(
-        data.x.float(),
-        edges if directed else symmetrised(edges, size),
-        y,
-        list(range(y.max() + 1)),
-        range(size),
-        masks,
-        {"source": "arrays", "directed": directed},
-        f"PyG's {kind}; edges {'as given' if directed else 'symmetrised'}",
-    )
+    return numbered(name, (data.x.float(), edges, y, masks), directed, f"PyG's {kind}")

@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from .dataset import MOST_CLASSES, Dataset
-from .edges import symmetrised
+from .dataset import Dataset, numbered
 from .files import FileError, read_archive
 
 REQUIRED = ("node_features", "node_labels", "edges")
@@ -47,21 +46,10 @@ def read_npz(path: Path, directed: bool = False) -> Dataset:
         row = outside[0]
         raise FileError(path, f"edges[{row}] is {edges[row].tolist()}, but there are {size} nodes")
 
-    if y.max(initial=0) >= MOST_CLASSES:
-        raise FileError(path, f"has the label {y.max():,}; the limit is {MOST_CLASSES:,} classes")
-
     masks = None
     if MASKS[0] in arrays:
         arrays.update({name: np.atleast_2d(arrays[name]) for name in MASKS})
         splits = len(arrays[MASKS[0]])
         masks = np.stack([checked(name, "biu", splits, size) for name in MASKS], 1).astype(bool)
-    return Dataset(
-        torch.from_numpy(x),
-        edges.T.astype(np.int64, order="C") if directed else symmetrised(edges.T, size),
-        np.maximum(y, -1),
-        list(range(y.max(initial=-1) + 1)),
-        range(size),
-        masks,
-        {"source": "arrays", "directed": directed},
-        f"heterophily .npz format; edges {'as given' if directed else 'symmetrised'}",
-    )
+    whole = torch.from_numpy(x), edges.T, y, masks
+    return numbered(path, whole, directed, "heterophily .npz format")

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._backends.reference import add_up, take
-from .._checks import check_count, check_matches, check_options, check_probability, check_tensor
-from .._graph import Graph, as_graph
+from .._checks import check_counts, check_fits, check_options, check_probability, check_tensor
+from .._tensors import add_up, pairs
+from ..ops import Graph, edge_ends
 from .between import BETWEEN_NAMES
 from .diffusion import OPTION_NAMES
 
@@ -22,10 +22,8 @@ class _Baseline(nn.Module):
         self, input_dim: int, hidden_dim: int, output_dim: int, num_layers: int, ignored: Any
     ) -> None:
         super().__init__()
-        check_count("input_dim", input_dim)
-        check_count("hidden_dim", hidden_dim)
-        check_count("output_dim", output_dim)
-        check_count("num_layers", num_layers)
+        check_counts(input_dim=input_dim, hidden_dim=hidden_dim, output_dim=output_dim)
+        check_counts(num_layers=num_layers)
         check_options(type(self).__name__, ignored, IGNORED)
         self.input_dim = input_dim
 
@@ -36,7 +34,7 @@ class _Baseline(nn.Module):
 
     def _checked(self, x: Tensor) -> Tensor:
         check_tensor("x", x, "N", self.input_dim, sparse=True)
-        check_matches("x", x, "the model", next(self.parameters()))
+        check_fits("x", x, "the model", self)
         return x if x.layout == torch.strided else x.to_dense()
 
 
@@ -83,7 +81,7 @@ class GAT(_Baseline):
         from torch_geometric.nn import GATConv
 
         super().__init__(input_dim, hidden_dim, output_dim, num_layers, sheaf_options)
-        check_count("heads", heads)
+        check_counts(heads=heads)
         heads = max(count for count in range(1, heads + 1) if hidden_dim % count == 0)
         widths = [input_dim, *[hidden_dim] * (num_layers - 1)]
         self.convs = nn.ModuleList(
@@ -93,7 +91,7 @@ class GAT(_Baseline):
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
         x = self._checked(x)
-        edges = as_graph(edge_index, x).edge_index
+        edges = edge_ends(edge_index, x).flip(0)
         for position, conv in enumerate(self.convs):
             x = conv(F.elu(x) if position else x, edges)
         return x
@@ -124,9 +122,7 @@ class MPNN(_Baseline):
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
         x = self._checked(x)
-        rows = as_graph(edge_index, x)._flow(1).by_receiver
-        i, j = rows.owners(), rows.other
+        i, j = edge_ends(edge_index, x)
         for message in self.messages:
-            x = add_up(message(torch.cat([take(x, i), take(x, j)], dim=1)), i, rows.size).relu()
-        logits: Tensor = self.lin_out(x)
-        return logits
+            x = add_up(message(pairs(x, i, j)), i, x.shape[0]).relu()
+        return self.lin_out(x)

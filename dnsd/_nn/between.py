@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .._checks import check_count, check_flags, check_probability
+from .._parts import reset_parts
+from .._tensors import is_tracing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,11 +26,6 @@ class Between:
         check_count("node_mlp", self.node_mlp, least=0)
         check_flags(input_skip=self.input_skip, share_layers=self.share_layers)
 
-    @classmethod
-    def take(cls, options: dict[str, Any]) -> "Between":
-        """Removes its own from a user's keywords."""
-        return cls(**{name: options.pop(name) for name in BETWEEN_NAMES if name in options})
-
 
 BETWEEN_NAMES = tuple(field.name for field in dataclasses.fields(Between))
 
@@ -37,24 +33,21 @@ BETWEEN_NAMES = tuple(field.name for field in dataclasses.fields(Between))
 class NodeMLP(nn.Module):
     """h + Linear(ReLU(Linear(h))), on each node's flat state."""
 
+    reset_parameters = reset_parts
+
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         self.inner, self.outer = nn.Linear(channels, width), nn.Linear(width, channels)
 
-    def reset_parameters(self) -> None:
-        self.inner.reset_parameters()
-        self.outer.reset_parameters()
-
     def forward(self, state: Tensor) -> Tensor:
-        step: Tensor = self.outer(self.inner(state.flatten(1)).relu())
-        return state + step.view_as(state)
+        return state + self.outer(self.inner(state.flatten(1)).relu()).view_as(state)
 
 
 def dropout(x: Tensor, chance: float) -> Tensor:
     """On a CPU, torch's own can take longer than a whole layer. This draws 16 bits for each entry,
     so the chance is rounded to a multiple of 2^-16."""
     dropped = round(chance * 2**16)
-    if not x.is_cpu or torch.compiler.is_compiling() or dropped == 2**16:
+    if not x.is_cpu or is_tracing() or dropped == 2**16:
         return F.dropout(x, chance)
     bits = torch.empty(math.ceil(x.numel() / 4), dtype=torch.int64).random_(-(2**63), None)
     kept = bits.view(torch.int16)[: x.numel()].view(x.shape).ge_(dropped - 2**15)

@@ -4,22 +4,12 @@ import dataclasses
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._backends import reference
-from .._backends.interface import (
-    ADJACENCY,
-    LAPLACIAN,
-    Flow,
-    Maps,
-    UpdateForm,
-    UpdateWeights,
-    sum_type,
-)
-from .._backends.maps import FAMILIES, build_square
-from .._checks import check_choice, check_count, check_flag, check_options, check_probability
-from .._ops.diffuse import Builders, diffuse
+from .. import ops
+from .._checks import check_choice, check_count, check_flags, check_options, check_probability
+from .._parts import is_plain, reset_parts
+from .._tensors import pairs, square, sum_type
 from .inputs import edge_mask_holder
 
 ORTHOGONAL_FAMILIES = {
@@ -52,9 +42,8 @@ class Options:
         check_choice("ortho_method", self.ortho_method, ORTHOGONAL_FAMILIES)
         check_choice("layer_norm_mode", self.layer_norm_mode, ("embedding", "stalk", None))
         check_probability("stalk_dropout", self.stalk_dropout)
-        for field in dataclasses.fields(self):
-            if field.type is bool:
-                check_flag(field.name, getattr(self, field.name))
+        fields = dataclasses.fields(self)
+        check_flags(**{f.name: getattr(self, f.name) for f in fields if f.type is bool})
 
     @classmethod
     def parse(cls, owner: str, **given: Any) -> "Options":
@@ -63,7 +52,7 @@ class Options:
         for alias, name in ALIASES.items():
             value = given.pop(alias, None)
             if value is not None:
-                check_flag(alias, value)
+                check_flags(**{alias: value})
                 given[name] = given.get(name) or value
         if given.get("as_printed"):
             given.setdefault("layer_norm_mode", "stalk")
@@ -76,6 +65,12 @@ class Options:
         orthogonal = self.map_type == "orthogonal"
         return ORTHOGONAL_FAMILIES[self.ortho_method] if orthogonal else self.map_type
 
+    def maps_of(self, x: Tensor, builders: Any, ends: Tensor) -> tuple[Tensor, Tensor]:
+        """A and B, [n, d, d], of a state [N, d, f], for the edges with those `ops.edge_ends`."""
+        both, maps, wide = pairs(x.flatten(1), *ends), ops.Maps(self.family), sum_type(x.dtype)
+        a, b = (square(maps.build(part(both).to(wide), x.shape[1])) for part in builders)
+        return a.to(x.dtype), b.to(x.dtype)
+
 
 OPTION_NAMES = (*(field.name for field in dataclasses.fields(Options)), *ALIASES)
 
@@ -84,7 +79,12 @@ def stalk_width(name: str, channels: int, num_stalks: int) -> int:
     check_count(name, channels)
     check_count("num_stalks", num_stalks)
     if channels % num_stalks:
-        raise ValueError(f"{name} ({channels}) must be divisible by num_stalks ({num_stalks})")
+        counts = [count for count in range(2, min(channels, 1024) + 1) if channels % count == 0]
+        nearest = min(reversed(counts), key=lambda count: abs(count - num_stalks), default=1)
+        raise ValueError(
+            f"{name} ({channels}) must be divisible by num_stalks ({num_stalks}); "
+            f"{nearest} would divide it"
+        )
     return channels // num_stalks
 
 
@@ -94,13 +94,16 @@ class Builder(nn.Module):
     def __init__(self, d: int, f: int, options: Options, gain: float = 2**-0.5) -> None:
         super().__init__()
         self.gain = gain
-        self.lin = nn.Linear(2 * d * f, FAMILIES[options.family].width(d))
+        self.lin = nn.Linear(2 * d * f, ops.Maps(options.family).width(d))
         self._apply_gain()
         self.requires_grad_(not options.freeze_restriction_maps)
 
     def reset_parameters(self) -> None:
-        self.lin.reset_parameters()
+        reset_parts(self)
         self._apply_gain()
+
+    def forward(self, pair: Tensor) -> Tensor:
+        return self.lin(pair)
 
     @torch.no_grad()
     def _apply_gain(self) -> None:
@@ -108,17 +111,9 @@ class Builder(nn.Module):
             parameter.mul_(self.gain)
 
 
-def both(source: Builder, target: Builder) -> Builders:
-    a, b = source.lin, target.lin
-    # The compiler cannot trace a Function that is given one tensor twice.
-    second = (b.weight.clone(), b.bias.clone()) if a is b else (b.weight, b.bias)
-    return Builders(a.weight, a.bias, *second)
-
-
 def make_norm(d: int, f: int, options: Options) -> nn.LayerNorm | None:
-    if options.layer_norm_mode is None:
-        return None
-    return nn.LayerNorm(f if options.layer_norm_mode == "stalk" else d * f)
+    mode = options.layer_norm_mode
+    return None if mode is None else nn.LayerNorm(f if mode == "stalk" else d * f)
 
 
 class Diffusion(nn.Module):
@@ -143,53 +138,34 @@ class Diffusion(nn.Module):
         for weight in (self.W1, self.W2):
             weight.normal_(std=0.01).diagonal().add_(1)
         self.eps.zero_()
-        if self.gate_lin is not None:
-            self.gate_lin.weight.zero_()
-            self.gate_lin.bias.zero_()
-        for layer in self.diff_mlp or ():
-            if isinstance(layer, nn.Linear):
-                layer.reset_parameters()
+        for parameter in self.gate_lin.parameters() if self.gate_lin is not None else ():
+            parameter.zero_()
+        if self.diff_mlp is not None:
+            reset_parts(self.diff_mlp)
 
     def forward(
-        self,
-        x: Tensor,
-        flow: Flow,
-        scale: Tensor,
-        builders: Builders,
-        norm: nn.LayerNorm | None,
-        edge_weight: Tensor | None = None,
+        self, x: Tensor, graph: ops.Graph, edge_weight: Tensor | None, flow: str, parts: Any
     ) -> Tensor:
-        """x is [N, d, f]; the result has a row for each receiver."""
-        options, gate = self.options, self.gate_lin
-        terms = ADJACENCY if options.adj else LAPLACIAN
-        edge_weight = self._mask.weights(edge_weight, flow.by_receiver.other.shape[0])
-        keep = None
-        if self.training and options.stalk_dropout > 0:
-            keep = F.dropout(
-                self.W1.new_ones(flow.by_receiver.size, x.shape[1]), options.stalk_dropout
-            )
-        weights = UpdateWeights(
+        """x is [N, d, f]. The `parts` are the source builder, the target builder and the norm."""
+        options = self.options
+        source, target = (part.lin if is_plain(part, Builder) else part for part in parts[:2])
+        return ops.dnsd_layer(
+            x,
+            graph,
+            source,
+            target,
             self.W1,
             self.W2,
             self.eps.expand(x.shape[1]) if options.as_printed else self.eps,
-            None if gate is None else gate.weight,
-            None if gate is None else gate.bias,
-            None if norm is None else norm.weight,
-            None if norm is None else norm.bias,
+            maps=options.family,
+            laplacian=not options.adj,
+            odd=bool(options.odd),
+            as_printed=bool(options.as_printed),
+            gate=self.gate_lin,
+            mlp=self.diff_mlp,
+            norm=parts[2],
+            norm_stalks=options.layer_norm_mode == "stalk",
+            stalk_dropout=options.stalk_dropout if self.training else 0.0,
+            edge_weight=self._mask.weights(edge_weight, graph.num_edges),
+            flow=flow,
         )
-        mode = options.layer_norm_mode or "none"
-        form = UpdateForm(bool(options.odd), bool(options.as_printed), mode)
-        rest = (scale, edge_weight, keep, self._mlp_weights())
-        return diffuse(x, builders, weights, flow, options.family, terms, form, *rest)
-
-    def _mlp_weights(self) -> list[Tensor]:
-        if self.diff_mlp is None:
-            return []
-        net: Any = self.diff_mlp
-        return [net[0].weight, net[0].bias, net[2].weight, net[2].bias]
-
-    def maps(self, x: Tensor, builders: Builders, i: Tensor, j: Tensor) -> tuple[Tensor, Tensor]:
-        """A and B, [n, d, d], for edges from j to i."""
-        parts = reference.edge_raw(builders.raw(x, builders.weight()).to(sum_type(x.dtype)), i, j)
-        a, b = (build_square(part, x.shape[1], Maps(self.options.family)) for part in parts)
-        return a.to(x.dtype), b.to(x.dtype)

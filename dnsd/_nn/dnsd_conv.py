@@ -4,9 +4,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .._checks import check_matches, check_tensor
-from .._graph import Graph, as_graph, chosen_edges, receiver_row, weighted_graph
-from .diffusion import ALIASES, Builder, Diffusion, Options, both, make_norm, stalk_width
+from .._checks import check_choice, check_fits, check_tensor
+from .._parts import reset_parts
+from ..ops import Graph, edge_ends, weighted_graph
+from .diffusion import ALIASES, Builder, Diffusion, Options, make_norm, stalk_width
 from .inputs import refuse_edge_attr
 
 
@@ -19,7 +20,7 @@ class DNSDConv(nn.Module):
         X_i' = norm((1 + eps) X_i - gate · tanh(W1 M_i W2))
 
     Messages go from `edge_index[0]` to `edge_index[1]`, as in PyG; the paper's models go the other
-    way. `adj`, `odd` and `gate` are **on** by default here, and **off** in `create_model`.
+    way.
 
     Args:
         channels: d · f, the width of both input and output.
@@ -52,7 +53,7 @@ class DNSDConv(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
-        receiver_row(flow)
+        check_choice("flow", flow, ("source_to_target", "target_to_source"))
         d, f = num_stalks, stalk_width("channels", channels, num_stalks)
         for alias, name in ALIASES.items():
             if alias in options:
@@ -67,9 +68,7 @@ class DNSDConv(nn.Module):
         self.norm = make_norm(d, f, parsed)
 
     def reset_parameters(self) -> None:
-        for part in (self.source_builder, self.target_builder, self.conv, self.norm):
-            if part is not None:
-                part.reset_parameters()
+        reset_parts(self)
 
     def forward(
         self,
@@ -84,25 +83,20 @@ class DNSDConv(nn.Module):
         `edge_weight` [E] scales each edge's message. It does not enter the degrees r.
         """
         refuse_edge_attr(edge_attr)
-        state, row = self._state(x), receiver_row(self.flow)
-        graph, edge_weight = weighted_graph(edge_index, x, edge_weight, shares=True)
-        builders = both(self.source_builder, self.target_builder)
-        flow, scale = graph._flow(row), graph._scale(1 - row, x.dtype)
-        out: Tensor = self.conv(graph._extend(state), flow, scale, builders, self.norm, edge_weight)
-        return out.flatten(1)
+        state, parts = self._state(x), (self.source_builder, self.target_builder, self.norm)
+        graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
+        return self.conv(state, graph, edge_weight, self.flow, parts).flatten(1)
 
     def restriction_maps(
         self, x: Tensor, edge_index: Tensor | Graph, edges: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The learned A and B, [n, d, d], of the columns `edges` of `edge_index` (default: all)."""
-        state, row = self._state(x), receiver_row(self.flow)
-        ends = chosen_edges(as_graph(edge_index, x), edges)
-        builders = both(self.source_builder, self.target_builder)
-        return self.conv.maps(state, builders, ends[row], ends[1 - row])
+        state, ends = self._state(x), edge_ends(edge_index, x, edges, flow=self.flow)
+        return self.conv.options.maps_of(state, (self.source_builder, self.target_builder), ends)
 
     def _state(self, x: Tensor) -> Tensor:
         check_tensor("x", x, "N", self.channels)
-        check_matches("x", x, "the layer", self.conv.W1)
+        check_fits("x", x, "the layer", self.conv)
         return x.unflatten(1, (self.num_stalks, self.channels // self.num_stalks))
 
     def __repr__(self) -> str:

@@ -22,6 +22,9 @@ class EdgeMask(MessagePassing):
     def __setstate__(self, state: dict[str, Any]) -> None:
         nn.Module.__setstate__(self, state)
 
+    def __prepare_scriptable__(self) -> None:
+        raise RuntimeError("torch.jit.script cannot compile dnsd's layers; use torch.export")
+
     def reset_parameters(self) -> None:
         """It has none of its own."""
 

@@ -6,24 +6,33 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .._parts import is_plain, warn_called, weight_and_bias
 
-def encode(linear: Any, x: Tensor, dropout: float = 0.0) -> Tensor:
+
+def encode(linear: Any, x: Tensor, dropout: Any = None) -> Tensor:
     """linear(dropout(x)), where x may be a sparse tensor. Sparse features get no gradient."""
-    if x.layout == torch.strided:
-        out: Tensor = linear(F.dropout(x, dropout) if dropout else x)
-        return out
-    if x.requires_grad:
-        raise ValueError("sparse features cannot get a gradient; pass x.to_dense()")
+    if x.layout != torch.strided:
+        if x.requires_grad:
+            raise ValueError("sparse features cannot get a gradient; pass x.to_dense()")
+        if is_plain(linear, nn.Linear) and (dropout is None or is_plain(dropout, nn.Dropout)):
+            return _sparse_product(x, *weight_and_bias(linear), dropout)
+        warn_called("the input layer or its dropout", "on a dense copy of the sparse features")
+        x = x.to_dense()
+    return linear(x if dropout is None else dropout(x))
+
+
+def _sparse_product(x: Tensor, weight: Tensor, bias: Tensor | None, dropout: Any) -> Tensor:
     rows = x.to_sparse_csr()
+    values = rows.values() if dropout is None else dropout(rows.values())
     summed = F.embedding_bag(
         rows.col_indices(),
-        linear.weight.T.contiguous(),
+        weight.T.contiguous(),
         rows.crow_indices(),
         mode="sum",
-        per_sample_weights=F.dropout(rows.values(), dropout).to(linear.weight.dtype),
+        per_sample_weights=values.to(weight.dtype),
         include_last_offset=True,
     )
-    return summed + linear.bias
+    return summed if bias is None else summed + bias
 
 
 def edge_mask_holder() -> nn.Module:

@@ -1,18 +1,16 @@
 """What the NSD layers share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._backends import maps as families
-from .._backends import reference
-from .._backends.interface import Maps, sum_type
-from .._checks import check_count, check_flags, check_matches, check_probability, check_tensor
-from .._graph import Graph, as_graph, chosen_edges, weighted_graph
-from .._ops import laplacian
-from .._ops.library import cast, without_autocast
+from .._checks import check_counts, check_fits, check_flags, check_probability, check_tensor
+from .._parts import is_plain, plain_layers, reset_parts, warn_called, weight_and_bias
+from .._tensors import cast, pairs, square, sum_type, take, without_autocast
+from ..ops import Graph, Maps, SheafLaplacian, edge_ends, laplacian_from_products, weighted_graph
 from .inputs import edge_mask_holder, refuse_edge_attr
 
 
@@ -43,6 +41,7 @@ class BaseNSDConv(nn.Module):
 
     _maps: tuple[str, str, bool] | None = None
     _clamps = False
+    rank: int
 
     def __init__(
         self,
@@ -59,15 +58,14 @@ class BaseNSDConv(nn.Module):
         sparse_learner: bool = False,
     ) -> None:
         super().__init__()
-        check_count("stalk_dim", stalk_dim)
-        check_count("in_channels", in_channels)
+        check_counts(stalk_dim=stalk_dim, in_channels=in_channels)
         check_probability("dropout", dropout)
         check_flags(add_self_loops=add_self_loops, add_eps=add_eps, sparse_learner=sparse_learner)
         check_flags(add_lp=add_lp, add_hp=add_hp)
         self._signs = (-1.0,) * bool(add_lp) + (1.0,) * bool(add_hp)
         stalks = stalk_dim + len(self._signs)
         context_dim = stalks * in_channels if context_dim is None else context_dim
-        check_count("context_dim", context_dim)
+        check_counts(context_dim=context_dim)
         if sparse_learner and context_dim != stalks * in_channels:
             raise ValueError(
                 f"sparse_learner needs context_dim = {stalks} stalks x {in_channels} channels, "
@@ -85,12 +83,11 @@ class BaseNSDConv(nn.Module):
         self._mask: Any = edge_mask_holder()
         BaseNSDConv.reset_parameters(self)
 
-    def _learn_maps(self, maps: Maps, rank: int = 1) -> None:
+    def _learn_maps(self, maps: Maps) -> None:
         # The limit is kept as text: torch.compile(dynamic=True) would make a float symbolic.
         self._maps = (maps.family, repr(maps.limit), maps.gated)
-        width = rank * families.FAMILIES[maps.family].width(self.stalk_dim)
         pair = 2 * (self.in_channels if self.sparse_learner else self.context_dim)
-        self.map_generator: Any = nn.Sequential(_Generator(pair, width, bias=False))
+        self.map_generator: Any = nn.Sequential(_Generator(pair, self._width(), bias=False))
         if maps.gated:
             self.weight_generator = nn.Linear(2 * self.context_dim, 1, bias=False)
 
@@ -101,9 +98,7 @@ class BaseNSDConv(nn.Module):
         self.alpha.fill_(self._first_alpha)
         if self.eps is not None:
             self.eps.zero_()
-        for module in self.modules():
-            if isinstance(module, nn.Linear):
-                module.reset_parameters()
+        reset_parts(self)
 
     def forward(
         self,
@@ -120,39 +115,25 @@ class BaseNSDConv(nn.Module):
         """
         refuse_edge_attr(edge_attr)
         self._check_features(x_feat)
-        check_tensor("x_stalk", x_stalk, x_feat.shape[0], self.W1.shape[0], self.in_channels)
-        check_matches("x_stalk", x_stalk, "the layer", self.W1)
-        graph, edge_weight = weighted_graph(edge_index, x_stalk, edge_weight, shares=True)
+        check_tensor("x_stalk", x_stalk, x_feat.shape[0], self._stalks(), self.in_channels)
+        check_fits("x_stalk", x_stalk, "the layer", self)
+        graph, edge_weight = weighted_graph(edge_index, x_stalk, edge_weight)
         edge_weight = self._mask.weights(edge_weight, graph.num_edges)
         if self.add_self_loops:
-            graph = graph._with_loops()
+            graph = graph.with_loops()
             if edge_weight is not None:
                 edge_weight = F.pad(edge_weight, (0, graph.num_nodes), value=1.0)
 
         # Degrees outgrow the half types, so the whole step runs in float32 or better.
         wide = sum_type(x_stalk.dtype)
-        graph._flow(1)  # a share for the other direction raises before any exchange
-        extend = graph._extend
-        x_feat = extend(x_feat)
-        products = self._overridden_products(x_feat, graph)
+        laplacian = self._laplacian(x_feat, graph, cast(edge_weight, wide))
         with without_autocast(x_stalk):
-            x, edge_weight = cast(x_stalk, wide), cast(edge_weight, wide)
-            dropped = F.dropout(x, self.dropout, self.training)
-            z = torch.bmm(
-                cast(self.W1, wide).expand(x.shape[0], -1, -1), dropped @ cast(self.W2, wide)
-            )
-            if products is None:
-                diffused = self._laplacian(cast(x_feat, wide), z, graph, edge_weight)
-            else:
-                j, i = graph.edge_index
-                own, cross = (cast(blocks, wide) for blocks in products)
-                diffused = laplacian.from_products(
-                    z, own, cross, i, j, edge_weight, self._clamps, extend
-                )
-            if self.eps is not None:
-                x = (1 + cast(self.eps, wide).tanh().unsqueeze(1)) * x
-            out: Tensor = x - cast(self.alpha, wide) * F.elu(diffused)
-        return out.to(x_stalk.dtype)
+            given = x_stalk, self.W1, self.W2, self.eps, self.alpha
+            x, w1, w2, eps, alpha = (cast(part, wide) for part in given)
+            dropped = F.dropout(x, self.dropout) if self.training and self.dropout else x
+            step = F.elu(laplacian(torch.bmm(w1.expand(x.shape[0], -1, -1), dropped @ w2)))
+            kept = x if eps is None else (1 + eps.tanh().unsqueeze(1)) * x
+            return cast(kept - alpha * step, x_stalk.dtype)
 
     def get_map_products(self, x_feat: Tensor, edge_index: Tensor | Graph) -> tuple[Tensor, Tensor]:
         """(Aᵀ A, Aᵀ B) for each edge, before normalisation and with the fixed stalks.
@@ -161,7 +142,7 @@ class BaseNSDConv(nn.Module):
         [E, d'] with `use_edge_weights`.
         """
         raw_a, raw_b = self._edge_raw(x_feat, edge_index, None)
-        own, cross = laplacian.map_products(raw_a, raw_b, self.stalk_dim, self._family())
+        own, cross = self._family().products(raw_a, raw_b, self.stalk_dim)
         own, cross = _append(own, (1.0,) * len(self._signs)), _append(cross, self._signs)
         return own.to(x_feat.dtype), cross.to(x_feat.dtype)
 
@@ -170,12 +151,15 @@ class BaseNSDConv(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The learned A and B, [n, d, d], of the columns `edges` of `edge_index` (default: all)."""
         raw = self._edge_raw(x_feat, edge_index, edges)
-        a, b = (families.build_square(part, self.stalk_dim, self._family()) for part in raw)
+        a, b = (square(self._family().build(part, self.stalk_dim)) for part in raw)
         return a.to(x_feat.dtype), b.to(x_feat.dtype)
 
     def _check_features(self, x_feat: Tensor) -> None:
         check_tensor("x_feat", x_feat, "N", self.context_dim)
-        check_matches("x_feat", x_feat, "the layer", self.W1)
+        check_fits("x_feat", x_feat, "the layer", self)
+
+    def _stalks(self) -> int:
+        return self.stalk_dim + len(self._signs)
 
     def _family(self) -> Maps:
         if self._maps is None:
@@ -183,49 +167,55 @@ class BaseNSDConv(nn.Module):
         family, limit, gated = self._maps
         return Maps(family, float(limit), gated)
 
-    def _raw(self, u: Tensor) -> Tensor:
-        """[N, 4, width]. B reads the pair the other way round, so Pb = Qa and Qb = Pa."""
-        gated = self._family().gated
-        weight = self.map_generator[0].weight
-        if self.sparse_learner:
-            weight = weight.repeat(1, self.W1.shape[0])
-        if gated:
-            weight = torch.cat([weight, self.weight_generator.weight])
-        left, right = cast(weight, u.dtype).split(self.context_dim, dim=1)
-        return F.linear(u, torch.cat([left, right, right, left])).unflatten(1, (4, len(left)))
+    def _generators_are_plain(self) -> bool:
+        gate_is_plain = not self._family().gated or is_plain(self.weight_generator, nn.Linear)
+        return gate_is_plain and plain_layers(self.map_generator, nn.Linear)
 
-    def _edge_raw(
-        self, x_feat: Tensor, edge_index: Tensor | Graph, edges: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    def _node_raw(self, x_feat: Tensor) -> tuple[Tensor, Tensor]:
+        """P and Q, in float32 or better, such that the generators give P_i + Q_j."""
+        u = cast(x_feat, sum_type(x_feat.dtype))
+        p, q = _halves("map_generator", self.map_generator[0], u, self._repeats())
+        if not self._family().gated:
+            return p, q
+        gate_p, gate_q = _halves("weight_generator", self.weight_generator, u, 1)
+        return torch.cat([p, gate_p], dim=1), torch.cat([q, gate_q], dim=1)
+
+    def _width(self) -> int:
+        maps = self._family()
+        return maps.width(self.stalk_dim) * (self.rank if maps.family == "low_rank" else 1)
+
+    def _repeats(self) -> int:
+        """How many rows of [u_i ; u_j] are summed before G."""
+        return self._stalks() if self.sparse_learner else 1
+
+    def _edge_raw(self, x_feat: Tensor, edge_index: Any, edges: Any) -> tuple[Tensor, Tensor]:
         self._check_features(x_feat)
-        j, i = chosen_edges(as_graph(edge_index, x_feat), edges)
-        with without_autocast(x_feat):
-            return reference.edge_raw(self._raw(cast(x_feat, sum_type(x_feat.dtype))), i, j)
+        i, j = edge_ends(edge_index, x_feat, edges)
+        if self._generators_are_plain():
+            p, q = self._node_raw(x_feat)
+            return take(p, i) + take(q, j), take(p, j) + take(q, i)
 
-    def _laplacian(self, u: Tensor, z: Tensor, graph: Graph, edge_weight: Tensor | None) -> Tensor:
-        flow, d = graph._flow(1), self.stalk_dim
-        # The clamp cannot bind where every edge has its reverse, with the same weight.
-        clamp = self._clamps and (edge_weight is not None or not graph._known_symmetric())
-        learned = z[:, :d].contiguous() if self._signs else z
-        out = laplacian.learned_stalks(
-            learned, self._raw(u), flow, self._family(), edge_weight, clamp, graph._extend
-        )
-        if not self._signs:
-            return out
-        fixed = laplacian.fixed_stalks(
-            z[:, d:], self._signs, flow, edge_weight, clamp, graph._extend
-        )
-        return torch.cat([out, fixed], dim=1)
+        def generate(pair: Tensor) -> Tensor:
+            raw = self.map_generator(pair.unflatten(1, (self._repeats(), -1)).sum(1))
+            check_tensor("the result of map_generator", raw, pair.shape[0], self._width())
+            if self._family().gated:
+                gate = self.weight_generator(pair)
+                check_tensor("the result of weight_generator", gate, pair.shape[0], 1)
+                raw = torch.cat([raw, gate], dim=1)
+            return cast(raw, sum_type(x_feat.dtype))
 
-    def _overridden_products(self, x_feat: Tensor, graph: Graph) -> tuple[Tensor, Tensor] | None:
+        return generate(pairs(x_feat, i, j)), generate(pairs(x_feat, j, i))
+
+    def _laplacian(self, x_feat: Tensor, graph: Graph, weight: Any) -> Callable[[Tensor], Tensor]:
+        shared: dict[str, Any] = {"clamp": self._clamps, "edge_weight": weight}
         inherited = type(self).get_map_products is BaseNSDConv.get_map_products
         if inherited and "get_map_products" not in self.__dict__:
-            return None
-        own, cross = self.get_map_products(x_feat, graph.edge_index)
-        for name, blocks in (("own", own), ("cross", cross)):
-            sides = self.W1.shape[: 1 if getattr(blocks, "ndim", 0) == 2 else 2]
-            check_tensor(f"get_map_products' {name}", blocks, graph.num_edges, *sides)
-        return own, cross
+            if self._generators_are_plain():
+                raw, maps, d = self._node_raw(x_feat), self._family(), self.stalk_dim
+                return SheafLaplacian(graph, raw, d, maps=maps, fixed_stalks=self._signs, **shared)
+            warn_called("a layer's map_generator or weight_generator")
+        own, cross = self.get_map_products(graph.extend(x_feat), graph.edge_index)
+        return lambda z: laplacian_from_products(z, graph, own, cross, **shared)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(stalk_dim={self.stalk_dim}, in_channels={self.in_channels})"
@@ -237,6 +227,16 @@ class _Generator(nn.Linear):
     def reset_parameters(self) -> None:
         if self.out_features:
             super().reset_parameters()
+
+
+def _halves(name: str, linear: Any, u: Tensor, repeats: int) -> tuple[Tensor, Tensor]:
+    """P and Q of a plain Linear."""
+    weight, bias = (cast(part, u.dtype) for part in weight_and_bias(linear))
+    check_tensor(f"{name}'s weight", weight, "width", 2 * u.shape[1] // repeats)
+    halves = (weight.repeat(1, repeats) if repeats > 1 else weight).reshape(-1, u.shape[1])
+    with without_autocast(u):
+        p, q = F.linear(u, halves).view(u.shape[0], weight.shape[0], 2).unbind(2)
+    return p if bias is None else p + bias, q
 
 
 def _append(blocks: Tensor, values: tuple[float, ...]) -> Tensor:

@@ -1,7 +1,7 @@
 """The four NSD layers, with the arguments and checkpoint keys of `sheaf_mpnn`."""
 
-from .._backends.interface import Maps
 from .._checks import check_choice, check_count, check_flags
+from ..ops import Maps
 from .nsd_base import BaseNSDConv
 
 STRATEGIES = {
@@ -15,8 +15,7 @@ STRATEGIES = {
 class DiagonalNSDConv(BaseNSDConv):
     """NSD with the maps diag(tanh raw).
 
-    **`edge_index[1]` receives**, as in PyG and unlike the DNSD paper's models. `BaseNSDConv` has
-    the formula and the other arguments.
+    **`edge_index[1]` receives**, as in PyG. `BaseNSDConv` has the formula and the other arguments.
     """
 
     def __init__(
@@ -44,8 +43,7 @@ class GeneralNSDConv(BaseNSDConv):
     The entries of each edge's normalised blocks are clamped to [-1, 1]. That can bind only where an
     edge lacks its reverse, or with `edge_weight`; there it costs one streamed pass over the edges.
 
-    **`edge_index[1]` receives**, as in PyG and unlike the DNSD paper's models. `BaseNSDConv` has
-    the formula and the other arguments.
+    **`edge_index[1]` receives**, as in PyG. `BaseNSDConv` has the formula and the other arguments.
     """
 
     _clamps = True
@@ -75,8 +73,7 @@ class GeneralNSDConv(BaseNSDConv):
 class LowRankNSDConv(BaseNSDConv):
     """NSD with the maps U Vᵀ, where U and V are the two d x `rank` halves of tanh(raw).
 
-    **`edge_index[1]` receives**, as in PyG and unlike the DNSD paper's models. `BaseNSDConv` has
-    the formula and the other arguments.
+    **`edge_index[1]` receives**, as in PyG. `BaseNSDConv` has the formula and the other arguments.
     """
 
     def __init__(
@@ -98,7 +95,7 @@ class LowRankNSDConv(BaseNSDConv):
         super().__init__(*sizes, add_self_loops, add_eps, dropout, add_lp, add_hp, sparse_learner)
         check_count("rank", rank)
         self.rank = rank
-        self._learn_maps(Maps("low_rank"), rank)
+        self._learn_maps(Maps("low_rank"))
 
 
 class OrthogonalNSDConv(BaseNSDConv):
@@ -108,8 +105,7 @@ class OrthogonalNSDConv(BaseNSDConv):
     `"householder"`. `use_attention` replaces it with the Cayley map of I - softmax. With
     `use_edge_weights`, each edge also learns a weight, the same in both directions.
 
-    **`edge_index[1]` receives**, as in PyG and unlike the DNSD paper's models. `BaseNSDConv` has
-    the formula and the other arguments.
+    **`edge_index[1]` receives**, as in PyG. `BaseNSDConv` has the formula and the other arguments.
     """
 
     def __init__(
@@ -140,3 +136,11 @@ class OrthogonalNSDConv(BaseNSDConv):
         self.orth_strategy, self.use_edge_weights = orth_strategy, use_edge_weights
         family = "attention_cayley" if use_attention else STRATEGIES[orth_strategy]
         self._learn_maps(Maps(family, min(float(clamp_val), 1.0), bool(use_edge_weights)))
+
+
+LAYERS = {
+    "diagonal": DiagonalNSDConv,
+    "general": GeneralNSDConv,
+    "orthogonal": OrthogonalNSDConv,
+    "low_rank": LowRankNSDConv,
+}

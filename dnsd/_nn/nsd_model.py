@@ -1,6 +1,7 @@
 """`NSDModel`: a node classifier made of NSD layers."""
 
 import enum
+import inspect
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -9,16 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._checks import check_choice, check_count, check_flags, check_probability
-from .._graph import Graph
+from .._checks import check_choice, check_counts, check_flags, check_probability
+from ..ops import Graph
+from . import nsd_convs
 from .inputs import encode
-from .nsd_convs import (
-    STRATEGIES,
-    DiagonalNSDConv,
-    GeneralNSDConv,
-    LowRankNSDConv,
-    OrthogonalNSDConv,
-)
 from .stack import SheafStack
 
 
@@ -32,15 +27,30 @@ class NSDVariant(enum.Enum):
     ORTHOGONAL_ATTENTION = "orthogonal_attention"
     LOW_RANK = "low_rank"
 
+    @property
+    def layer_class(self) -> type[nn.Module]:
+        return nsd_convs.LAYERS[self.value.removesuffix("_attention")]
 
-LAYERS: dict[NSDVariant, tuple[type[nn.Module], dict[str, Any]]] = {
-    NSDVariant.DIAGONAL: (DiagonalNSDConv, {}),
-    NSDVariant.GENERAL: (GeneralNSDConv, {}),
-    NSDVariant.ORTHOGONAL: (OrthogonalNSDConv, {}),
-    NSDVariant.GENERAL_ATTENTION: (GeneralNSDConv, {"use_attention": True}),
-    NSDVariant.ORTHOGONAL_ATTENTION: (OrthogonalNSDConv, {"use_attention": True}),
-    NSDVariant.LOW_RANK: (LowRankNSDConv, {}),
-}
+    @property
+    def layer_kwargs(self) -> dict[str, Any]:
+        """`use_attention`, where the layer has it."""
+        has_it = self._takes("use_attention")
+        return {"use_attention": self.value.endswith("_attention")} if has_it else {}
+
+    def build_kwargs(self, orth_strategy: str = "cayley", rank: int = 1) -> dict[str, Any]:
+        """`layer_kwargs`, and whichever of these two the layer takes."""
+        both = {"orth_strategy": orth_strategy, "rank": rank}
+        return self.layer_kwargs | {name: both[name] for name in both if self._takes(name)}
+
+    def _takes(self, option: str) -> bool:
+        return option in inspect.signature(self.layer_class).parameters
+
+
+def _rate_of(layer: str) -> Any:
+    return property(
+        lambda model: getattr(model, layer).p,
+        lambda model, rate: setattr(getattr(model, layer), "p", rate),
+    )
 
 
 class NSDModel(SheafStack):
@@ -59,6 +69,9 @@ class NSDModel(SheafStack):
         second_linear: a second linear layer in the encoder.
         learn_alpha: train each layer's step size.
     """
+
+    _input_layer = "encoder"
+    input_dropout, dropout = _rate_of("input_dropout_layer"), _rate_of("dropout_layer")
 
     def __init__(
         self,
@@ -85,13 +98,9 @@ class NSDModel(SheafStack):
         learn_alpha: bool = True,
     ) -> None:
         super().__init__()
-        check_count("in_channels", in_channels)
-        check_count("out_channels", out_channels)
-        check_count("stalk_dim", stalk_dim)
-        check_count("hidden_dim", hidden_dim)
-        check_count("num_layers", num_layers)
-        check_count("rank", rank)
-        check_choice("orth_strategy", orth_strategy, STRATEGIES)
+        check_counts(in_channels=in_channels, out_channels=out_channels, stalk_dim=stalk_dim)
+        check_counts(hidden_dim=hidden_dim, num_layers=num_layers, rank=rank)
+        check_choice("orth_strategy", orth_strategy, nsd_convs.STRATEGIES)
         check_probability("input_dropout", input_dropout)
         check_probability("dropout", dropout)
         check_flags(normalize_output=normalize_output, jknet=jknet, second_linear=second_linear)
@@ -100,48 +109,46 @@ class NSDModel(SheafStack):
             check_choice("variant", str(variant).lower(), [known.value for known in NSDVariant])
             variant = NSDVariant(variant.lower())
         self.stalk_dim, self.hidden_dim, self.num_layers = stalk_dim, hidden_dim, num_layers
-        self.variant, self.input_dropout, self.dropout = variant, input_dropout, dropout
+        self.variant, self.out_channels, self.rank = variant, out_channels, rank
         self.normalize_output, self.jknet = normalize_output, jknet
 
-        layer, own = LAYERS[variant]
-        if layer is OrthogonalNSDConv:
-            own = {**own, "orth_strategy": orth_strategy, "use_edge_weights": use_edge_weights}
+        layer, own = variant.layer_class, variant.build_kwargs(orth_strategy, rank)
+        if variant._takes("use_edge_weights"):
+            own["use_edge_weights"] = use_edge_weights
         elif use_edge_weights:
             warnings.warn(f"{variant} ignores use_edge_weights", stacklevel=2)
-        if layer is LowRankNSDConv:
-            own = {"rank": rank}
-        shared = {
-            "add_self_loops": add_self_loops,
-            "add_eps": add_eps,
-            "dropout": dropout,
-            "add_lp": add_lp,
-            "add_hp": add_hp,
-            "sparse_learner": sparse_learner,
-        }
+        own |= dict(add_self_loops=add_self_loops, add_eps=add_eps, dropout=dropout)
+        own |= dict(add_lp=add_lp, add_hp=add_hp, sparse_learner=sparse_learner)
 
         width = (stalk_dim + bool(add_lp) + bool(add_hp)) * hidden_dim
         self.encoder = nn.Linear(in_channels, width)
         self.encoder2 = nn.Linear(width, width) if second_linear else None
         self.layers: Any = nn.ModuleList(
-            layer(stalk_dim, hidden_dim, hidden_dim, alpha, **shared, **own)
-            for _ in range(num_layers)
+            layer(stalk_dim, hidden_dim, hidden_dim, alpha, **own) for _ in range(num_layers)
         )
         self.decoder = nn.Linear(width * (num_layers if jknet else 1), out_channels)
         for conv in self.layers:
             conv.alpha.requires_grad_(bool(learn_alpha))
+        self.input_dropout_layer, self.dropout_layer = map(nn.Dropout, (input_dropout, dropout))
 
-    def _input_layer(self) -> nn.Linear:
-        return self.encoder
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 1 pickled the rates as numbers, and neither `out_channels` nor `rank`."""
+        super().__setstate__(state)
+        if "dropout" in state:
+            for name in ("input_dropout", "dropout"):
+                layer = nn.Dropout(vars(self).pop(name))
+                self.add_module(f"{name}_layer", layer.train(self.training))
+            self.out_channels = getattr(self.decoder, "out_features", 0)
+            self.rank = getattr(self.layers[0], "rank", 1)
 
     def _states(self, x: Tensor, graph: Graph, edge_weight: Tensor | None) -> Iterator[Tensor]:
-        flat = F.elu(encode(self.encoder, x, self.input_dropout if self.training else 0.0))
-        flat = F.dropout(flat, self.dropout, self.training)
+        flat = self.dropout_layer(F.elu(encode(self.encoder, x, self.input_dropout_layer)))
         if self.encoder2 is not None:
             flat = self.encoder2(flat)
         state = flat.unflatten(1, (flat.shape[1] // self.hidden_dim, self.hidden_dim))
         yield state
         for position, layer in enumerate(self.layers):
-            context = F.dropout(state.flatten(1), self.dropout, self.training and position > 0)
+            context = self.dropout_layer(state.flatten(1)) if position else state.flatten(1)
             weights = () if edge_weight is None else (edge_weight,)
             state = layer(context, state, graph, *weights)
             yield state
@@ -154,11 +161,9 @@ class NSDModel(SheafStack):
         if self.jknet and self.normalize_output:
             parts = [F.normalize(part) for part in parts]
         flat = torch.cat(parts, dim=1) if self.jknet else parts[0]
-        logits: Tensor = self.decoder(F.normalize(flat) if self.normalize_output else flat)
-        return logits
+        return self.decoder(F.normalize(flat) if self.normalize_output else flat)
 
     def _maps_of(
         self, layer: int, first: Tensor, state: Tensor, graph: Graph, edges: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        a, b = self.layers[layer].restriction_maps(state.flatten(1), graph, edges)
-        return a, b
+        return self.layers[layer].restriction_maps(state.flatten(1), graph, edges)

@@ -3,22 +3,24 @@
 import dataclasses
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from .._checks import check_choice, check_count, check_options
-from .._graph import Graph, chosen_edges
+from .._checks import check_choice, check_count, check_counts, check_options
+from ..ops import Graph, edge_ends
 from .between import BETWEEN_NAMES, Between, NodeMLP, dropout
-from .diffusion import OPTION_NAMES, Builder, Diffusion, Options, both, make_norm, stalk_width
+from .diffusion import OPTION_NAMES, Builder, Diffusion, Options, make_norm, stalk_width
 from .inputs import encode
 from .stack import SheafStack
 
+FLOW = "target_to_source"  # edge_index[0] receives
+
 
 class _SheafModel(SheafStack):
-    """`lin_in`, the layers, `lin_out`. edge_index[0] receives."""
+    """`lin_in`, the layers, `lin_out`."""
 
-    _between = Between()
+    _between, _input_layer = Between(), "lin_in"
 
     def __init__(
         self,
@@ -31,8 +33,7 @@ class _SheafModel(SheafStack):
         between: Between,
     ) -> None:
         super().__init__()
-        check_count("input_dim", input_dim)
-        check_count("output_dim", output_dim)
+        check_counts(input_dim=input_dim, output_dim=output_dim)
         check_count("num_layers", num_layers, least=0)
         self._stalks = int(num_stalks), int(stalk_width("hidden_dim", hidden_dim, num_stalks))
         self.hidden_dim, self.num_layers, self.num_stalks = hidden_dim, num_layers, num_stalks
@@ -48,18 +49,14 @@ class _SheafModel(SheafStack):
         """That layer's source builder, target builder and norm."""
         raise NotImplementedError
 
-    def _input_layer(self) -> nn.Linear:
-        return self.lin_in
-
     def _states(self, x: Tensor, graph: Graph, edge_weight: Tensor | None) -> Iterator[Tensor]:
         first = state = encode(self.lin_in, x).unflatten(1, self._stalks)
-        flow, scale, between = graph._flow(0), graph._scale(1, state.dtype), self._between
+        between = self._between
         yield state
         for position in range(self.num_layers if between.share_layers else len(self.convs)):
             layer = 0 if between.share_layers else position
-            source, target, norm = self._parts(layer)
-            seen = graph._extend(state + first if between.input_skip else state)
-            state = self.convs[layer](seen, flow, scale, both(source, target), norm, edge_weight)
+            seen = state + first if between.input_skip else state
+            state = self.convs[layer](seen, graph, edge_weight, FLOW, self._parts(layer))
             if between.dropout and self.training:
                 state = dropout(state, between.dropout)
             if between.node_mlp:
@@ -69,31 +66,28 @@ class _SheafModel(SheafStack):
     def _read_out(self, states: Iterator[Tensor]) -> Tensor:
         for state in states:
             last = state
-        logits: Tensor = self.lin_out(last.flatten(1))
-        return logits
+        return self.lin_out(last.flatten(1))
 
     def _maps_of(
         self, layer: int, first: Tensor, state: Tensor, graph: Graph, edges: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         layer = 0 if self._between.share_layers else layer
         state = state + first if self._between.input_skip else state
-        builders = both(*self._parts(layer)[:2])
-        a, b = self.convs[layer].maps(state, builders, *chosen_edges(graph, edges))
-        return a, b
+        ends = edge_ends(graph, state, edges, flow=FLOW)
+        return self.convs[layer].options.maps_of(state, self._parts(layer)[:2], ends)
 
 
 def _parse(owner: str, options: dict[str, Any]) -> tuple[Options, Between]:
     check_options(owner, options, (*OPTION_NAMES, *BETWEEN_NAMES))
-    between = Between.take(options)
+    between = Between(**{name: options.pop(name) for name in BETWEEN_NAMES if name in options})
     return Options.parse(owner, **options), between
 
 
 class DeepNeuralSheafDiffusion(_SheafModel):
     """The model of *Deep Neural Sheaf Diffusion* (Bourgerie, Girdzijauskas, Fodor, 2026).
 
-    `options` are those of `DNSDConv`, but `adj`, `odd` and `gate` are **off** by default, and
-    **`edge_index[0]` receives**, the opposite of PyG. Published checkpoints load with
-    `strict=True`. They do not record `adj` and `odd`: pass the values that they were trained with.
+    `options` are those of `DNSDConv`, with every flag off by default. **`edge_index[0]` receives**,
+    the opposite of PyG. Published checkpoints load with `strict=True`; see docs/api.md.
 
     Args:
         **options: also these, which are not the paper's and are off by default.
@@ -159,48 +153,37 @@ class NeuralSheafDiffusion(_SheafModel):
         return self.builders[layer], self.builders[layer], None
 
 
-def _with_maps(fixed: str, /, **options: Any) -> dict[str, Any]:
-    check_choice("map_type", options.setdefault("map_type", fixed), [fixed])
-    return options
+class _WithMaps:
+    _map_type: ClassVar[str]
+
+    def __init_subclass__(cls, maps: str | None = None, **rest: Any) -> None:
+        super().__init_subclass__(**rest)
+        cls._map_type = maps or cls._map_type
+
+    def __init__(self, *sizes: Any, **options: Any) -> None:
+        check_choice("map_type", options.setdefault("map_type", self._map_type), [self._map_type])
+        super().__init__(*sizes, **options)
 
 
-class DNSD_Diagonal(DeepNeuralSheafDiffusion):
+class DNSD_Diagonal(_WithMaps, DeepNeuralSheafDiffusion, maps="diagonal"):
     """`DeepNeuralSheafDiffusion` with diagonal maps."""
 
-    def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, **_with_maps("diagonal", **options))
 
-
-class DNSD_Full(DeepNeuralSheafDiffusion):
+class DNSD_Full(_WithMaps, DeepNeuralSheafDiffusion, maps="full"):
     """`DeepNeuralSheafDiffusion` with full maps."""
 
-    def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, **_with_maps("full", **options))
 
-
-class DNSD_Orthogonal(DeepNeuralSheafDiffusion):
+class DNSD_Orthogonal(_WithMaps, DeepNeuralSheafDiffusion, maps="orthogonal"):
     """`DeepNeuralSheafDiffusion` with orthogonal maps."""
 
-    def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, **_with_maps("orthogonal", **options))
 
-
-class NSD_Diagonal(NeuralSheafDiffusion):
+class NSD_Diagonal(_WithMaps, NeuralSheafDiffusion, maps="diagonal"):
     """`NeuralSheafDiffusion` with diagonal maps."""
 
-    def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, **_with_maps("diagonal", **options))
 
-
-class NSD_Full(NeuralSheafDiffusion):
+class NSD_Full(_WithMaps, NeuralSheafDiffusion, maps="full"):
     """`NeuralSheafDiffusion` with full maps."""
 
-    def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, **_with_maps("full", **options))
 
-
-class NSD_Orthogonal(NeuralSheafDiffusion):
+class NSD_Orthogonal(_WithMaps, NeuralSheafDiffusion, maps="orthogonal"):
     """`NeuralSheafDiffusion` with orthogonal maps."""
-
-    def __init__(self, *sizes: Any, **options: Any) -> None:
-        super().__init__(*sizes, **_with_maps("orthogonal", **options))

@@ -2,22 +2,19 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._checks import check_choice, check_matches, check_tensor
-from .._graph import Graph, weighted_graph
-from ..ops import dirichlet_energy
+from .._checks import check_choice, check_fits, check_tensor
+from .._parts import reset_parts
+from ..ops import Graph, dirichlet_energy, weighted_graph
 from .inputs import refuse_edge_attr
 
 
 class SheafStack(nn.Module):
     num_layers: int
-
-    def _input_layer(self) -> nn.Linear:
-        raise NotImplementedError
+    _input_layer: str  # its attribute
 
     def _states(self, x: Tensor, graph: Graph, edge_weight: Tensor | None) -> Iterator[Tensor]:
         """[N, d, f] before the first layer and after each."""
@@ -35,16 +32,14 @@ class SheafStack(nn.Module):
     def _checked(
         self, x: Tensor, edge_index: Tensor | Graph, edge_weight: Tensor | None
     ) -> tuple[Tensor, Graph, Tensor | None]:
-        first = self._input_layer()
-        check_tensor("x", x, "N", first.in_features, sparse=True)
-        check_matches("x", x, "the model", first.weight)
-        return x, *weighted_graph(edge_index, x, edge_weight, shares=True)
+        first = getattr(self, self._input_layer)
+        width = getattr(first, "in_features", 0) or "inputs"  # a replaced one may not say
+        check_tensor("x", x, "N", width, sparse=True)
+        check_fits("x", x, "the model", first)
+        return x, *weighted_graph(edge_index, x, edge_weight)
 
     def reset_parameters(self) -> None:
-        for child in self.children():
-            parts: Any = child if isinstance(child, nn.ModuleList) else [child]
-            for part in parts:
-                part.reset_parameters()
+        reset_parts(self)
 
     def forward(
         self,

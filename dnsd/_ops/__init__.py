@@ -1,1 +1,1 @@
-"""The operators: autograd Functions over `torch.library` ops, each run by the chosen back end."""
+"""The operators behind `dnsd.ops`, each run by the chosen back end."""

@@ -1,115 +1,92 @@
-"""The aggregate: out_i = Σ_e w_e Aᵀ (own · A X_i + cross · B X_j), maps built on the way."""
+"""The aggregate's routes: fused, streamed, or with a user's own map function."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
-from .._backends import choice, reference
-from .._backends.interface import Flow, Maps, Terms, sum_type
-from .._backends.maps import STREAMED, check_width
-from .library import FLOW_SCHEMA, cast, check_arrays, define, differentiate, without_autocast
-from .stream import stream
+from .._backends import choice, reference, streamed
+from .._backends.interface import Aggregate, Backend, Rows
+from .._backends.maps import FAMILIES, GIVEN
+from .._backends.streamed import Stream
+from .._tensors import cast, sum_type, take
+from .group import group_rows, is_symmetric
+from .operator import Operator
 
-_ARGUMENTS = (
-    f"Tensor x, Tensor raw, Tensor? edge_weight, Tensor? scale, {FLOW_SCHEMA}, "
-    "str family, float limit, bool gated, int own, int cross, str backend"
+
+def _pull(backend: Backend, call: Aggregate, grad: Tensor) -> dict[str, Any]:
+    by_x, by_raw, by_weight = backend.aggregate_backward(call, grad)
+    return {"x": by_x, "raw": by_raw, "edge_weight": by_weight}
+
+
+def _visited(call: Stream) -> Rows:
+    rows = call.incidence.by_receiver
+    if call.recipe == "clamp" and call.edge_weight is None and is_symmetric(call.incidence):
+        return rows._replace(other=rows.other[:0])  # the clamp cannot bind
+    return rows
+
+
+_RESULTS = {"out": "receivers d f"}
+AGGREGATE = Operator(
+    "aggregate", Aggregate, lambda backend, call: backend.aggregate(call), _pull, _RESULTS, True
 )
-_TENSORS = 10
+# An op of its own, so that the compiler does not unroll the loop over chunks.
+STREAM = Operator(
+    "stream",
+    Stream,
+    lambda backend, call: streamed.forward(backend, call, _visited(call)),
+    lambda backend, call, grad: streamed.backward(backend, call, _visited(call), grad),
+    _RESULTS,
+    listed=True,
+)
 
 
-def _unpack(x: Tensor, raw: Tensor, edge_weight: Any, scale: Any, *rest: Any) -> tuple[Any, ...]:
-    flow, maps, terms = Flow.of(*rest[:6]), Maps(*rest[6:9]), Terms(*rest[9:11])
-    nodes, edges = flow.by_sender.size, flow.by_sender.other.shape[0]
-    rows = (edges, 2) if maps.family == "given" else (nodes, 4)
-    check_arrays(
-        flow.by_sender.start,
-        x=(x, (nodes, *x.shape[1:])),
-        raw=(raw, (*rows, raw.shape[-1])),
-        scale=(scale, (nodes,)),
-        edge_weight=(edge_weight, (edges,)),
-    )
-    return x, raw, flow, maps, terms, scale, edge_weight
+def stream(call: Aggregate, recipe: str, extras: Sequence[Any] = ()) -> Tensor:
+    named: dict[str, Any] = {f"extra{k}": extras[k] if k < len(extras) else None for k in range(4)}
+    return STREAM(Stream(**call._asdict(), **named, recipe=recipe))
 
 
-def _run(*arguments: Any) -> Tensor:
-    choice.record(arguments[-1])
-    out: Tensor = choice.KERNELS[arguments[-1]].aggregate(*_unpack(*arguments))
+def run_aggregate(call: Aggregate, mlp: Sequence[Any] = ()) -> Tensor:
+    """`mlp` holds the weights of an MLP for each edge's flat bracket, before Aᵀ."""
+    if callable(call.maps):
+        return _with_map_function(call, call.maps)
+    if not mlp and FAMILIES[call.maps.family].fused:
+        return AGGREGATE(call)
+    if choice.resolve(call.x) != "reference":
+        return stream(call, "mlp" if mlp else "plain", mlp)
+    net = functools.partial(reference.edge_mlp, [cast(w, sum_type(call.x.dtype)) for w in mlp])
+    return AGGREGATE.in_torch(call, lambda wide: reference.aggregate(wide, net if mlp else None))
+
+
+def _with_map_function(call: Aggregate, build: Any) -> Tensor:
+    """Streamed by plain autograd with checkpoints, not by an op, so that the function may hold
+    parameters and draw random numbers."""
+    backend, rows, d = choice.resolve(call.x), call.incidence.by_receiver, call.x.shape[1]
+
+    def run_chunk(first: int, end: int, x: Tensor, raw: Tensor, weights: Tensor | None) -> Tensor:
+        chunk = streamed.chunk_of(rows, first, end)
+        values = reference.edge_raw(raw, chunk.i, chunk.j).flatten(0, 1)
+        maps, count = build(values), values.shape[0]
+        if not isinstance(maps, Tensor) or maps.shape not in ((count, d), (count, d, d)):
+            got = list(maps.shape) if isinstance(maps, Tensor) else type(maps).__name__
+            raise ValueError(
+                f"the map function must turn {list(values.shape)} into "
+                f"[{count}, {d}, {d}] or [{count}, {d}], not {got}"
+            )
+        if maps.device != x.device:
+            raise ValueError(f"the map function's result is on {maps.device}, but x on {x.device}")
+        weights = None if weights is None else take(weights, chunk.edge)
+        pairs = maps.flatten(1).unflatten(0, (end - first, 2))
+        local = chunk.incidence(group_rows, x.shape[0], chunk.j)
+        with choice.use_backend(backend):
+            return AGGREGATE(Aggregate(x, pairs, weights, None, local, GIVEN, call.terms))
+
+    inputs, spans = (call.x, call.raw, call.edge_weight), streamed.spans(rows, call.x)
+    if backend == "reference" or len(spans) <= 1:
+        return run_chunk(0, rows.other.shape[0], *inputs)
+    out = call.x.new_zeros(rows.size, *call.x.shape[1:])
+    for span in spans:
+        out = out + checkpoint(run_chunk, *span, *inputs, use_reentrant=False)
     return out
-
-
-def _fake(x: Tensor, *rest: Any) -> Tensor:
-    flow = _unpack(x, *rest)[2]  # checked: one argument on the meta device is enough to lead here
-    return x.new_empty((flow.by_receiver.size, *x.shape[1:]))
-
-
-def _run_backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
-    """The gradients of x, raw and, if it is given, edge_weight."""
-    grads = choice.KERNELS[arguments[-1]].aggregate_backward(grad, *_unpack(*arguments))
-    return [part for part in grads if part is not None]
-
-
-def _fake_backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
-    return [given.new_empty(given.shape) for given in arguments[:3] if given is not None]
-
-
-_OP = define("aggregate", f"({_ARGUMENTS}) -> Tensor", _run, _fake)
-_BACKWARD_OP = define(
-    "aggregate_backward", f"(Tensor grad, {_ARGUMENTS}) -> Tensor[]", _run_backward, _fake_backward
-)
-
-
-class Aggregate(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        Aggregate.save(ctx, inputs, None)
-        return _OP(*inputs)
-
-    @staticmethod
-    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.save_for_backward(*inputs[:_TENSORS])
-        ctx.settings = inputs[_TENSORS:]
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        inputs = (*ctx.saved_tensors, *ctx.settings)
-        found = _BACKWARD_OP(grads[0], *inputs)
-        return *found, *[None] * (len(inputs) - len(found))
-
-
-differentiate(_OP, Aggregate, _BACKWARD_OP)
-
-
-def aggregate(
-    x: Tensor,
-    raw: Tensor,
-    flow: Flow,
-    maps: Maps,
-    terms: Terms,
-    scale: Tensor | None = None,
-    edge_weight: Tensor | None = None,
-    mlp: Sequence[Tensor] = (),
-) -> Tensor:
-    """[N, d, f] to [receivers, d, f].
-
-    Args:
-        raw: [N, 4, width]: Pa, Pb, Qa, Qb, for A = map(Pa_i + Qa_j) and B = map(Pb_i + Qb_j). For
-            given maps, [E, 2, width].
-        scale: [N], a constant; w_e = scale_i scale_j edge_weight_e.
-        edge_weight: [E], in the user's order.
-        mlp: the weights of an MLP for each edge's flat bracket, before Aᵀ.
-    """
-    backend, wide = choice.resolve(x), sum_type(x.dtype)
-    check_width(maps, x.shape[1], raw.shape[2])
-    scale, edge_weight = cast(scale, wide), cast(edge_weight, wide)
-    if backend != "reference" and not mlp and maps.family not in STREAMED:
-        return Aggregate.apply(
-            x, cast(raw, x.dtype), edge_weight, scale, *flow.tensors(), *maps, *terms, backend
-        )
-    net = [cast(weight, wide) for weight in mlp]
-    arguments = (cast(x, wide), cast(raw, wide), flow, maps, terms, scale, edge_weight, net)
-    with without_autocast(x):
-        if backend == "reference":
-            return reference.aggregate(*arguments).to(x.dtype)
-        return stream("mlp" if mlp else "plain", backend, *arguments).to(x.dtype)

@@ -3,24 +3,23 @@
 import torch
 from torch import Tensor
 
-from .._backends import cpp, reference
-from .._backends.interface import Flow, Rows
-from .library import define
+from .._backends.choice import BACKENDS
+from .._backends.interface import Incidence, Rows
+from .operator import define
 
 
 def group_rows(keys: Tensor, others: Tensor, size: int) -> Rows:
     """Both ways give the same arrays, so the chosen back end plays no part. Checks nothing."""
-    way = cpp if cpp.why_not(keys.device.type) is None else reference
-    rows: Rows = way.group(keys, others, size)
-    return rows
+    way = "cpp" if BACKENDS["cpp"].why_not(keys.device.type) is None else "reference"
+    return BACKENDS[way].group(keys, others, size)
 
 
-def is_symmetric(flow: Flow) -> bool:
+def is_symmetric(incidence: Incidence) -> bool:
     """Whether every edge has its reverse as often as itself."""
-    if not torch.equal(flow.by_receiver.start, flow.by_sender.start):
+    if not torch.equal(incidence.by_receiver.start, incidence.by_sender.start):
         return False
     # Grouping by the other end lists each node's neighbours in order.
-    ours, theirs = (group_rows(rows.other, rows.owners(), rows.size).other for rows in flow)
+    ours, theirs = (group_rows(rows.other, rows.owners(), rows.size).other for rows in incidence)
     return torch.equal(ours, theirs)
 
 
@@ -52,14 +51,21 @@ def _fake(edge_index: Tensor, num_nodes: int) -> tuple[Tensor, ...]:
     return tuple(edge_index.new_empty(size, dtype=torch.int32) for size in sizes)
 
 
-_OP = define(
-    "group",
-    "(Tensor edge_index, SymInt num_nodes) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
-    _run,
-    _fake,
+_ROWS = "(Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)"
+_OP = define("group", f"(Tensor edge_index, SymInt num_nodes) -> {_ROWS}", _run, _fake)
+# torch.jit.trace would fix an op's number of nodes, so there a tensor's length stands for it.
+_TRACED_OP = define(
+    "group_like",
+    f"(Tensor edge_index, Tensor nodes) -> {_ROWS}",
+    lambda edge_index, nodes: _run(edge_index, nodes.shape[0]),
+    lambda edge_index, nodes: _fake(edge_index, nodes.shape[0]),
 )
 
 
-def group(edge_index: Tensor, num_nodes: int) -> Flow:
-    """The flow in which edge_index[0] receives."""
-    return Flow.of(*_OP(edge_index, num_nodes))
+def group(edge_index: Tensor, num_nodes: int) -> Incidence:
+    """With edge_index[0] as the receivers."""
+    if torch.jit.is_tracing():
+        arrays = _TRACED_OP(edge_index, edge_index.new_zeros(num_nodes))
+    else:
+        arrays = _OP(edge_index, num_nodes)
+    return Incidence(Rows(*arrays[:3]), Rows(*arrays[3:]))

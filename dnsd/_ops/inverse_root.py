@@ -1,66 +1,36 @@
-"""S = (I + D)^(-1/2) for each node, with a gradient that is right where eigenvalues tie."""
+"""S = (I + D)^(-1/2) for each node."""
 
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from .._backends import choice, reference
-from .._backends.interface import sum_type
-from .library import cast, define, differentiate, without_autocast
+from .._backends.records import Array
+from .._checks import check_count, check_tensor
+from .operator import Operator
 
 
-def _run(degree: Tensor, backend: str) -> Tensor:
-    choice.record(backend)
-    out: Tensor = choice.KERNELS[backend].inverse_root(degree, None)
-    return out
+class InverseRoot(NamedTuple):
+    degree: Annotated[Tensor, Array("nodes d d")]
+
+    def sizes(self) -> dict[str, Any]:
+        return {"nodes": self.degree.shape[0], "d": self.degree.shape[1]}
 
 
-def _run_backward(grad: Tensor, degree: Tensor, backend: str) -> Tensor:
-    out: Tensor = choice.KERNELS[backend].inverse_root(degree, grad)
-    return out
-
-
-def _fake(first: Tensor, *rest: Any) -> Tensor:
-    return first.new_empty(first.shape)
-
-
-_OP = define("inverse_root", "(Tensor degree, str backend) -> Tensor", _run, _fake)
-_BACKWARD_OP = define(
-    "inverse_root_backward",
-    "(Tensor grad, Tensor degree, str backend) -> Tensor",
-    _run_backward,
-    _fake,
+INVERSE_ROOT = Operator(
+    "inverse_root",
+    InverseRoot,
+    lambda backend, call: backend.inverse_root(call.degree),
+    lambda backend, call, grad: {"degree": backend.inverse_root(call.degree, grad)},
+    {"out": "nodes d d"},
 )
 
 
-class InverseRoot(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        InverseRoot.save(ctx, inputs, None)
-        return _OP(*inputs)
-
-    @staticmethod
-    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.save_for_backward(inputs[0])
-        ctx.backend = inputs[1]
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        return _BACKWARD_OP(grads[0], *ctx.saved_tensors, ctx.backend), None
-
-
-differentiate(_OP, InverseRoot, _BACKWARD_OP)
-
-
 def inverse_root(degree: Tensor) -> Tensor:
-    """`degree` is [N, d, d], of which the symmetric part counts, or diagonals [N, d]."""
-    if degree.dim() == 2:
-        return (1 + degree).rsqrt()
-    backend = choice.resolve(degree)
-    wide = cast(degree, sum_type(degree.dtype))
-    with without_autocast(degree):
-        if backend == "reference":
-            return reference.inverse_root(wide).to(degree.dtype)
-        root: Tensor = InverseRoot.apply(wide, backend)
-    return root.to(degree.dtype)
+    """(I + D)^(-1/2) for symmetric, positive semi-definite D [N, d, d], or diagonals [N, d].
+
+    The gradient is finite and right where eigenvalues tie, as they do at isolated nodes.
+    """
+    square = isinstance(degree, Tensor) and degree.dim() == 3
+    check_tensor("degree", degree, "N", *((degree.shape[1],) * 2 if square else ("d",)))
+    check_count("degree's d", degree.shape[1])
+    return INVERSE_ROOT(InverseRoot(degree)) if square else (1 + degree).rsqrt()

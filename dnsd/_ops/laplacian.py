@@ -1,143 +1,186 @@
-"""The normalised sheaf Laplacian of the NSD layers, applied to a state:
+"""The sheaf Laplacian: from node-level values, or edge by edge from given blocks."""
 
-L_i = Σ_e (S_i own_e S_i) Z_i - (S_i cross_e S_j) Z_j          S_i = (I + Σ_e own_e)^(-1/2)
-
-States have a row for each receiver. `extend` appends those of the flow's other nodes.
-"""
-
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._backends import choice, reference
-from .._backends import maps as families
-from .._backends.interface import ADJACENCY, Flow, Maps
-from .._backends.reference import add_up, take, times
-from .aggregate import aggregate
-from .degree import degree, neighbour_sum, weight_sum
+from .._backends.interface import ADJACENCY, Aggregate
+from .._backends.maps import FAMILIES
+from .._checks import check_count, check_flags, check_matches, check_state, check_tensor
+from .._graph import Graph, weighted_graph
+from .._tensors import add_up, cast, square, sum_type, take, times, without_autocast
+from .aggregate import run_aggregate, stream
 from .inverse_root import inverse_root
-from .stream import stream
-
-Extend = Callable[[Tensor], Tensor]
+from .sums import IDENTITY, AnyMaps, Pair, checked_pairs, family_of, sheaf_degree, weight_sum
 
 
-def _normalised(
-    z: Tensor, total: Tensor, root: Tensor, cross: Callable[[Tensor], Tensor]
-) -> Tensor:
-    """S (D Y - Σ_e cross_e Y_j) with Y = S Z."""
-    y = times(root, z)
-    return times(root, times(total, y) - cross(y))
+class _Stalks(NamedTuple):
+    """The learned ones, or the fixed ones."""
+
+    raw: Tensor
+    weight: Tensor | None
+    maps: Any
+    degree: Tensor
+    root: Any  # S, or None
 
 
-def learned_stalks(
-    z: Tensor,
-    raw: Tensor,
-    flow: Flow,
-    maps: Maps,
-    edge_weight: Tensor | None,
-    clamp: bool,
-    extend: Extend,
-) -> Tensor:
-    """own = Aᵀ A and cross = Aᵀ B. `clamp` holds each normalised cross block to [-1, 1]."""
-    d = z.shape[1]
-    backend = choice.resolve(z)
-    if clamp and backend == "reference":
-        rows = flow.by_receiver
-        i, j = rows.owners(), rows.other
-        own, cross = map_products(*reference.edge_raw(raw, i, j), d, maps)
-        weights = None if edge_weight is None else take(edge_weight, rows.edge)
-        return from_products(z, own, cross, i, j, weights, clamp, extend)
+class SheafLaplacian:
+    """A sheaf Laplacian, built and normalised once. Apply it to any state as `laplacian(x)`::
 
-    if maps.family in families.ORTHOGONAL:
-        total = weight_sum(z, flow, edge_weight, raw[:, :, -1:] if maps.gated else None)
-    else:
-        total = degree(raw, d, flow, maps, edge_weight)
-    root = inverse_root(total)
-    out = _normalised(
-        z,
-        total,
-        root,
-        lambda y: aggregate(extend(y), raw, flow, maps, ADJACENCY, None, edge_weight),
-    )
-    if clamp:
-        out = out - stream(
-            "clamp",
-            backend,
-            extend(z),
-            raw,
-            flow,
-            maps,
-            ADJACENCY,
-            None,
-            edge_weight,
-            [extend(root)],
-        )
-    return out
+        A = map(P_i + Q_j)      B = map(P_j + Q_i)      S_i = (I + Σ_e w_e Aᵀ A)^(-1/2)
+        (L X)_i = Σ_e w_e S_i Aᵀ (A S_i X_i - B S_j X_j)
 
+    It holds values for nodes, not for edges, in float32 or better. P, Q, the weights and each state
+    get gradients, so like any tensor that autograd made it serves one backward pass.
 
-def fixed_stalks(
-    z: Tensor,
-    signs: tuple[float, ...],
-    flow: Flow,
-    edge_weight: Tensor | None,
-    clamp: bool,
-    extend: Extend,
-) -> Tensor:
-    """own = 1, and cross is each stalk's sign."""
-    total = weight_sum(z, flow, edge_weight)
-    root = inverse_root(total)
-    if clamp and edge_weight is not None:
+    Args:
+        a: (P, Q), both [N, width].
+        num_stalks: d, the learned stalks.
+        maps: as in `aggregate`.
+        fixed_stalks: a sign for each further stalk, in which Aᵀ A = 1 and Aᵀ B is that sign.
+        normalize: otherwise S = I.
+        clamp: hold the entries of each edge's w_e S_i Aᵀ B S_j to [-1, 1]. For normalised d x d
+            families that are not orthogonal.
+        edge_weight: w, [E], not negative.
+    """
+
+    def __init__(
+        self,
+        edge_index: Tensor | Graph,
+        a: Pair,
+        num_stalks: int,
+        *,
+        maps: AnyMaps = "diagonal",
+        fixed_stalks: Sequence[float] = (),
+        normalize: bool = True,
+        clamp: bool = False,
+        edge_weight: Tensor | None = None,
+        flow: str = "source_to_target",
+    ) -> None:
+        check_count("num_stalks", num_stalks)
+        check_flags(normalize=normalize, clamp=clamp)
+        if any(sign != 1 and sign != -1 for sign in fixed_stalks):
+            raise ValueError(f"each of the fixed_stalks must be 1 or -1, not {fixed_stalks!r}")
+        (p, q), family = checked_pairs(None, "a[0]", a=a), family_of(maps)
+        graph, weight = weighted_graph(edge_index, p, edge_weight)
+        incidence, named = graph._incidence(flow), not callable(family)
+        orthogonal = named and FAMILIES[family.family].orthogonal
+        if clamp and not (normalize and named and family.family != "diagonal" and not orthogonal):
+            raise ValueError("clamp needs normalize, and a d x d family that is not orthogonal")
+        self._graph, self._d, self._signs = graph, num_stalks, tuple(fixed_stalks)
+        self._incidence, self._like, self._normalize = incidence, p.new_empty(0), normalize
+        # The clamp cannot bind where every edge has its reverse, with the same weight.
+        self._clamps = clamp and (weight is not None or not graph._known_symmetric())
+
+        with without_autocast(p):
+            seen_p, seen_q = (graph.extend(cast(half, sum_type(p.dtype))) for half in (p, q))
+            raw = torch.stack([seen_p, seen_q, seen_q, seen_p], dim=1)
+            weight = cast(weight, raw.dtype)
+            self._blocks: Any = None
+            if self._clamps and choice.resolve(p) == "reference":
+                i, j = incidence.by_receiver.ends()
+                own, cross = family.products(*reference.edge_raw(raw, i, j).unbind(1), num_stalks)
+                self._blocks = normalised_blocks(own, cross, i, j, weight, True, p, graph.extend)
+            elif orthogonal:
+                total = weight_sum(raw, incidence, weight, raw[:, :, -1:] if family.gated else None)
+                self._learned = self._stalks(raw, weight, family, total)
+            else:
+                total = sheaf_degree(raw, num_stalks, incidence, family, weight)
+                self._learned = self._stalks(raw, weight, family, total)
+            if self._signs:
+                self._fixed = self._fixed_stalks(raw.new_empty(raw.shape[0], 4, 0), weight)
+
+    def _stalks(self, raw: Tensor, weight: Any, maps: Any, degree: Tensor) -> _Stalks:
+        return _Stalks(raw, weight, maps, degree, inverse_root(degree) if self._normalize else None)
+
+    def _fixed_stalks(self, raw: Tensor, weight: Tensor | None) -> _Stalks:
+        fixed = self._stalks(raw, weight, IDENTITY, weight_sum(raw, self._incidence, weight))
+        if not self._clamps or weight is None:
+            return fixed
         # Only a weight above 1 can make the clamp bind: it lowers the weight to 1 / (S_i S_j).
-        rows, roots = flow.by_receiver, extend(root)[:, 0]
-        ceiling = 1 / (take(roots, rows.owners()) * take(roots, rows.other))
-        ceiling = add_up(ceiling, rows.edge, ceiling.shape[0])
-        edge_weight = torch.where(edge_weight > ceiling, ceiling, edge_weight)
+        (i, j), roots = self._incidence.by_receiver.ends(), self._graph.extend(fixed.root)[:, 0]
+        ceiling = 1 / (take(roots, i) * take(roots, j))
+        return fixed._replace(weight=torch.where(weight > ceiling, ceiling, weight))
 
-    def cross(y: Tensor) -> Tensor:
-        sums = neighbour_sum(extend(y), flow, edge_weight).unbind(1)
-        return torch.stack([sign * part for sign, part in zip(signs, sums, strict=True)], dim=1)
+    def __call__(self, x: Tensor) -> Tensor:
+        """L X, for a state [N, d + fixed stalks, f] of any f."""
+        check_state(x, self._graph.num_nodes, self._d + len(self._signs))
+        check_matches("x", x, "a[0]", self._like)
+        with without_autocast(x):
+            z, extend = cast(x, sum_type(self._like.dtype)), self._graph.extend
+            learned = z[:, : self._d].contiguous() if self._signs else z
+            if self._blocks is not None:
+                out = apply_blocks(extend(learned), self._blocks, x.shape[0])
+            else:
+                out = self._apply(learned, self._learned)
+                if self._clamps:
+                    root = extend(self._learned.root)
+                    out = out - stream(self._cross(learned, self._learned), "clamp", [root])
+            if self._signs:
+                out = torch.cat([out, self._apply(z[:, self._d :], self._fixed, self._signs)], 1)
+        return cast(out, x.dtype)
 
-    return _normalised(z, total, root, cross)
+    def _cross(self, y: Tensor, stalks: _Stalks) -> Aggregate:
+        """Σ_e w_e Aᵀ B Y_j"""
+        y, incidence = self._graph.extend(y), self._incidence
+        return Aggregate(y, stalks.raw, stalks.weight, None, incidence, stalks.maps, ADJACENCY)
+
+    def _apply(self, z: Tensor, stalks: _Stalks, signs: Sequence[float] = ()) -> Tensor:
+        """S (D Y - the cross term of Y), with Y = S Z."""
+        y = times(stalks.root, z) if self._normalize else z
+        cross = run_aggregate(self._cross(y, stalks))
+        if signs:
+            cross = torch.stack([sign * cross[:, k] for k, sign in enumerate(signs)], dim=1)
+        out = times(stalks.degree, y) - cross
+        return times(stalks.root, out) if self._normalize else out
 
 
-def map_products(raw_a: Tensor, raw_b: Tensor, d: int, maps: Maps) -> tuple[Tensor, Tensor]:
-    """own and cross for each edge. Orthogonal maps have own = I exactly, as a diagonal if gated."""
-    a, b = families.build(raw_a, d, maps), families.build(raw_b, d, maps)
-    if a.dim() == 2:
-        return a * a, a * b
-    cross = a.mT @ b
-    if maps.gated:
-        gate = families.gate(raw_a, raw_b)[:, None]
-        return gate.expand(-1, d), gate.unsqueeze(2) * cross
-    if maps.family in families.ORTHOGONAL:
-        return torch.eye(d, dtype=a.dtype, device=a.device).expand_as(a), cross
-    return a.mT @ a, cross
-
-
-def from_products(
-    z: Tensor,
+def laplacian_from_products(
+    x: Tensor,
+    edge_index: Tensor | Graph,
     own: Tensor,
     cross: Tensor,
-    i: Tensor,
-    j: Tensor,
-    weights: Tensor | None,
-    clamp: bool,
-    extend: Extend = lambda x: x,
+    *,
+    clamp: bool = False,
+    edge_weight: Tensor | None = None,
+    flow: str = "source_to_target",
 ) -> Tensor:
-    """Edge by edge, as the definition reads. Blocks are [E, d, d] or diagonals [E, d]."""
-    if weights is not None:
-        own, cross = (weights.view(-1, *[1] * (m.dim() - 1)) * m for m in (own, cross))
-    receivers = z.shape[0]
-    root, z = extend(inverse_root(add_up(own, i, receivers))), extend(z)
+    """L X as in `SheafLaplacian`, from each edge's own = Aᵀ A and cross = Aᵀ B, which are
+    [E, d, d] or diagonals [E, d]. It works edge by edge in plain torch, with memory per edge."""
+    check_state(x)
+    graph, weight = weighted_graph(edge_index, x, edge_weight)
+    for name, blocks in (("own", own), ("cross", cross)):
+        sides = (x.shape[1],) * (1 if getattr(blocks, "ndim", 0) == 2 else 2)
+        check_tensor(f"the product {name}", blocks, graph.num_edges, *sides)
+    i, j = graph._incidence(flow).by_receiver.ends()
+    z, own, cross, weight = (cast(part, sum_type(x.dtype)) for part in (x, own, cross, weight))
+    with without_autocast(x):
+        normal = normalised_blocks(own, cross, i, j, weight, clamp, x, graph.extend)
+        return cast(apply_blocks(graph.extend(z), normal, x.shape[0]), x.dtype)
 
-    def term(block: Tensor, sender: Tensor) -> Tensor:
-        parts = [take(root, i), block, take(root, sender)]
-        if root.dim() == block.dim() == 2:
-            normal = parts[0] * parts[1] * parts[2]
+
+def normalised_blocks(
+    own: Tensor, cross: Tensor, i: Tensor, j: Tensor, w: Any, clamp: bool, x: Tensor, extend: Any
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """w S_i own S_i and w S_i cross S_j, then i and j. `x` has a row for each receiver."""
+    if w is not None:
+        own, cross = (w.view(-1, *[1] * (blocks.dim() - 1)) * blocks for blocks in (own, cross))
+    root = extend(inverse_root(add_up(own, i, x.shape[0])))
+
+    def normalised(blocks: Tensor, sender: Tensor) -> Tensor:
+        left, right = take(root, i), take(root, sender)
+        if root.dim() == blocks.dim() == 2:
+            normal = left * blocks * right
         else:
-            left, middle, right = (torch.diag_embed(m) if m.dim() == 2 else m for m in parts)
-            normal = left @ middle @ right
-        return times(normal.clamp(-1, 1) if clamp else normal, take(z, sender))
+            normal = square(left) @ square(blocks) @ square(right)
+        return normal.clamp(-1, 1) if clamp else normal
 
-    return add_up(term(own, i) - term(cross, j), i, receivers)
+    return normalised(own, i), normalised(cross, j), i, j
+
+
+def apply_blocks(z: Tensor, blocks: tuple[Tensor, ...], rows: int) -> Tensor:
+    own, cross, i, j = blocks
+    return add_up(times(own, take(z, i)) - times(cross, take(z, j)), i, rows)

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._backends.interface import Flow, sum_type
+from .._backends.interface import Incidence
 from .._checks import check_count
 from .._graph import MOST, Graph, checked_edge_index, receiver_row, usable_in_training
 from .._ops.group import check_range, group_rows
+from .._tensors import sum_type
 from .boundary import Boundary
 from .group import Ranks
 from .partition import partition
@@ -93,10 +94,10 @@ class GraphShare(Graph):
 
     def _group(self, receivers: Tensor, senders: Tensor, known: int) -> None:
         by_receiver = group_rows(receivers, senders, len(self.nodes))
-        self._local = Flow(by_receiver, group_rows(senders, receivers, known))
+        self._local = Incidence(by_receiver, group_rows(senders, receivers, known))
 
     def _move(self, device: Any) -> None:
-        self._local = Flow.of(*(tensor.to(device) for tensor in self._local.tensors()))
+        self._local = self._local.to(device)
         self._rows = tuple(self._local[::-1] if self._row else self._local)  # type: ignore[assignment]
         self.nodes, self._sent_edges = self.nodes.to(device), self._sent_edges.to(device)
         self._boundary = dataclasses.replace(self._boundary, rows=self._boundary.rows.to(device))
@@ -113,29 +114,24 @@ class GraphShare(Graph):
             moved._move(torch.device(device))
         return moved
 
-    def _flow(self, receiver_row: int) -> Flow:
-        if receiver_row != self._row:
-            wanted = "source_to_target" if receiver_row else "target_to_source"
-            raise ValueError(f"this layer needs a GraphShare that was built with flow={wanted!r}")
-        return self._local
-
-    def _scale(self, row: int, dtype: torch.dtype) -> Tensor:
-        """Of the senders' row, in the whole graph."""
-        return self._sent_edges.to(sum_type(dtype)).rsqrt()
-
-    def _extend(self, x: Tensor) -> Tensor:
+    def extend(self, x: Tensor) -> Tensor:
         return self._boundary.extend(x)
 
-    def _with_loops(self) -> Graph:
-        if self._looped is None:
-            looped = copy.copy(self)
-            with usable_in_training():
-                loops = torch.arange(self.num_nodes, device=self.device).expand(2, -1)
-                ends = torch.cat([self.edge_index, loops], dim=1)
-                looped._group(ends[self._row], ends[1 - self._row], self._local.by_sender.size)
-                looped._move(self.device)
-            looped._boundary, self._looped = self._boundary, looped
-        return self._looped
+    def _with_edges(self, edge_index: Tensor) -> Graph:
+        looped = copy.copy(self)
+        looped._group(edge_index[self._row], edge_index[1 - self._row], self._local.by_sender.size)
+        looped._move(self.device)
+        looped._boundary = self._boundary
+        return looped
+
+    def _incidence(self, flow: str) -> Incidence:
+        if receiver_row(flow) != self._row:
+            raise ValueError(f"this layer needs a GraphShare that was built with flow={flow!r}")
+        return self._local
+
+    def _scale(self, flow: str, dtype: torch.dtype) -> Tensor:
+        """From the whole graph's degrees."""
+        return self._sent_edges.to(sum_type(dtype)).rsqrt()
 
     def __repr__(self) -> str:
         return (

@@ -11,7 +11,7 @@ from unittest import mock
 from .. import __version__
 from .._backends import choice
 from .._training.source import Source
-from .job import Job, Machine, execute, failure
+from .job import Job, Resources, execute, failure
 
 RETRIES = 3  # of a run whose worker is lost
 MOST_WAITING = 1000  # tasks; an autoscaler adds nodes for those that wait
@@ -34,29 +34,31 @@ def without_api_server() -> Any:
 
 
 class RayEngine:
-    def __init__(self, address: str, machine: Machine, workers: int | None, gpus: float) -> None:
+    def __init__(
+        self, address: str, resources: Resources, workers: int | None, gpus: float
+    ) -> None:
         if not gpus >= 0 or (gpus > 1 and gpus != round(min(gpus, 1e6))):
             raise ValueError(f"--gpus-per-run must be from 0 to 1, or whole, not {gpus}")
         device = "cuda" if gpus else "cpu"
-        if machine.device not in (None, device):
+        if resources.device not in (None, device):
             raise ValueError("with --ray, --gpus-per-run chooses the device")
         os.environ.update(PRIVATE if address == "local" else {"RAY_USAGE_STATS_ENABLED": "0"})
-        self._ray, self._machine = import_ray(), machine._replace(device=device)
+        self._ray, self._resources = import_ray(), resources._replace(device=device)
         self._connect(address)
-        wanted = {"CPU": machine.threads, "GPU": gpus}
+        wanted = {"CPU": resources.threads, "GPU": gpus}
         room = sum(
             int(min(node["Resources"].get(name, 0) / n for name, n in wanted.items() if n))
             for node in self._ray.nodes()
             if node["Alive"]
         )
         if not room:
-            problem = f"no node of the Ray cluster has {machine.threads} CPUs and {gpus:g} GPUs"
+            problem = f"no node of the Ray cluster has {resources.threads} CPUs and {gpus:g} GPUs"
             if address == "local":
                 self.close()
                 raise ValueError(problem)
             warnings.warn(f"{problem}; waiting for one to join", stacklevel=1)
         self.slots, self._most = workers or room or 1, workers or MOST_WAITING
-        needs = {"num_cpus": machine.threads, "num_gpus": gpus, "max_retries": RETRIES}
+        needs = {"num_cpus": resources.threads, "num_gpus": gpus, "max_retries": RETRIES}
         self._task = self._ray.remote(**needs)(_execute)
         self._shipped: dict[str, Any] = {}
 
@@ -80,7 +82,7 @@ class RayEngine:
             while len(busy) < self._most and (job := next(jobs, None)) is not None:
                 if job.data not in self._shipped:  # as bytes: Ray would make its arrays read-only
                     self._shipped[job.data] = self._ray.put(pickle.dumps(sources[job.data]))
-                arguments = (__version__, job, self._shipped[job.data], self._machine)
+                arguments = (__version__, job, self._shipped[job.data], self._resources)
                 busy[self._task.remote(*arguments)] = job
             if not busy:
                 return
@@ -101,9 +103,9 @@ class RayEngine:
         self._ray.shutdown()
 
 
-def _execute(version: str, job: Job, source: bytes, machine: Machine) -> dict[str, Any]:
+def _execute(version: str, job: Job, source: bytes, resources: Resources) -> dict[str, Any]:
     if version != __version__:
         raise RuntimeError(f"it has dnsd {__version__}")
-    with choice.use_backend(machine.backend):
-        choice.resolve_for(str(machine.device))
-    return execute(job, pickle.loads(source), machine)
+    with choice.use_backend(resources.backend):
+        choice.resolve_for(str(resources.device))
+    return execute(job, pickle.loads(source), resources)

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from .._checks import check_choice
 from .._data.files import FileError
-from .._nn.plan import has_flags
+from .._nn.factory import kind_of
 from .._training.recipe import Recipe, parse_flags
 from .._training.source import Source, communities, digest, open_source
 from . import published
@@ -47,10 +47,10 @@ class Narrowing:
     def keeps(self, graph: str, settings: dict[str, Any]) -> bool:
         flags = [parse_flags(text) for text in self.flags or ()]
         figure = published.figure(graph, settings)
-        model = settings["model"]
+        model, own = settings["model"], parse_flags(settings["flags"])
         return (
             (not self.models or model in self.models)
-            and (not flags or not has_flags(model) or parse_flags(settings["flags"]) in flags)
+            and (not flags or not kind_of(model).has_flags or own in flags)
             and (not self.layers or settings["layers"] in self.layers)
             and (not self.published_depth or bool(figure and figure.depth == settings["layers"]))
         )

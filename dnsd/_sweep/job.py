@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import hashlib
 import json
-import time
 import warnings
 from typing import Any, NamedTuple
 
@@ -14,8 +13,8 @@ from .. import __version__
 from .._backends.choice import use_backend
 from .._training.api import default_device
 from .._training.recipe import Recipe
-from .._training.source import Source, tasks_of
-from .._training.trial import new_trainer, scores
+from .._training.source import Source, task_of
+from .._training.trial import run_trial
 
 UNREADABLE = "unreadable/"  # starts the digest of a graph that could not be read
 
@@ -42,7 +41,7 @@ class Job:
         return f"{model} on {self.graph}, seed {self.seed}, split {self.split} [{self.key[:8]}]"
 
 
-class Machine(NamedTuple):
+class Resources(NamedTuple):
     """What each run gets."""
 
     threads: int = 1
@@ -54,36 +53,19 @@ def failure(cause: str) -> dict[str, Any]:
     return {"status": "failed", "error": " ".join(cause.split())}
 
 
-def execute(job: Job, source: Source, machine: Machine) -> dict[str, Any]:
+def execute(job: Job, source: Source, resources: Resources) -> dict[str, Any]:
     """The run's outcome. Whatever goes wrong in it is an outcome too."""
     try:
-        return _train(job, source, machine)
+        torch.set_num_threads(resources.threads)
+        device = torch.device(resources.device or default_device())
+        with warnings.catch_warnings(), use_backend(resources.backend):
+            warnings.simplefilter("ignore", UserWarning)  # the driver has shown the settings' own
+            recipe = Recipe.of(job.settings, synthetic=False)
+            test = "last" if job.tested else "never"
+            task = task_of(source, recipe, device, job.seed, job.split, test)
+            trial = run_trial(recipe, task, job.seed)
     except Exception as error:
         return failure(f"{type(error).__name__}: {error}")
-
-
-def _train(job: Job, source: Source, machine: Machine) -> dict[str, Any]:
-    torch.set_num_threads(machine.threads)
-    device = default_device() if machine.device is None else torch.device(machine.device)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # the driver has shown those about settings
-        recipe = Recipe.of(job.settings, synthetic=False)
-        task, test = tasks_of(source, recipe.plan, job.seed, job.split, device)
-        if not job.tested:
-            task, test = task.without_test(), None
-        # The trainer does not get the test graph, which it would score after every epoch.
-        trainer = new_trainer(recipe.plan, recipe.protocol, task, len(source.classes), job.seed)
-    started = time.process_time()
-    with use_backend(machine.backend) as ran:
-        trainer.run()
-        found = scores(trainer, task if test is None else test.for_testing())
-    return {
-        "status": "done",
-        **found,
-        "cpu_seconds": time.process_time() - started,
-        "backend": "+".join(sorted(ran)) or "torch",
-        "device": str(device),
-        "threads": machine.threads,
-        "dnsd": __version__,
-        "torch": str(torch.__version__),
-    }
+    place = {"device": str(device), "threads": resources.threads}
+    versions = {"dnsd": __version__, "torch": str(torch.__version__)}
+    return {"status": "done", **trial.record, "cpu_seconds": trial.cpu_seconds, **place, **versions}

@@ -14,7 +14,7 @@ import torch
 from tqdm import tqdm
 
 from .._training.source import Source
-from .job import Job, Machine, execute, failure
+from .job import Job, Resources, execute, failure
 
 
 def usable_cores() -> int:
@@ -24,12 +24,13 @@ def usable_cores() -> int:
 class LocalEngine:
     """By default one worker for each GPU, or as many as fill the cores."""
 
-    def __init__(self, machine: Machine, workers: int | None) -> None:
-        gpus = torch.cuda.device_count() if machine.device in (None, "cuda") else 0
-        self._on_cpu = on_cpu = not gpus and machine.device in (None, "cpu")
-        self.slots = workers or (max(1, usable_cores() // machine.threads) if on_cpu else gpus or 1)
-        self._machines = [
-            machine._replace(device=f"cuda:{slot % gpus}") if gpus else machine
+    def __init__(self, resources: Resources, workers: int | None) -> None:
+        gpus = torch.cuda.device_count() if resources.device in (None, "cuda") else 0
+        self._on_cpu = on_cpu = not gpus and resources.device in (None, "cpu")
+        cores = max(1, usable_cores() // resources.threads)
+        self.slots = workers or (cores if on_cpu else gpus or 1)
+        self._resources = [
+            resources._replace(device=f"cuda:{slot % gpus}") if gpus else resources
             for slot in range(self.slots)
         ]
         self._workers: dict[int, _Worker] = {}
@@ -43,7 +44,7 @@ class LocalEngine:
             for slot in range(self.slots):
                 if slot not in busy and (job := next(jobs, None)) is not None:
                     if slot not in self._workers or not self._workers[slot].process.is_alive():
-                        self._workers[slot] = _Worker(self._machines[slot])
+                        self._workers[slot] = _Worker(self._resources[slot])
                     busy[slot] = job
                     self._workers[slot].give(job, sources[job.data])
             if not busy:
@@ -62,10 +63,10 @@ class LocalEngine:
 
 
 class _Worker:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, resources: Resources) -> None:
         context = multiprocessing.get_context("spawn")  # torch's threads do not survive a fork
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, machine), daemon=True)
+        self.process = context.Process(target=_serve, args=(theirs, resources), daemon=True)
         self.process.start()
         theirs.close()
         self._holds: str | None = None
@@ -93,7 +94,7 @@ class _Worker:
         return failure(f"its process {how}{hint}")
 
 
-def _serve(pipe: Any, machine: Machine) -> None:
+def _serve(pipe: Any, resources: Resources) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
@@ -102,7 +103,7 @@ def _serve(pipe: Any, machine: Machine) -> None:
         while True:
             job, sent = pickle.loads(pipe.recv_bytes())
             source = source if sent is None else sent
-            pipe.send(execute(job, source, machine))
+            pipe.send(execute(job, source, resources))
 
 
 def _end_with_parent() -> None:

@@ -10,7 +10,7 @@ import yaml
 from tqdm import tqdm
 
 from .._data.files import FileError, reading
-from .._nn.plan import has_flags
+from .._nn.factory import kind_of
 from .._training import folder
 from .config import Config, nested
 from .driver import Engine, Graphs, run_jobs, spelled
@@ -80,7 +80,7 @@ class Search:
             raise RuntimeError("every trial failed")
         best = max(scored, key=lambda trial: trial["validation"])
         settings = self.settings(best["params"])
-        if not has_flags(settings["model"]):
+        if not kind_of(settings["model"]).has_flags:
             del settings["flags"]  # or they would stay off under another --model
         text = (
             f"# The best of {len(self.trials)} trials on {self._grid.graph.name}: "

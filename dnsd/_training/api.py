@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from .._checks import check_choice, check_count
-from .task import Task
-from .trainer import Protocol, Trainer
+from .._tasks.labelled_graph import LabelledGraph
+from .._tasks.node_classification import NodeClassification
+from .trainer import Trainer, TrainingPlan
 
 
 def set_seed(seed: int = 42) -> None:
@@ -60,22 +61,16 @@ def train_model(
         `training_time_s`, `stopped_epoch` (how many epochs ran) and `early_stopped`.
     """
     check_choice("task_type", task_type, ["classification"])
-    protocol = Protocol(
-        lr=lr,
-        weight_decay=weight_decay,
-        epochs=epochs,
-        use_scheduler=use_scheduler,
-        scheduler_patience=scheduler_patience,
-        scheduler_factor=scheduler_factor,
-        early_stopping_patience=early_stopping_patience,
-    )
+    schedule = use_scheduler, scheduler_patience, scheduler_factor
+    plan = TrainingPlan(lr, weight_decay, epochs, *schedule, early_stopping_patience)
     device = default_device()
     held = next(model.parameters(), None)
     if held is not None and held.device.type == device.type:
         device = held.device
-    task = Task.of(data, device)
-    test = None if test_data is None else Task.of(test_data, device, "test_data")
+    train = LabelledGraph.of(data, device)
+    test = None if test_data is None else LabelledGraph.of(test_data, device, "test_data")
+    task = NodeClassification(train, test)
     set_seed(seed)
-    trainer = Trainer(model.to(device), task, protocol, test)
+    trainer = Trainer(model.to(device), task, plan, one_pass=False, fused=False)
     trainer.run(progress=verbose)
-    return model, trainer.test.logits(model).argmax(1).cpu(), trainer.history()
+    return model, task.predict(model), trainer.history()

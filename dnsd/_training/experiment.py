@@ -14,22 +14,20 @@ import torch
 from torch import Tensor
 
 from .. import __version__
-from .._backends.choice import use_backend
-from .._nn.plan import ModelPlan
+from .._tasks.task import Task
 from . import folder
-from .task import Task
-from .trainer import Protocol, Trainer, prefixed, unprefixed
-from .trial import SCORES, new_trainer, scores
+from .recipe import Recipe
+from .trainer import Trainer, prefixed, unprefixed
+from .trial import run_trial
 
 CHECKPOINT_SECONDS = 2.0
 
 
 @dataclasses.dataclass
 class Experiment:
-    plan: ModelPlan
-    protocol: Protocol
+    recipe: Recipe
     trials: list[tuple[int, int]]  # seed and split
-    tasks: Callable[[int, int], tuple[Task, Task | None]]  # a trial's graph, and one to test on
+    tasks: Callable[[int, int], Task]  # of a seed and a split
     classes: list[Any]
     encoding: dict[str, Any]
     out: Path | None = None
@@ -41,7 +39,7 @@ class Experiment:
         self._kept: dict[str, Tensor] = {}  # the weights of the best finished trial
         self._kept_curves: dict[str, Any] = {}
         self._saved_at, self._claimed = -math.inf, False
-        task = self.tasks(*self.trials[0])[0]
+        task = self.tasks(*self.trials[0])
         self._description = self._describe(task)
         self._writes = self.out is not None and task.ranks.rank == 0
         finished, checkpoint = task.ranks.from_first(lambda: self._stored(resume, overwrite))
@@ -55,31 +53,25 @@ class Experiment:
         result = self._result(task)
         if self.out is not None and self._writes:
             self._write_weights(self.out, self._kept)
-            folder.plot_curves(self.out / folder.CURVES, self._kept_curves, result["best_epoch"])
-            curves = {
-                k: [None if math.isnan(v) else v for v in c] for k, c in self._kept_curves.items()
-            }
+            folder.plot_curves(self.out, self._kept_curves, task.CURVES, result["best_epoch"])
+            kept = self._kept_curves.items()
+            curves = {name: [None if math.isnan(v) else v for v in curve] for name, curve in kept}
             folder.write_json(self.out / folder.METRICS, {**result, "curves": curves})
             (self.out / folder.CHECKPOINT).unlink(missing_ok=True)
         return result
 
     def _run_trial(self, seed: int, split: int, unfinished: Any) -> None:
-        task, test = self.tasks(seed, split)
-        trainer = new_trainer(self.plan, self.protocol, task, len(self.classes), seed, test)
-        if unfinished is not None:
-            trainer.restore(*unfinished)
-        with use_backend() as ran:
-            try:
-                trainer.run(self.progress, lambda: self._checkpoint(trainer))
-            except (KeyboardInterrupt, FloatingPointError):
-                if self.out is not None and self._writes and trainer.best_epoch:
-                    self._write_weights(self.out, self._best_so_far(trainer))
-                raise
-            record = {"seed": seed, "split": split, **scores(trainer, trainer.test)}
-        record["backend"] = "+".join(sorted(ran)) or "torch"
+        self._running: Trainer | None = None
+        recipe, task, watch = self.recipe, self.tasks(seed, split), self._checkpoint
+        try:
+            record, trainer, _ = run_trial(recipe, task, seed, unfinished, watch, self.progress)
+        except (KeyboardInterrupt, FloatingPointError):
+            if self.out is not None and self._writes and self._running is not None:
+                self._write_weights(self.out, self._best_so_far(self._running))
+            raise
         if self._best_so_far(trainer) is trainer.best_weights:
             self._kept, self._kept_curves = trainer.best_weights, trainer.curves
-        self._done.append(record)
+        self._done.append({"seed": seed, "split": split, **record})
 
     def _best_record(self) -> dict[str, Any]:
         return max(self._done, key=lambda record: record["validation"] or 0)
@@ -89,32 +81,31 @@ class Experiment:
         return self._kept if beaten else trainer.best_weights
 
     def _result(self, task: Task) -> dict[str, Any]:
-        result: dict[str, Any] = {"model": self.plan.name}
-        for name in SCORES:
+        result: dict[str, Any] = {"model": self.recipe.plan.name}
+        for name in task.SCORES:
             values = [record[name] for record in self._done if record[name] is not None]
             result[name] = statistics.mean(values) if values else None
             result[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else None
-        best, (nodes, edges) = self._best_record(), task.size()
+        best = self._best_record()
         return result | {
             "backend": best["backend"],
-            "device": str(task.x.device),
+            "device": str(task.device),
             "threads": torch.get_num_threads(),
             "ranks": task.ranks.count,
             "epochs": best["epochs"],
             "best_epoch": best["best_epoch"],
             "seconds": sum(record["seconds"] for record in self._done),
-            "nodes": nodes,
-            "edges": edges,
+            **task.size(),
             "runs": self._done,
         }
 
     def _describe(self, task: Task) -> dict[str, Any]:
         description = {
-            "model": dataclasses.asdict(self.plan),
-            "inputs": task.x.shape[1],
+            "model": dataclasses.asdict(self.recipe.plan),
+            "inputs": task.inputs,
             "classes": self.classes,
             "encoding": self.encoding,
-            "protocol": dataclasses.asdict(self.protocol),
+            "protocol": self.recipe.protocol(),
             "trials": self.trials,
             "data": task.digest() if self.out else None,
             "threads": torch.get_num_threads(),
@@ -142,7 +133,7 @@ class Experiment:
             )
         stored = folder.read_json(out / folder.RUN)
         if isinstance(stored.get("protocol"), dict):  # a setting that it lacks had its default
-            stored["protocol"] = dataclasses.asdict(Protocol()) | stored["protocol"]
+            stored["protocol"] = Recipe(self.recipe.plan).protocol() | stored["protocol"]
         for name, value in self._description.items():
             if stored.get(name) != value and name in ("threads", "dnsd"):
                 warnings.warn(
@@ -164,6 +155,7 @@ class Experiment:
         folder.write_tensors(out / folder.WEIGHTS, weights, {})
 
     def _checkpoint(self, trainer: Trainer) -> None:
+        self._running = trainer
         is_due = time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS
         if self.out is None or not (self._writes and is_due):
             return

@@ -76,18 +76,18 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         return {name: stored.get_tensor(name).clone() for name in names}, notes
 
 
-def plot_curves(path: Path, curves: dict[str, list[Any]], best_epoch: int) -> None:
+def plot_curves(run: Path, curves: dict[str, Any], labels: dict[str, str], best_epoch: int) -> None:
     from matplotlib.figure import Figure
 
     drawing = Figure(figsize=(9, 3.4), layout="constrained")
     left, right = drawing.subplots(1, 2)
     epochs = range(1, len(curves["train_loss"]) + 1)
     left.plot(epochs, curves["train_loss"])
-    for name, label in (("train_acc", "training"), ("val_acc", "validation"), ("test_acc", "test")):
+    for name, label in labels.items():
         right.plot(epochs, curves[name], label=label)
     right.axvline(best_epoch, color="grey", linestyle=":", label="best epoch")
     left.set(xlabel="epoch", title="training loss")
     right.set(xlabel="epoch", title="accuracy")
     right.legend()
-    with replacing(path) as partial:
+    with replacing(run / CURVES) as partial:
         drawing.savefig(partial, format="png")

@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 
-from .._checks import check_choice, check_count, check_flag, check_options
+from .._checks import check_choice, check_count, check_flags, check_options
 from .._data.files import FileError
 from .._data.yaml_file import locate, read_yaml
-from .._nn.baselines import IGNORED
 from .._nn.diffusion import ALIASES
-from .._nn.plan import FLAGS, MODEL_NAMES, ModelPlan, has_flags
-from .trainer import Protocol
+from .._nn.factory import FLAGS, kind_of
+from .._nn.plan import ModelPlan
+from .._tasks.metrics import METRICS
+from .trainer import TrainingPlan
 
 PRESETS = Path(__file__).with_name("presets")
 # The paper's hidden, stalks and layers.
@@ -22,46 +23,57 @@ SYNTHETIC_SIZE, REAL_SIZE = (18, 3, 12), (64, 8, 4)
 SCHEDULES = ("plateau", "cosine", "constant")
 SIZES = ("hidden", "stalks", "layers")
 TRAINING = ("epochs", "lr", "weight_decay", "metric", "class_weights", "schedule", "patience")
+_OF_TASK = ("metric", "class_weights")
 SETTINGS = ("model", "flags", *SIZES, "options", *TRAINING)
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     plan: ModelPlan
-    protocol: Protocol
+    training: TrainingPlan = dataclasses.field(default_factory=TrainingPlan)
+    metric: str = "accuracy"  # what picks the best epoch, and drives the scheduler
+    class_weights: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("metric", self.metric, METRICS)
+        check_flags(class_weights=self.class_weights)
 
     @classmethod
     def of(cls, settings: dict[str, Any], synthetic: bool) -> "Recipe":
         """What is not set is the paper's. Raises a ValueError if the model cannot be built."""
         try:
             check_options("a recipe", settings, SETTINGS)
-            recipe = cls(_plan(settings, synthetic), _protocol(settings))
+            of_task = {name: settings[name] for name in _OF_TASK if name in settings}
+            recipe = cls(_plan(settings, synthetic), _training(settings), **of_task)
         except TypeError as error:
             raise ValueError(str(error)) from error
         with torch.device("meta"):  # a mistake should not wait for a large file
             dataclasses.replace(recipe.plan, layers=min(recipe.plan.layers, 1)).build(1, 2)
         return recipe
 
+    def protocol(self) -> dict[str, Any]:
+        """As a run folder stores it."""
+        return dataclasses.asdict(self.training) | {name: getattr(self, name) for name in _OF_TASK}
+
     def settings(self) -> dict[str, Any]:
         """All of them, in one spelling: equal recipes give equal settings."""
-        plan, protocol = self.plan, self.protocol
+        plan, training = self.plan, self.training
         options = {ALIASES.get(name, name): value for name, value in plan.options.items()}
-        flags = [flag for flag in FLAGS if options.pop(flag, True) and has_flags(plan.name)]
-        if plan.is_baseline:
-            options = {name: value for name, value in options.items() if name not in IGNORED}
-        plateau = "plateau" if protocol.use_scheduler else "constant"
+        flags = [flag for flag in FLAGS if options.pop(flag, True) and plan.kind.has_flags]
+        options = {name: value for name, value in options.items() if name not in plan.kind.ignored}
+        plateau = "plateau" if training.use_scheduler else "constant"
         return {
             "model": plan.name,
             "flags": "+".join(flags) or "none",
             **{name: getattr(plan, name) for name in SIZES},
             "options": dict(sorted(options.items())),
-            "epochs": protocol.epochs,
-            "lr": float(protocol.lr),
-            "weight_decay": float(protocol.weight_decay),
-            "metric": protocol.metric,
-            "class_weights": bool(protocol.class_weights),
-            "schedule": "cosine" if protocol.cosine else plateau,
-            "patience": protocol.early_stopping_patience,
+            "epochs": training.epochs,
+            "lr": float(training.lr),
+            "weight_decay": float(training.weight_decay),
+            "metric": self.metric,
+            "class_weights": bool(self.class_weights),
+            "schedule": "cosine" if training.cosine else plateau,
+            "patience": training.early_stopping_patience,
         }
 
 
@@ -101,9 +113,8 @@ def parse_flags(text: Any) -> set[str]:
 
 def _plan(settings: dict[str, Any], synthetic: bool) -> ModelPlan:
     name = settings.get("model", "dnsd_diag")
-    check_choice("the model", name, MODEL_NAMES)
     hidden, stalks, layers = SYNTHETIC_SIZE if synthetic else REAL_SIZE
-    sizes = {"hidden": hidden, "stalks": stalks, "layers": layers if "nsd" in name else 2}
+    sizes = {"hidden": hidden, "stalks": stalks, "layers": kind_of(name).layers or layers}
     sizes |= {size: settings[size] for size in SIZES if size in settings}
     check_count("layers", sizes["layers"], least=0)
     plan = ModelPlan(name, **sizes, options=dict(settings.get("options", {})))
@@ -111,20 +122,19 @@ def _plan(settings: dict[str, Any], synthetic: bool) -> ModelPlan:
         if not isinstance(value, (str, int, float, type(None))) or value in (math.inf, -math.inf):
             raise ValueError(f"the option {option} must be a number, a word, true, false or null")
     flags = parse_flags(settings.get("flags", "all"))
-    off = {flag: False for flag in FLAGS if flag not in flags and has_flags(plan.name)}
+    off = {flag: False for flag in FLAGS if flag not in flags and plan.kind.has_flags}
     return dataclasses.replace(plan, options=off | plan.options)
 
 
-def _protocol(settings: dict[str, Any]) -> Protocol:
-    given = {name: settings[name] for name in TRAINING if name in settings}
+def _training(settings: dict[str, Any]) -> TrainingPlan:
+    given = {name: settings[name] for name in settings.keys() & set(TRAINING) - set(_OF_TASK)}
     for name in ("lr", "weight_decay"):
         if type(given.get(name, 0)) not in (int, float):
             raise ValueError(f"{name} must be a number, not {given[name]!r}")
-    check_flag("class_weights", given.get("class_weights", False))
     schedule = given.pop("schedule", "plateau")
     check_choice("schedule", schedule, SCHEDULES)
     if given.get("patience") is not None:
         check_count("patience", given["patience"], least=0)
     if "patience" in given:
         given["early_stopping_patience"] = given.pop("patience") or None
-    return Protocol(**given, use_scheduler=schedule == "plateau", cosine=schedule == "cosine")
+    return TrainingPlan(**given, use_scheduler=schedule == "plateau", cosine=schedule == "cosine")

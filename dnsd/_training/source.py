@@ -13,7 +13,10 @@ from .._data.load import read_dataset
 from .._data.synthetic import Communities
 from .._data.tables import Reading
 from .._nn.plan import ModelPlan
-from .task import Task
+from .._tasks.labelled_graph import LabelledGraph
+from .._tasks.node_classification import NodeClassification
+from .._tasks.task import Task
+from .recipe import Recipe
 
 Source = Dataset | Communities
 
@@ -43,16 +46,33 @@ def graphs_of(source: Source, plan: ModelPlan, seed: int, split: int) -> tuple[A
         if split:
             raise ValueError(f"the synthetic graphs have one split for each seed, not {split + 1}")
         return source.draw(seed)
-    if source.encoding["directed"] and plan.reads_edges_backwards:
+    # Files have the source first.
+    if source.encoding["directed"] and plan.kind.flow == "target_to_source":
         source = dataclasses.replace(source, edges=source.edges[::-1].copy())
     return source.data(split), None
 
 
-def tasks_of(
-    source: Source, plan: ModelPlan, seed: int, split: int, device: torch.device
-) -> tuple[Task, Task | None]:
-    train, test = graphs_of(source, plan, seed, split)
-    return Task.of(train, device), None if test is None else Task.of(test, device)
+def task_on(
+    recipe: Recipe, classes: int, train: LabelledGraph, test: Any = None, watched: bool = True
+) -> Task:
+    return NodeClassification(train, test, classes, recipe.metric, recipe.class_weights, watched)
+
+
+def task_of(
+    source: Source,
+    recipe: Recipe,
+    device: torch.device,
+    seed: int,
+    split: int,
+    test: str = "always",
+) -> Task:
+    """`test` says when the test nodes are scored: "always", "last" (in the end) or "never"."""
+    data, other = graphs_of(source, recipe.plan, seed, split)
+    train = LabelledGraph.of(data, device)
+    if test == "never":
+        train, other = train.without_test(), None
+    held_out = None if other is None else LabelledGraph.of(other, device)
+    return task_on(recipe, len(source.classes), train, held_out, watched=test == "always")
 
 
 def digest(source: Source) -> str:

@@ -1,7 +1,7 @@
 """`load_model`: a run folder's model, ready to predict."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,15 +9,10 @@ from torch import Tensor, nn
 from .._data.dataset import Dataset
 from .._data.files import FileError, reading
 from .._data.load import Location, parse_reading, read_dataset
-from .._graph import Graph, as_graph
 from .._nn.plan import ModelPlan
+from .._tasks.node_classification import Predictions, predictions
+from ..ops import Graph, edge_ends
 from . import folder
-
-
-class Predictions(NamedTuple):
-    ids: list[Any]
-    labels: list[Any]
-    probabilities: Tensor  # [N, classes] on the CPU, in the order of the model's `classes`
 
 
 class TrainedModel(nn.Module):
@@ -32,14 +27,14 @@ class TrainedModel(nn.Module):
         super().__init__()
         self.model, self.classes = model, list(run["classes"])
         self._inputs, self._encoding = run["inputs"], dict(run["encoding"])
-        self._flips = self._encoding["directed"] and ModelPlan(**run["model"]).reads_edges_backwards
+        backwards = ModelPlan(**run["model"]).kind.flow == "target_to_source"
+        self._flips = self._encoding["directed"] and backwards
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
         """Messages go from `edge_index[0]` to `edge_index[1]`, whichever the model."""
         if self._flips:
-            edge_index = as_graph(edge_index, x).edge_index.flip(0)
-        logits: Tensor = self.model(x, edge_index)
-        return logits
+            edge_index = edge_ends(edge_index, x)
+        return self.model(x, edge_index)
 
     def predict(self, path: Location, **options: Any) -> Predictions:
         """Predicts every node of a graph, whose features are encoded as in training.
@@ -61,15 +56,13 @@ class TrainedModel(nn.Module):
     def _predict(self, dataset: Dataset) -> Predictions:
         like, was_training = next(self.parameters()), self.training
         try:
-            logits = self.eval()(
-                dataset.x.to(like), torch.from_numpy(dataset.edges).to(like.device)
-            )
+            edges = torch.from_numpy(dataset.edges).to(like.device)
+            logits = self.eval()(dataset.x.to(like), edges)
         finally:
             self.train(was_training)
         if not logits.isfinite().all():
             raise FloatingPointError("the model gave NaN; look for features far outside training's")
-        labels = [self.classes[best] for best in logits.argmax(1).tolist()]
-        return Predictions(list(dataset.ids), labels, logits.float().softmax(1).cpu())
+        return predictions(logits, dataset.ids, self.classes)
 
 
 def load_model(folder_path: Location, /) -> TrainedModel:

@@ -1,42 +1,47 @@
-"""The start and the end of one seed's training, shared by `dnsd train` and sweeps."""
+"""One trial: a model trained with one seed, then tested. The command, ranks, sweeps and searches
+all run theirs here."""
 
-from typing import Any
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from .._nn.plan import ModelPlan
-from . import metrics
+from .._backends.choice import use_backend
+from .._tasks.task import Task
 from .api import set_seed
-from .task import Task
-from .trainer import Protocol, Trainer
-
-SCORES = ("test_accuracy", "test_roc_auc", "majority_accuracy")
+from .recipe import Recipe
+from .trainer import Trainer
 
 
-def new_trainer(
-    plan: ModelPlan,
-    protocol: Protocol,
+class Trial(NamedTuple):
+    record: dict[str, Any]  # for JSON
+    trainer: Trainer
+    cpu_seconds: float
+
+
+def run_trial(
+    recipe: Recipe,
     task: Task,
-    classes: int,
     seed: int,
-    test: Task | None = None,
-) -> Trainer:
+    snapshot: Any = None,
+    after_epoch: Callable[[Trainer], None] | None = None,
+    progress: bool = False,
+) -> Trial:
+    """It goes on from `snapshot`, if there is one."""
     set_seed(seed)
-    model = plan.build(task.x.shape[1], classes).to(task.x.device)
-    fused = task.x.is_cpu or task.x.is_cuda
-    return Trainer(model, task, protocol, test, not plan.has_dropout, fused)
-
-
-def scores(trainer: Trainer, test: Task) -> dict[str, Any]:
-    """Of a trainer that has run."""
-    found: dict[str, Any] = dict.fromkeys(SCORES)
-    logits = test.logits(trainer.model)
-    if (nodes := test.nodes.get("test")) is not None:
-        y, train_y = test.y[nodes], trainer.task.y[trainer.task.nodes["train"]]
-        found["test_accuracy"] = metrics.accuracy(logits[nodes], y, test.ranks)
-        found["test_roc_auc"] = metrics.roc_auc(logits[nodes], y, test.ranks)
-        found["majority_accuracy"] = metrics.majority(train_y, y, logits.shape[1], test.ranks)
-    return found | {
+    model = recipe.plan.build(task.inputs, task.outputs).to(task.device)
+    fused = task.device.type in ("cpu", "cuda")
+    trainer = Trainer(model, task, recipe.training, not recipe.plan.is_random, fused)
+    if snapshot is not None:
+        trainer.restore(*snapshot)
+    started = time.process_time()
+    with use_backend() as ran:
+        trainer.run(progress, after_epoch)
+        scores = task.test(model)
+    record = scores | {
         "validation": trainer.best_score if trainer.best_epoch else None,
         "epochs": trainer.epoch,
         "best_epoch": trainer.best_epoch,
         "seconds": trainer.seconds,
+        "backend": "+".join(sorted(ran)) or "torch",
     }
+    return Trial(record, trainer, time.process_time() - started)

@@ -1,4 +1,4 @@
-// One pass over the edges.
+// One walk over the edges.
 //
 // The edges, in CSR order, are cut into equal segments, so a hub spreads over many wavefronts. A
 // wavefront takes its segment a batch at a time, and each lane adds up one entry of the rows, edge
@@ -18,14 +18,14 @@ struct Sums {
   Rows rows;
   int segment;      // edges
   int channels;     // d * f
-  int first, last;  // the entries that this sweep sums
+  int first, last;  // the entries that this walk sums
   S* state;
   bool accumulate;  // add to `state` as it is
-  // The own term's share of the gradient of x, [own_rows, d, f]. The sweep with null `state` writes
+  // The own term's share of the gradient of x, [own_rows, d, f]. The walk with null `state` writes
   // it, and the other adds it.
   T* own;
   int own_rows;
-  S* raw;    // [rows, 4, width], from the first that this sweep sums
+  S* raw;    // [rows, 4, width], from the first that this walk sums
   T* parts;  // [segments, 2, last]: of the row that began before the segment, and of a later one
 
   DNSD_INLINE T& part(int index, int later, int entry) const {
@@ -62,7 +62,7 @@ DNSD_KERNEL void finish_rows(Sums<S> sums) {
 }
 
 template <class S>
-struct Sweep {
+struct Walk {
   using T = Wide<S>;
 
   Sums<S> sums;
@@ -72,7 +72,7 @@ struct Sweep {
   bool by_sender;
   const S *x, *raw, *grad_out;
   const T *scale, *edge_weight;
-  S* grad_given;        // [edges, 2, width], or null if this sweep does not write it
+  S* grad_given;        // [edges, 2, width], or null if this walk does not write it
   T* grad_edge_weight;  // likewise
 };
 
@@ -100,7 +100,7 @@ DNSD_INLINE int row_of(const Rows& rows, int e, int row) {
 }
 
 template <class S>
-DNSD_INLINE Edge<Wide<S>> read_edge(const Sweep<S>& p, int e, int row, int begin, int end) {
+DNSD_INLINE Edge<Wide<S>> read_edge(const Walk<S>& p, int e, int row, int begin, int end) {
   const Rows& rows = p.sums.rows;
   const int near = row_of(rows, e, row), far = rows.other[e], position = rows.edge[e];
   const int row_begin = rows.start[near], row_end = rows.start[near + 1];
@@ -116,7 +116,7 @@ DNSD_INLINE Edge<Wide<S>> read_edge(const Sweep<S>& p, int e, int row, int begin
 // Batch(p, edges, memory) has prepare(n), for the first n edges; after a barrier, state(b, entry)
 // and raw(b, k) are edge b's terms, without its weight.
 template <class S, class Batch>
-DNSD_KERNEL void sweep(Sweep<S> p) {
+DNSD_KERNEL void walk(Walk<S> p) {
   using T = Wide<S>;
   const Sums<S>& sums = p.sums;
   T* const memory = p.room.template memory<Batch::kFixed>();

@@ -8,21 +8,23 @@ import torch
 from torch import Tensor, nn
 
 from .._data.dataset import SPLITS, feature_arrays
-from .._graph import Graph, as_graph
+from .._graph import Graph, whole_graph
 from .._ranks.group import ALONE, Alone
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
+class LabelledGraph:
     x: Tensor
     edge_index: Tensor | Graph
     graph: Graph
     y: Tensor
-    nodes: dict[str, Tensor]  # for each split that has any, its labelled nodes
+    nodes: dict[str, Tensor]  # for each split that has any, its labelled nodes on this rank
+    size: tuple[int, int]  # the whole graph's nodes and stored edges
     ranks: Alone = ALONE
+    whole_digest: str = ""  # where this is one rank's share
 
     @classmethod
-    def of(cls, data: Any, device: torch.device, name: str = "data") -> "Task":
+    def of(cls, data: Any, device: torch.device, name: str = "data") -> "LabelledGraph":
         """From a PyG `Data`, which is left as it is. A negative label means unlabelled."""
         for field in ("x", "edge_index", "y"):
             if getattr(data, field, None) is None:
@@ -50,27 +52,25 @@ class Task:
             if len(chosen):
                 nodes[split] = chosen
         edge_index = data.edge_index.to(device)
-        return cls(x, edge_index, as_graph(edge_index, x), y, nodes)
+        graph = whole_graph(edge_index, x)
+        return cls(x, edge_index, graph, y, nodes, (size, graph.num_edges))
 
-    def for_testing(self) -> "Task":
+    def for_testing(self) -> "LabelledGraph":
         """A held-out graph: its test nodes, or else all its labelled ones."""
         labelled = (self.y >= 0).nonzero().flatten()
         nodes = self.nodes.get("test", labelled)
         anywhere = self.ranks.total(nodes.new_tensor(len(nodes)))
         return dataclasses.replace(self, nodes={"test": nodes} if anywhere else {})
 
-    def size(self) -> tuple[int, int]:
-        """Nodes and stored edges."""
-        return self.graph.num_nodes, self.graph.num_edges
-
     def digest(self) -> str:
-        """A run folder keeps it, to know its data again."""
-        features, digest = feature_arrays(self.x), hashlib.sha256()
-        for tensor in (*features, self.y, *self.nodes.values(), *self.graph._flow(0).by_receiver):
+        if self.whole_digest:
+            return self.whole_digest
+        rows, digest = self.graph._incidence("target_to_source").by_receiver, hashlib.sha256()
+        for tensor in (*feature_arrays(self.x), self.y, *self.nodes.values(), *rows):
             digest.update(tensor.cpu().contiguous().numpy().tobytes())
         return digest.hexdigest()
 
-    def without_test(self) -> "Task":
+    def without_test(self) -> "LabelledGraph":
         nodes = {split: nodes for split, nodes in self.nodes.items() if split != "test"}
         return dataclasses.replace(self, nodes=nodes)
 
@@ -83,5 +83,4 @@ class Task:
     def run(self, model: nn.Module) -> Tensor:
         """A `forward` that is not ours may not know a `Graph`, so it gets the edges as given."""
         ours = type(model).forward.__module__.startswith("dnsd.")
-        logits: Tensor = model(self.x, self.graph if ours else self.edge_index)
-        return logits
+        return model(self.x, self.graph if ours else self.edge_index)

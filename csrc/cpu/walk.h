@@ -1,4 +1,4 @@
-// Shares one pass over the edges among threads.
+// Shares one walk over the edges among threads.
 //
 // Rows and edges, in CSR order, are cut into blocks of a fixed size, so a hub spreads over many
 // blocks. The block in which a row starts writes that row; later blocks sum their part aside, and
@@ -10,7 +10,7 @@
 
 namespace dnsd::DNSD_ISA {
 
-enum class Sweep {
+enum class Walk {
   forward,    // by receiver: the output
   receivers,  // by receiver: the gradients of P and of X_i
   senders,    // by sender: the gradients of Q, of X_j and of the edge weights
@@ -23,12 +23,12 @@ struct Sums {
   T* raw;    // [2, width]; null where no raw gradient is summed
 };
 
-// The problem, typed, as one sweep sees it: `near` is the row's node and `far` the other end.
-template <class T, Sweep S>
-struct SweepView {
-  static constexpr bool kBySender = S == Sweep::senders;
+// The problem, typed, as one walk sees it: `near` is the row's node and `far` the other end.
+template <class T, Walk S>
+struct WalkView {
+  static constexpr bool kBySender = S == Walk::senders;
 
-  explicit SweepView(const AggregateProblem& p)
+  explicit WalkView(const AggregateProblem& p)
       : rows(kBySender ? p.by_sender : p.by_receiver),
         edges(rows.start[rows.count]),
         map(p.map),
@@ -81,12 +81,12 @@ struct SweepView {
   Index f, channels, raw_stride;
   bool own;
   T cross;
-  bool given;  // raw is [edges, 2, width], and the sweep by sender writes its gradient
+  bool given;  // raw is [edges, 2, width], and the walk by sender writes its gradient
   const T *x, *near_raw, *far_raw, *scale, *edge_weight, *grad_out;
   T *grad_raw, *grad_edge_weight;
 };
 
-constexpr Index kSweepBlock = 1024;  // rows plus edges
+constexpr Index kWalkBlock = 1024;  // rows plus edges
 
 // Row r stands at position start[r] + r, followed by its edges. The first row from `position` on.
 inline Index first_row_from(const Rows& rows, Index position) {
@@ -99,32 +99,32 @@ inline Index first_row_from(const Rows& rows, Index position) {
   return low;
 }
 
-// Without an own term, the sweep by receiver is needed for P's gradient alone. The sweep by sender
+// Without an own term, the walk by receiver is needed for P's gradient alone. The walk by sender
 // can scatter that instead, if each thread takes a fixed share of the blocks and its own copy of
 // the gradient. That saves building every map once more, and pays while the copies are small.
-inline bool one_sweep_pays(const AggregateProblem& p, Threads threads) {
+inline bool one_walk_pays(const AggregateProblem& p, Threads threads) {
   const Index edges = p.by_sender.start[p.by_sender.count];
-  if (p.map.family == Family::given) return !p.own;
+  if (p.map.family == Family::given || p.map.width == 0) return !p.own;
   return !p.own && threads.count * p.map.width <= 2 * p.map.d * p.f &&
          threads.count * p.by_receiver.count <= 2 * edges;
 }
 
 // A Kernel has add(node, first edge, end edge, sums), which may put work off until flush(), and
 // `far_sums`, its copy of P's gradient [receivers, 2, far_pitch(width)] or null.
-template <class T, Sweep S, class Kernel, class... Extra>
-void sweep(const AggregateProblem& problem, Threads threads, Extra... extra) {
-  const SweepView<T, S> view(problem);
+template <class T, Walk S, class Kernel, class... Extra>
+void walk(const AggregateProblem& problem, Threads threads, Extra... extra) {
+  const WalkView<T, S> view(problem);
   const Rows& rows = view.rows;
   const Index channels = view.channels;
-  const Index raws = S == Sweep::forward || view.given ? 0 : 2 * view.map.width;
-  const Index blocks = (rows.count + view.edges + kSweepBlock - 1) / kSweepBlock;
+  const Index raws = S == Walk::forward || view.given ? 0 : 2 * view.map.width;
+  const Index blocks = (rows.count + view.edges + kWalkBlock - 1) / kWalkBlock;
 
-  // Each array is cleared by the first sweep that adds to it, just before it does.
+  // Each array is cleared by the first walk that adds to it, just before it does.
   const Index receivers = problem.by_receiver.count;
-  const bool alone = S == Sweep::senders && raws && one_sweep_pays(problem, threads);
+  const bool alone = S == Walk::senders && raws && one_walk_pays(problem, threads);
   const auto clear = [&](void* array, Index stride, Index first, Index last, Index cleared) {
-    if (S == Sweep::receivers) last = smaller(last, cleared);
-    if (S == Sweep::senders) first = larger(first, cleared);
+    if (S == Walk::receivers) last = smaller(last, cleared);
+    if (S == Walk::senders) first = larger(first, cleared);
     if (first < last && stride > 0)
       std::memset(static_cast<T*>(array) + first * stride, 0, (last - first) * stride * sizeof(T));
   };
@@ -132,7 +132,7 @@ void sweep(const AggregateProblem& problem, Threads threads, Extra... extra) {
     Sums<T> sums{static_cast<T*>(problem.out) + row * channels, nullptr};
     if (raws)
       sums.raw = static_cast<T*>(problem.grad_raw) + row * view.raw_stride +
-                 (S == Sweep::senders ? raws : 0);
+                 (S == Walk::senders ? raws : 0);
     return sums;
   };
 
@@ -145,7 +145,7 @@ void sweep(const AggregateProblem& problem, Threads threads, Extra... extra) {
   };
 
   const auto run_block = [&](Kernel& kernel, Index block) {
-    const Index begin = block * kSweepBlock, end = begin + kSweepBlock;
+    const Index begin = block * kWalkBlock, end = begin + kWalkBlock;
     Index row = first_row_from(rows, begin);
     const Index end_row = first_row_from(rows, end);
     const bool continues = begin - row < rows.start[row];
@@ -177,10 +177,10 @@ void sweep(const AggregateProblem& problem, Threads threads, Extra... extra) {
   });
 
   if (alone)
-    run_workers(threads, (receivers + kSweepBlock - 1) / kSweepBlock, [&](BlockQueue& queue) {
+    run_workers(threads, (receivers + kWalkBlock - 1) / kWalkBlock, [&](BlockQueue& queue) {
       for (Index block; queue.take(block);)
         for (Index share = 0; share < shares; ++share)
-          for (Index row = block * kSweepBlock, end = smaller(receivers, row + kSweepBlock);
+          for (Index row = block * kWalkBlock, end = smaller(receivers, row + kWalkBlock);
                row < end; ++row) {
             T* to = static_cast<T*>(problem.grad_raw) + row * view.raw_stride;
             const T* from = copies + share * copy_size + row * 2 * pitch;

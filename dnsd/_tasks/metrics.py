@@ -8,9 +8,8 @@ from .._ranks.group import ALONE, Alone
 
 
 def _fraction(hits: Tensor, ranks: Alone) -> float:
-    found, count = ranks.total(
-        torch.stack([hits.sum(), hits.new_tensor(len(hits), dtype=torch.int64)])
-    ).tolist()
+    counts = torch.stack([hits.sum(), hits.new_tensor(len(hits), dtype=torch.int64)])
+    found, count = ranks.total(counts).tolist()
     return float(found / count)
 
 

@@ -1,0 +1,48 @@
+"""What is timed is also checked: a fast wrong answer must not become a figure."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import dnsd
+
+Check = Callable[[Sequence[Tensor]], None]
+
+
+class Contender(NamedTuple):
+    call: Callable[[], Sequence[Tensor]]  # gives its output, then any gradients
+    check: Check  # of what the call gave
+
+
+def assert_close(found: Sequence[Tensor], expected: Sequence[Tensor], bound: float = 1e-3) -> None:
+    assert [part.shape for part in found] == [part.shape for part in expected]
+    ours, true = (torch.cat([part.double().flatten() for part in x]) for x in (found, expected))
+    error, size = float((ours - true).norm()), float(true.norm())
+    assert size > 0 and error <= bound * size, f"an error of {error:.3g} in {size:.3g}"
+
+
+def finite(found: Sequence[Tensor]) -> None:
+    """Enough for torch's and PyG's own code."""
+    assert found and all(part.isfinite().all() for part in found) and found[0].any()
+
+
+def on_the_reference(module: Any, *inputs: Any) -> Tensor:
+    with torch.no_grad(), dnsd.use_backend("reference"):
+        return module(*inputs)
+
+
+def agreeing(output: Callable[[], Tensor]) -> Check:
+    """The output is that one, and the gradients are the first that this check saw."""
+    expected, first = functools.cache(output), []
+
+    def check(found: Sequence[Tensor]) -> None:
+        finite(found)
+        assert_close(found[:1], [expected()])
+        first.extend(() if first else found[1:])
+        if first:
+            assert_close(found[1:], first, 1e-2)
+
+    return check

@@ -1,0 +1,42 @@
+"""The structures of csrc/problem.h, in which the C++ and the HIP kernels take their work."""
+
+import ctypes
+from ctypes import c_bool, c_double, c_int, c_int64, c_void_p
+from typing import Any
+
+NORMS = ("none", "embedding", "stalk")
+
+
+def structure(*groups: tuple[Any, str]) -> Any:
+    """Without `__slots__`, ctypes would accept a keyword that is no field."""
+    fields = [(name, kind) for kind, names in groups for name in names.split()]
+    return type("Structure", (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+
+
+_ROWS = structure((c_int64, "count"), (c_void_p, "start other edge"))
+_MAP = structure((c_int, "family"), (c_int64, "d width"), (c_double, "limit"), (c_bool, "gated"))
+PROBLEMS = {
+    "aggregate": structure(
+        (c_bool, "backward"),
+        (_ROWS, "by_receiver by_sender"),
+        (_MAP, "map"),
+        (c_int64, "f"),
+        (c_int, "own cross"),
+        (c_void_p, "x raw scale edge_weight grad_out out grad_raw grad_edge_weight"),
+        (c_bool, "accumulate"),
+    ),
+    "inverse_root": structure(
+        (c_bool, "backward"), (c_int64, "nodes d"), (c_void_p, "degree grad_out out")
+    ),
+    "update": structure(
+        (c_bool, "backward"),
+        (c_int64, "nodes d f"),
+        (c_bool, "odd as_printed"),
+        (c_int, "norm"),
+        (c_void_p, "x message w1 w2 eps gate_weight gate_bias norm_weight norm_bias keep grad_out"),
+        (c_void_p, "out grad_message grad_parameters"),
+    ),
+}
+PROBLEM_BYTES = sum(map(ctypes.sizeof, PROBLEMS.values()))
+# These arrays have the type in which the back end stores states, and the others that of the sums.
+STATES = frozenset(("x", "raw", "message", "grad_out", "out", "grad_raw", "grad_message"))

@@ -1,0 +1,59 @@
+"""When a fused layer may read a part's weights in place of calling it.
+
+Only if nobody could tell: the part has its class's own `forward`, and no hook but torch's that
+renew a weight. Any other part is called, on a slower route.
+"""
+
+import warnings
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.modules import module as every
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from ._tensors import is_tracing
+
+_RENEWING = (BasePruningMethod, SpectralNorm, WeightNorm)
+
+
+def is_plain(part: Any, kind: type[nn.Module]) -> bool:
+    if not isinstance(part, kind) or type(part).forward is not kind.forward:
+        return False
+    hooked = part._forward_hooks or part._backward_hooks or part._backward_pre_hooks
+    hooked = hooked or every._global_forward_hooks or every._global_forward_pre_hooks
+    hooked = hooked or every._global_backward_hooks or every._global_backward_pre_hooks
+    if hooked or "forward" in part.__dict__:
+        return False
+    for hook in part._forward_pre_hooks.values():
+        if not isinstance(hook, _RENEWING):
+            return False
+    # A quantised or sharded weight is a tensor with its own idea of a product.
+    weight = part._parameters.get("weight")
+    return type(weight) is nn.Parameter or not is_traceable_wrapper_subclass(weight)
+
+
+def plain_layers(part: Any, *kinds: type[nn.Module]) -> bool:
+    """Whether it is a plain Sequential of plain layers of those kinds."""
+    fits = is_plain(part, nn.Sequential) and len(part) == len(kinds)
+    return fits and all(is_plain(layer, kind) for layer, kind in zip(part, kinds, strict=True))
+
+
+def weight_and_bias(part: Any) -> tuple[Tensor, Any]:
+    """Those that a call of this plain part would use. The bias may be None."""
+    for hook in part._forward_pre_hooks.values():
+        hook(part, ())
+    return part.weight, part.bias
+
+
+def warn_called(name: str, cost: str = "on every edge, which takes memory per edge") -> None:
+    if not is_tracing():
+        warnings.warn(f"{name} is hooked, wrapped or replaced, so it runs {cost}", stacklevel=2)
+
+
+def reset_parts(owner: nn.Module) -> None:
+    """A part that cannot reset itself, such as a list or an adapter, has its own parts reset."""
+    for part in owner.children():
+        getattr(part, "reset_parameters", lambda part=part: reset_parts(part))()

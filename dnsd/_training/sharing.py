@@ -1,0 +1,80 @@
+"""One rank's part of what a run trains on."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._data.dataset import SPLITS, Dataset, as_features
+from .._graph import MOST
+from .._ranks.group import Ranks
+from .._ranks.share import GraphShare
+from .._tasks.labelled_graph import LabelledGraph
+from .._tasks.task import Task
+from .recipe import Recipe
+from .source import Source, digest, graphs_of, task_on
+
+
+def shared_tasks(
+    source: Source,
+    recipe: Recipe,
+    trials: Sequence[tuple[int, int]],
+    device: torch.device,
+    ranks: Ranks,
+    with_digest: bool,
+) -> Callable[[int, int], Task]:
+    """For a seed and a split, this rank's task. It keeps no reference to a graph that was read."""
+    plan, classes = recipe.plan, len(source.classes)
+    whole = _digest(source, recipe, *trials[0]) if with_digest else ""
+
+    def share_of(data: Any) -> LabelledGraph:
+        share = GraphShare(data.edge_index, len(data.y), flow=plan.kind.flow, group=ranks.group)
+        x, y = _rows(data.x, share.nodes).to(device), data.y[share.nodes].to(device)
+        share, size = share.to(device), (len(data.y), data.num_edges)
+        return LabelledGraph(x, share, share, y, _nodes(data, share), size, ranks, whole)
+
+    def drawn(generator: Source, seed: int, split: int) -> Task:
+        train, test = graphs_of(generator, plan, seed, split)
+        return task_on(recipe, classes, share_of(train), share_of(test))
+
+    if not isinstance(source, Dataset):
+        return functools.partial(drawn, source)
+    own: dict[int, LabelledGraph] = {}  # by split; they share all but their nodes
+    for seed, split in trials:
+        if split not in own:
+            data, _ = graphs_of(source, plan, seed, split)
+            first: Any = next(iter(own.values()), None) or share_of(data)
+            own[split] = dataclasses.replace(first, nodes=_nodes(data, first.graph))
+    return lambda seed, split: task_on(recipe, classes, own[split])
+
+
+def _digest(source: Source, recipe: Recipe, seed: int, split: int) -> str:
+    """One process's, so that a run resumes on any number of ranks. Every rank works it out, or the
+    others would time out waiting for it."""
+    data, _ = graphs_of(source, recipe.plan, seed, split)
+    too_large = data.num_edges > MOST
+    return digest(source) if too_large else LabelledGraph.of(data, torch.device("cpu")).digest()
+
+
+def _nodes(data: Any, share: GraphShare) -> dict[str, Tensor]:
+    """For every split that the whole graph has, even where this rank has none of it."""
+    masks = {split: data.get(f"{split}_mask") for split in SPLITS}
+    return {
+        split: mask[share.nodes.cpu()].nonzero().flatten().to(share.device)
+        for split, mask in masks.items()
+        if mask is not None and mask.any()
+    }
+
+
+def _rows(x: Tensor, chosen: Tensor) -> Tensor:
+    if x.layout == torch.strided:
+        return x[chosen]
+    from scipy import sparse
+
+    parts = (x.values().numpy(), x.col_indices().numpy(), x.crow_indices().numpy())
+    matrix = sparse.csr_matrix(parts, tuple(x.shape), dtype=np.float32)
+    return as_features([matrix[chosen.numpy()]], keep_sparse=True)

@@ -1,0 +1,44 @@
+"""The tests' and the benchmarks' own comparisons notice what they are there for."""
+
+import pytest
+import torch
+
+from bench import graphs, plan, workloads
+from dnsd._backends.native import Native
+
+from .support import assert_same, device_for, output_and_gradients
+
+
+@pytest.mark.parametrize("size", [1, 1e-5, 1e-20])
+def test_a_wrong_tensor_of_any_size(size):
+    large, small = torch.ones(3), torch.full((3,), size, dtype=torch.float32)
+    assert_same([large, small * (1 + 1e-6)], [large, small])
+    for wrong in (1.01 * small, 0 * small, small * torch.nan):
+        with pytest.raises(AssertionError, match="tensor 1"):
+            assert_same([large, wrong], [large, small])
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference", "cpp"])
+def test_a_back_end_that_did_not_run(backend):
+    with pytest.raises(AssertionError):
+        output_and_gradients(torch.sin, [torch.ones(2)], backend)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("group", plan.quick(plan.SPEED), ids=lambda group: group.workload)
+def test_a_benchmark_of_wrong_kernels(group, monkeypatch):
+    device_for("cpp")
+    for name in ("aggregate", "update", "inverse_root"):
+        real = getattr(Native, name)
+        monkeypatch.setattr(Native, name, lambda *given, real=real: 1.2 * real(*given))
+    contenders = workloads.WORKLOADS[group.workload](graphs.load(group.graph))
+    ours = [
+        name
+        for name in group.contenders
+        if name.startswith("dnsd") or name.endswith(("forward", "both"))
+    ]
+    assert ours
+    for name in ours:
+        call, check = contenders[name]
+        with pytest.raises(AssertionError, match="an error of"):
+            check(call())
