@@ -7,11 +7,12 @@ here=$(dirname "$0") graphs=$1 work=$2
 sweep() { dnsd sweep "$2" --out "$work/$1" --data "$graphs" "${@:3}"; }
 sweep synthetic paper-synthetic --published-depth --graphs G5
 sweep synthetic paper-synthetic --published-depth --models dnsd_diag --flags all
+sweep seeds paper-synthetic --published-depth --graphs G5 --models dnsd_diag --flags all --set seeds=20
 sweep depth paper-depth --models dnsd_diag nsd_diag --seeds 42 43 44
 sweep real paper-real --models dnsd_diag --flags all \
   --graphs minesweeper tolokers actor chameleon_filtered squirrel_filtered
 sweep presets presets
-for name in synthetic depth real presets; do
+for name in synthetic seeds depth real presets; do
   mkdir -p "$here/$name"
   cp "$work/$name"/{report.md,runs.csv} "$here/$name"
 done

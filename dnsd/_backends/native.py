@@ -88,7 +88,11 @@ class Native(abc.ABC):
         sums = x.new_empty((shares, size), dtype=sum_type(x.dtype))
         outputs = {"out": by_x, "grad_message": by_message, "grad_parameters": sums}
         self._update(call, shares, grad_out=grad, **outputs)
-        return cast(by_x, x.dtype), cast(by_message, x.dtype), sums.sum(0)
+        return (
+            cast(by_x, x.dtype),
+            cast(by_message, x.dtype),
+            sums[0] if shares == 1 else sums.sum(0),
+        )
 
     def inverse_root(self, degree: Tensor, grad: Tensor | None = None) -> Tensor:
         out = degree.new_empty(degree.shape, dtype=sum_type(degree.dtype))

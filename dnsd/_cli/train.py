@@ -51,8 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--hidden", type=int, help="channels, stalks times their width (default: 64; 18 on G5)")
     add("--stalks", type=int, help="default: 8; 3 on G5")
     for flag in FLAGS:
-        note = "on by default for dnsd models, unlike in create_model"
-        add(f"--{flag}", action=argparse.BooleanOptionalAction, help=note)
+        add(f"--{flag}", action=argparse.BooleanOptionalAction, help="dnsd_* only (default: on)")
     add("--option", action="append", default=[], metavar="NAME=VALUE", help="any other option")
 
     add = parser.add_argument_group("training").add_argument
