@@ -119,11 +119,11 @@ class Graph:
         )
 
 
-def whole_graph(edge_index: Tensor | Graph, x: Tensor) -> Graph:
+def whole_graph(edge_index: Any, x: Tensor) -> Graph:
     """The graph over the rows of `x`, which must not be one rank's part of a graph."""
     if isinstance(edge_index, Graph) and edge_index._is_share:
         raise TypeError("this needs the whole graph; a GraphShare serves the sheaf layers' forward")
-    graph = edge_index if isinstance(edge_index, Graph) else Graph(edge_index, x.shape[0])
+    graph = Graph(edge_index, len(x)) if _is_sparse(edge_index) else edge_index
     return weighted_graph(graph, x)[0]
 
 
@@ -134,6 +134,8 @@ def weighted_graph(
 
     A sparse adjacency's values are its weights.
     """
+    if not isinstance(x, Tensor):
+        raise TypeError(f"x must be a tensor, not {type(x).__name__}")
     if _is_sparse(edge_index):
         if edge_weight is not None:
             raise ValueError("edge_weight cannot be given with a sparse adjacency: it has values")

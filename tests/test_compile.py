@@ -95,6 +95,15 @@ def test_scripting_points_to_export(layer):
         torch.jit.script(layer)
 
 
+@pytest.mark.parametrize("name", ["dnsd", "nsd general"])
+def test_a_compiled_backward_pass_of_an_eager_forward_pass(name):
+    layer, (x, edge_index) = make(name), inputs()
+    expected, loss = step(layer, x, edge_index), layer(x.requires_grad_(), edge_index).sin().sum()
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda: loss.backward(), backend="eager")()
+    assert_same([x.grad, *(parameter.grad for parameter in layer.parameters())], expected[1:])
+
+
 def test_fullgraph_on_the_reference(layer):
     x, edge_index = inputs()
     compiled = torch.compile(layer, fullgraph=True, backend="eager")

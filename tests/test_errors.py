@@ -118,6 +118,10 @@ BAD_CALLS = {
     r"\(64\) must be divisible by num_stalks \(3\); 4 would": lambda: model("sheaf_general", 64),
     "sheaf_general has no option 'adj'": lambda: model("sheaf_general", adj=True),
     "has variant='general', not 'diagonal'": lambda: model("sheaf_general", variant="diagonal"),
+    "x must be a tensor, not int": lambda: ops.edge_ends(EDGES, 3),
+    "eps must be a tensor, not float": lambda: ops.dnsd_layer(
+        STATE, EDGES, *[torch.nn.Linear(24, 4)] * 2, torch.eye(4), torch.eye(3), 0.0
+    ),
     "x's f must be at least 1": lambda: ops.aggregate(STATE[:, :, :0], EDGES, PAIR, PAIR),
 }
 
@@ -132,6 +136,9 @@ def test_a_parameter_of_the_wrong_shape_never_reaches_a_kernel():
     layer = make("dnsd")
     layer.conv.W2 = torch.nn.Parameter(torch.zeros(2, 2))
     with pytest.raises(ValueError, match=r"w2 must have shape \[4, 4\], not \[2, 2\]"):
+        layer(X, EDGES)
+    layer.conv.W2 = None
+    with pytest.raises(TypeError, match="w2 must be a tensor, not NoneType"):
         layer(X, EDGES)
     layer = make("dnsd")
     layer.norm.to("meta")

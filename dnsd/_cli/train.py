@@ -114,7 +114,7 @@ def _train(
     trials = list(itertools.product(seeds, _splits(arguments.split, source.split_count)))
     if isinstance(source, Dataset) and speaks and not arguments.json:
         print(source.summary(), file=sys.stderr)
-    tasks: Any = functools.partial(task_of, source, recipe, device)
+    tasks: Any = functools.partial(task_of, source, recipe, device, test="always")
     if ranks is not None:
         tasks = shared_tasks(source, recipe, trials, device, ranks, bool(arguments.out))
     tasks, progress = functools.lru_cache(maxsize=1)(tasks), speaks and not arguments.json

@@ -59,10 +59,10 @@ def dnsd_layer(
     graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
     family, incidence = as_maps(Maps(maps)).family, graph._incidence(flow)
     keep = F.dropout(w1.new_ones(x.shape[:2]), stalk_dropout) if stalk_dropout else None
-    gate_weights, norm_weights, net = _linear(gate, w1), _layer_norm(norm), _mlp(mlp)
+    gate_weights, norm_weights, net = _linear(gate, sum_type(x.dtype)), _layer_norm(norm), _mlp(mlp)
     by_node = is_plain(source, nn.Linear) and is_plain(target, nn.Linear) and net is not None
-    a = _linear(source, x) if by_node else _ABSENT
-    b = _linear(target, x) if by_node and target is not source else a
+    a = _linear(source, x.dtype) if by_node else _ABSENT
+    b = _linear(target, x.dtype) if by_node and target is not source else a
     mode = "none" if norm_weights[0] is None else "stalk" if norm_stalks else "embedding"
     weights = UpdateWeights(w1, w2, eps, *gate_weights, *norm_weights)
     terms, form = LAPLACIAN if laplacian else ADJACENCY, UpdateForm(odd, as_printed, mode)
@@ -82,12 +82,12 @@ def dnsd_layer(
     return _called("norm", norm, out if norm_stalks else out.flatten(1)).reshape(out.shape)
 
 
-def _linear(part: Any, like: Tensor) -> Any:
+def _linear(part: Any, dtype: torch.dtype) -> Any:
     if not is_plain(part, nn.Linear):
         return _ABSENT
     weight, bias = weight_and_bias(part)
     bias = weight.new_zeros(weight.shape[0]) if bias is None else bias
-    return Affine(cast(weight, like.dtype), cast(bias, like.dtype))
+    return Affine(cast(weight, dtype), cast(bias, dtype))
 
 
 def _layer_norm(part: Any) -> Any:

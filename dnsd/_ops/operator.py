@@ -52,7 +52,7 @@ class Operator(Generic[Call]):
         self._tensors = [k for k, field in enumerate(declared) if "Tensor" in field.schema]
         arrays = [(k, field.name, field.array) for k, field in enumerate(declared) if field.array]
         self._indices = [k for k in self._tensors if not declared[k].array]
-        self._casts = [(k, array.wide) for k, _, array in arrays]
+        self._casts = [(k, a.wide, declared[k].schema == "Tensor?") for k, _, a in arrays]
         self._checks = [(k, n, a.shape and itemgetter(*a.shape.split())) for k, n, a in arrays]
         self._packs: dict[str, list[int]] = {}
         for position, field, array in arrays:
@@ -70,7 +70,8 @@ class Operator(Generic[Call]):
         register = torch.library.register_autograd
         register(self._op, self._gradients, setup_context=self._save, lib=_LIBRARY)
         register(self._pull_op, _refuse_second_derivative, lib=_LIBRARY)
-        steps = {"forward": staticmethod(self._eager), "backward": staticmethod(self._gradients)}
+        pull = staticmethod(lambda ctx, grad: self._gradients(ctx, grad))  # dynamo needs a function
+        steps = {"forward": staticmethod(self._eager), "backward": pull}
         function: Any = type(record.__name__, (torch.autograd.Function,), steps)
         # Function.apply's own Python only serves torch.func, which `choice.resolve` has refused.
         self._apply: Any = super(torch.autograd.Function, function).apply  # type: ignore[misc]
@@ -95,8 +96,12 @@ class Operator(Generic[Call]):
 
     def _cast(self, call: Call, narrow: torch.dtype) -> list[Any]:
         values, wide = self._layout.flatten(call), sum_type(narrow)
-        for position, is_wide in self._casts:
-            values[position] = cast(values[position], wide if is_wide else narrow)
+        for position, is_wide, optional in self._casts:
+            if isinstance(value := values[position], Tensor):
+                values[position] = cast(value, wide if is_wide else narrow)
+            elif not (optional and value is None):
+                name = self._layout.fields[position].name
+                raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
         return values
 
     def _checked(self, values: Sequence[Any]) -> tuple[Call, dict[str, Any]]:

@@ -67,9 +67,7 @@ class NodeClassification:
             return math.nan, {}, None
         score = self._metric(logits[nodes], data.y[nodes], self.ranks)
         if score is None:
-            raise ValueError(
-                "the metric roc_auc needs two classes, both among the validation nodes"
-            )
+            raise ValueError("the metric roc_auc needs two classes, both in the validation nodes")
         test_logits = logits if watched is data else watched.logits(model)
         curves = _accuracy(data, logits, "train"), _accuracy(data, logits, chooser)
         tested = _accuracy(watched, test_logits, "test")

@@ -59,12 +59,7 @@ def task_on(
 
 
 def task_of(
-    source: Source,
-    recipe: Recipe,
-    device: torch.device,
-    seed: int,
-    split: int,
-    test: str = "always",
+    source: Source, recipe: Recipe, device: torch.device, seed: int, split: int, test: str
 ) -> Task:
     """`test` says when the test nodes are scored: "always", "last" (in the end) or "never"."""
     data, other = graphs_of(source, recipe.plan, seed, split)
