@@ -28,7 +28,7 @@ def cases():
         name = f"{position}-{config.get('name') or config['cls']}"
         for backend in ("reference", "auto", "cpp", *HIP):
             yield case(backend, worked, name=f"{backend}-{name}")
-        in_ci = position in last.values() or (position < 44 and position % 7 == 0)
+        in_ci = position in last.values() or (position < 44 and position % 21 == 0)
         tier = None if HAS_GPU or position == 0 else "slow" if in_ci else "full"
         yield case("triton", worked, tier=tier, name=f"triton-{name}")
 

@@ -57,7 +57,7 @@ SPLITS = ("train", "val", "test")
 SMALL = ("--hidden", 6, "--stalks", 2, "--layers", 2)
 
 
-@pytest.mark.parametrize("ranks", [2, case(3, tier="slow")])
+@pytest.mark.parametrize("ranks", [2, case(3, tier="full")])
 def test_loss_and_gradients_match_one_process(ranks, tmp_path):
     with contextlib.ExitStack() as stack:
         processes = [

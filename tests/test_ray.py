@@ -33,7 +33,7 @@ def assert_like_local(out):
 
 
 @needs_ray
-@pytest.mark.slow
+@pytest.mark.full
 def test_two_nodes_with_a_killed_driver_and_a_killed_node(config, tmp_path):
     out = tmp_path / "ray"
     with started("-m", "tests.ray_nodes", stdin=subprocess.PIPE) as nodes:
@@ -62,7 +62,7 @@ def test_two_nodes_with_a_killed_driver_and_a_killed_node(config, tmp_path):
 
 
 @needs_ray
-@pytest.mark.full
+@pytest.mark.slow
 def test_a_cluster_of_its_own(config, tmp_path):
     command = ("-m", "dnsd", "sweep", config, "--out", tmp_path / "ray", "--ray", "local")
     with started(*command) as driver:
