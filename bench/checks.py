@@ -41,8 +41,9 @@ def agreeing(output: Callable[[], Tensor]) -> Check:
     def check(found: Sequence[Tensor]) -> None:
         finite(found)
         assert_close(found[:1], [expected()])
-        first.extend(() if first else found[1:])
-        if first:
+        if not first:
+            first.extend(found[1:])
+        if first:  # a forward pass alone has none
             assert_close(found[1:], first, 1e-2)
 
     return check

@@ -86,6 +86,10 @@ def _reflections(vectors: Tensor) -> Tensor:
     return product
 
 
+def _row_norms(rows: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(rows, dim=2, keepdim=True)
+
+
 def attention(raw: Tensor, d: int, maps: Maps) -> Tensor:
     return _eye(raw, d) - _square(raw, d).softmax(2)
 
@@ -112,17 +116,17 @@ def raw_cayley(raw: Tensor, d: int, maps: Maps) -> Tensor:
 
 def householder(raw: Tensor, d: int, maps: Maps) -> Tensor:
     columns = (_triangle(raw.tanh(), d, upper=False) + _eye(raw, d)).mT
-    return _reflections(columns / columns.norm(dim=2, keepdim=True))
+    return _reflections(columns / _row_norms(columns))
 
 
 def row_householder(raw: Tensor, d: int, maps: Maps) -> Tensor:
     rows = _square(raw.tanh(), d)
-    return _reflections(rows / rows.norm(dim=2, keepdim=True).clamp(min=TINY_NORM))
+    return _reflections(rows / _row_norms(rows).clamp(min=TINY_NORM))
 
 
 def raw_householder(raw: Tensor, d: int, maps: Maps) -> Tensor:
     rows = _square(raw, d)
-    return _reflections(rows / (rows.norm(dim=2, keepdim=True) + TINY_NORM))
+    return _reflections(rows / (_row_norms(rows) + TINY_NORM))
 
 
 def qr(raw: Tensor, d: int, maps: Maps) -> Tensor:

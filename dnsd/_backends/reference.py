@@ -102,7 +102,7 @@ def inverse_root(degree: Tensor, grad: Tensor | None = None) -> Tensor:
     """By the Newton-Schulz iteration. Being products alone, it has every derivative, which an
     eigendecomposition lacks where eigenvalues tie."""
     if grad is not None:
-        return pull_back(inverse_root, [degree], grad)[0]
+        return pull_back(lambda leaf: [(inverse_root(leaf), grad)], [degree])[0]
     eye = torch.eye(degree.shape[-1], dtype=degree.dtype, device=degree.device)
     matrix = eye + (degree + degree.mT) / 2
     size = matrix.detach().abs().sum((1, 2), keepdim=True)
@@ -117,31 +117,27 @@ def inverse_root(degree: Tensor, grad: Tensor | None = None) -> Tensor:
 def aggregate_backward(
     call: Aggregate, grad: Tensor, base: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    def forward(x: Tensor, raw: Tensor, edge_weight: Tensor | None) -> Tensor:
-        return aggregate(call._replace(x=x, raw=raw, edge_weight=edge_weight))
+    def forward(x: Tensor, raw: Tensor, edge_weight: Tensor | None) -> Any:
+        return [(aggregate(call._replace(x=x, raw=raw, edge_weight=edge_weight)), grad)]
 
-    by_x, by_raw, by_weight = pull_back(forward, [call.x, call.raw, call.edge_weight], grad)
+    by_x, by_raw, by_weight = pull_back(forward, [call.x, call.raw, call.edge_weight])
     return by_x if base is None else by_x + with_rows(base, len(by_x)), by_raw, by_weight
 
 
 def update_backward(call: Update, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    def forward(x: Tensor, message: Tensor, *weights: Any) -> Tensor:
-        return update(call._replace(x=x, message=message, weights=UpdateWeights(*weights)))
+    def forward(x: Tensor, message: Tensor, *weights: Any) -> Any:
+        return [(update(Update(x, message, call.keep, UpdateWeights(*weights), call.form)), grad)]
 
-    by_x, by_message, *rest = pull_back(forward, [call.x, call.message, *call.weights], grad)
+    by_x, by_message, *rest = pull_back(forward, [call.x, call.message, *call.weights])
     return by_x, by_message, torch.cat([part.flatten() for part in rest if part is not None])
 
 
-def pull_back(forward: Callable[..., Any], inputs: Sequence[Any], grad: Any) -> list[Any]:
-    """The gradient of each input of `forward`; None for None. `grad` is the output's gradient, or,
-    for several outputs, a function from them to their gradients."""
+def pull_back(forward: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
+    """The gradient of each input; None for None. `forward` gives (output, its gradient) pairs."""
     with _recording():
         leaves = [None if value is None else value.detach().requires_grad_() for value in inputs]
-        outputs = forward(*leaves)
-        with torch.no_grad():
-            grads = grad(*outputs) if callable(grad) else [grad]
-        pairs = zip(outputs if callable(grad) else [outputs], grads, strict=True)
-        outputs, grads = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
+        live = [pair for pair in forward(*leaves) if pair[0].requires_grad]
+        outputs, grads = zip(*live, strict=True)
         given = [leaf for leaf in leaves if leaf is not None]
         found = iter(torch.autograd.grad(outputs, given, grads, materialize_grads=True))
     return [None if leaf is None else next(found) for leaf in leaves]

@@ -105,15 +105,14 @@ RECIPES: dict[str, Callable[..., Product]] = {"plain": _plain, "mlp": _mlp, "cla
 _LEARNED = [field.name for field in Layout(Stream).fields if field.array and field.array.learned]
 
 
-def _product(call: Stream, chunk: Chunk, *learned: Any) -> Product:
-    call = call._replace(**dict(zip(_LEARNED, learned, strict=False)))
+def _product(call: Stream, chunk: Chunk) -> Product:
     raw = reference.edge_raw(call.raw, chunk.i, chunk.j)
     pairs = call.maps.build(raw.flatten(0, 1), call.x.shape[1]).unflatten(0, (-1, 2))
     weights = reference.edge_weights(call, raw, chunk.i, chunk.j, chunk.edge)
     return RECIPES[call.recipe](call, chunk, pairs, weights)
 
 
-def _given(backend: Backend, call: Stream, chunk: Chunk, *product: Tensor) -> Aggregate:
+def _given(backend: Backend, call: Stream, chunk: Chunk, product: Product) -> Aggregate:
     (states, pairs, weights), senders = product, chunk.j
     if call.recipe == "mlp":
         senders = torch.arange(len(chunk.start) - 1, len(states), device=states.device).int()
@@ -127,20 +126,22 @@ def forward(backend: Backend, call: Stream, rows: Rows) -> Tensor:
     out = call.x.new_zeros(rows.size, *call.x.shape[1:])
     for span in spans(rows, call.x):
         chunk = chunk_of(rows, *span)
-        out += backend.aggregate(_given(backend, call, chunk, *_product(call, chunk)))
+        out += backend.aggregate(_given(backend, call, chunk, _product(call, chunk)))
     return out
 
 
 def backward(backend: Backend, call: Stream, rows: Rows, grad: Tensor) -> dict[str, Tensor]:
-    def pull(chunk: Chunk, *product: Tensor) -> Any:
-        return backend.aggregate_backward(_given(backend, call, chunk, *product), grad)
+    def pull(chunk: Chunk, *leaves: Any) -> Any:
+        product = _product(call._replace(**dict(zip(_LEARNED, leaves, strict=True))), chunk)
+        with torch.no_grad():
+            pulled = backend.aggregate_backward(_given(backend, call, chunk, product), grad)
+        return zip(product, pulled, strict=True)
 
     inputs, grad = {name: getattr(call, name) for name in _LEARNED}, grad.contiguous()
     totals = {name: x.new_zeros(x.shape) for name, x in inputs.items() if x is not None}
     for span in spans(rows, call.x):
-        chunk = chunk_of(rows, *span)
-        steps = functools.partial(_product, call, chunk), functools.partial(pull, chunk)
-        parts = reference.pull_back(steps[0], list(inputs.values()), steps[1])
+        of_chunk = functools.partial(pull, chunk_of(rows, *span))
+        parts = reference.pull_back(of_chunk, list(inputs.values()))
         for name, part in zip(inputs, parts, strict=True):
             if part is not None:
                 totals[name] += part

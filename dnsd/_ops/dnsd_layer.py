@@ -59,7 +59,8 @@ def dnsd_layer(
     graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
     family, incidence = as_maps(Maps(maps)).family, graph._incidence(flow)
     keep = F.dropout(w1.new_ones(x.shape[:2]), stalk_dropout) if stalk_dropout else None
-    gate_weights, norm_weights, net = _linear(gate, sum_type(x.dtype)), _layer_norm(norm), _mlp(mlp)
+    gate_weights = _linear(gate, sum_type(x.dtype)) if is_plain(gate, nn.Linear) else _ABSENT
+    norm_weights, net = _layer_norm(norm), _mlp(mlp)
     by_node = is_plain(source, nn.Linear) and is_plain(target, nn.Linear) and net is not None
     a = _linear(source, x.dtype) if by_node else _ABSENT
     b = _linear(target, x.dtype) if by_node and target is not source else a
@@ -83,8 +84,6 @@ def dnsd_layer(
 
 
 def _linear(part: Any, dtype: torch.dtype) -> Any:
-    if not is_plain(part, nn.Linear):
-        return _ABSENT
     weight, bias = weight_and_bias(part)
     bias = weight.new_zeros(weight.shape[0]) if bias is None else bias
     return Affine(cast(weight, dtype), cast(bias, dtype))

@@ -47,10 +47,10 @@ class Narrowing:
     def keeps(self, graph: str, settings: dict[str, Any]) -> bool:
         flags = [parse_flags(text) for text in self.flags or ()]
         figure = published.figure(graph, settings)
-        model, own = settings["model"], parse_flags(settings["flags"])
+        model, own = settings["model"], settings["flags"]
         return (
             (not self.models or model in self.models)
-            and (not flags or not kind_of(model).has_flags or own in flags)
+            and (not flags or not kind_of(model).has_flags or parse_flags(own) in flags)
             and (not self.layers or settings["layers"] in self.layers)
             and (not self.published_depth or bool(figure and figure.depth == settings["layers"]))
         )

@@ -47,8 +47,10 @@ def shared_tasks(
     for seed, split in trials:
         if split not in own:
             data, _ = graphs_of(source, plan, seed, split)
-            first: Any = next(iter(own.values()), None) or share_of(data)
-            own[split] = dataclasses.replace(first, nodes=_nodes(data, first.graph))
+            if not own:
+                first = own[split] = share_of(data)
+            else:
+                own[split] = dataclasses.replace(first, nodes=_nodes(data, first.graph))
     return lambda seed, split: task_on(recipe, classes, own[split])
 
 
@@ -60,7 +62,7 @@ def _digest(source: Source, recipe: Recipe, seed: int, split: int) -> str:
     return digest(source) if too_large else LabelledGraph.of(data, torch.device("cpu")).digest()
 
 
-def _nodes(data: Any, share: GraphShare) -> dict[str, Tensor]:
+def _nodes(data: Any, share: Any) -> dict[str, Tensor]:
     """For every split that the whole graph has, even where this rank has none of it."""
     masks = {split: data.get(f"{split}_mask") for split in SPLITS}
     return {
