@@ -3,7 +3,7 @@
 Each baseline wraps a dnsd model and uses its weights, so their outputs can be compared.
 """
 
-from typing import Any
+from typing import Any, Optional
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +13,9 @@ from torch_geometric.nn import MessagePassing
 from dnsd._ops import laplacian
 from dnsd._tensors import square
 from dnsd.ops import Maps
+
+# `MessagePassing` reads the annotations of `message`. It fails on `X | None`, and in 2.6 on `Any`.
+MaybeModule = Optional[nn.Module]  # noqa: UP045
 
 
 def node_update(conv: Any, norm: nn.Module, x: Tensor, message: Tensor) -> Tensor:
@@ -31,11 +34,11 @@ class _EdgeMessages(MessagePassing):
         super().__init__(aggr="add", flow="target_to_source", node_dim=0)
 
     def forward(
-        self, x: Tensor, edge_index: Tensor, a: Tensor, b: Tensor, w: Tensor, mlp: Any
+        self, x: Tensor, edge_index: Tensor, a: Tensor, b: Tensor, w: Tensor, mlp: MaybeModule
     ) -> Tensor:
         return self.propagate(edge_index, x=x, a=a, b=b, w=w, mlp=mlp)
 
-    def message(self, x_j: Tensor, a: Tensor, b: Tensor, w: Tensor, mlp: Any) -> Tensor:
+    def message(self, x_j: Tensor, a: Tensor, b: Tensor, w: Tensor, mlp: MaybeModule) -> Tensor:
         delta = torch.bmm(b, x_j)
         if mlp is not None:
             delta = mlp(delta.flatten(1)).view_as(delta)
@@ -79,8 +82,9 @@ class EdgeByEdgeNSD(nn.Module):
         raw = (conv.map_generator(torch.cat(pair, dim=1)) for pair in ((u_i, u_j), (u_j, u_i)))
         own, cross = conv._family().products(*raw, conv.stalk_dim)
         z = conv.W1 @ x @ conv.W2
-        blocks = laplacian.normalised_blocks(own, cross, i, j, None, conv._clamps, z, lambda s: s)
-        diffused = laplacian.apply_blocks(z, blocks, len(z))
+        products = laplacian._Blocks(own, cross, i, j)
+        blocks = laplacian._normalised(products, None, conv._clamps, len(z), lambda rows: rows)
+        diffused = blocks.apply(z, len(z))
         return (1 + conv.eps.tanh()[:, None]) * x - conv.alpha * F.elu(diffused)
 
 

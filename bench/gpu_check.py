@@ -31,7 +31,7 @@ import torch  # noqa: E402
 
 import dnsd  # noqa: E402
 from bench import gpu_steps  # noqa: E402
-from dnsd._training.folder import write_text  # noqa: E402
+from dnsd._training.stored_files import write_text  # noqa: E402
 
 FORMAT = 2
 CHECKING_SHARE = 0.55  # of the time, after which the timings have their turn

@@ -16,10 +16,13 @@ from torch_geometric.data import Data
 
 import dnsd
 from dnsd._backends import choice, hip_library
+from dnsd._tasks.classification import Classes
 from dnsd._tasks.labelled_graph import LabelledGraph
 from dnsd._tasks.nodes import Nodes
+from dnsd._tasks.task import Goal
 from dnsd._training.capture import recorder_for
-from dnsd._training.trainer import Trainer, TrainingPlan
+from dnsd._training.options import TrainingOptions
+from dnsd._training.trainer import Trainer
 
 from . import baselines, graphs
 
@@ -168,8 +171,8 @@ def check(group: str, backend: str, setting: Setting) -> Rows:
 def trainer_on(model: Any, ends: Tensor, nodes: int, epochs: int, **options: Any) -> Trainer:
     x, chosen = torch.randn(nodes, FEATURES), torch.arange(nodes) % 2 == 0
     data = Data(x, ends, y=(x[:, 0] > 0).long(), train_mask=chosen, val_mask=~chosen)
-    task = Nodes(LabelledGraph.of(data, ends.device))
-    plan = TrainingPlan(epochs=epochs, scheduler_patience=2, early_stopping_patience=None)
+    task = Nodes(LabelledGraph.of(data, ends.device, Classes), Goal(Classes))
+    plan = TrainingOptions(epochs=epochs, scheduler_patience=2, early_stopping_patience=None)
     return Trainer(model.to(ends.device), task, plan, fused=True, **options)
 
 

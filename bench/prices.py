@@ -10,9 +10,12 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GCNConv
 
 import dnsd
+from dnsd._tasks.classification import Classes
 from dnsd._tasks.labelled_graph import LabelledGraph
 from dnsd._tasks.nodes import Nodes
-from dnsd._training.trainer import Trainer, TrainingPlan
+from dnsd._tasks.task import Goal
+from dnsd._training.options import TrainingOptions
+from dnsd._training.trainer import Trainer
 
 from .baselines import TightGCN
 from .checks import Contender, Contenders, agreeing, both_passes, finite, on_the_reference
@@ -92,14 +95,14 @@ def epochs(name: str, graph: BenchGraph) -> Contenders:
     forward pass; "two passes" goes without that saving, and without dropout."""
     x, chosen = torch.randn(graph.num_nodes, 7), torch.rand(graph.num_nodes) < 0.5
     data = Data(x, graph.edge_index, y=(x[:, 0] > 0).long(), train_mask=chosen, val_mask=~chosen)
-    task = Nodes(LabelledGraph.of(data, x.device), None)
+    task = Nodes(LabelledGraph.of(data, x.device, Classes), Goal(Classes))
     flags = dict.fromkeys(("adj", "odd", "gate") if name.startswith("dnsd") else (), True)
 
     def contender(dropout: float, one_pass: bool) -> Contender:
         torch.manual_seed(0)
         model = dnsd.create_model(name, 7, 64, 2, 4, 4, dropout=dropout, **flags)
         # The weights stay where they are, so that every round does the same work.
-        trainer = Trainer(model, task, TrainingPlan(lr=0), one_pass, fused=True)
+        trainer = Trainer(model, task, TrainingOptions(lr=0), one_pass, fused=True)
 
         def call() -> list[Tensor]:
             trainer.run_epochs(1)

@@ -24,7 +24,7 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GIN, MLP, global_add_pool
 
 import dnsd
-from dnsd._data.reading import Reading
+from dnsd._data.options import ReadOptions
 from dnsd._training.defaults import with_defaults
 from dnsd._training.recipe import Recipe
 from dnsd._training.source import open_source, task_of
@@ -90,17 +90,17 @@ def reading(lines: int) -> None:
 def molecules(count: int) -> tuple[str, Any]:
     place = Path(os.environ.get("DNSD_DATA", ""), "tu", "NCI1")
     if place.is_dir() and count > 1000:
-        return "NCI1", open_source(place, Reading())
+        return "NCI1", open_source(place, ReadOptions())
     ring = torch.stack([torch.arange(30), torch.arange(30).roll(1)])
     atoms = F.one_hot(torch.randint(37, (count, 30)), 37).float()
     graphs = [Data(x, ring, y=torch.tensor([k % 2])) for k, x in enumerate(atoms)]
-    return "NCI1-sized", open_source(graphs, Reading())
+    return "NCI1-sized", open_source(graphs, ReadOptions())
 
 
 def gin_epoch(source: Any, recipe: Recipe) -> Callable[[], Any]:
     """PyG's GIN, as its users train it. Like ours it then scores the other two parts, from batches
     that were put together beforehand."""
-    whole, width = source.data(0), recipe.plan.hidden
+    whole, width = source.to_pyg(0), recipe.plan.hidden
     graphs = []
     for k in range(len(source.ids)):
         nodes = whole.batch == k

@@ -82,7 +82,9 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("dnsd_layer", &launch<DnsdProblem>, without_gil);
   module.def("nsd_layer", &launch<NsdProblem>, without_gil);
   module.def("dropout", &launch<DropoutProblem>, without_gil);
-  module.def("group", &group, without_gil);
+  module.def("group", &group, py::arg("keys"), py::arg("others"), py::arg("start"),
+             py::arg("other"), py::arg("edge"), py::arg("is_int64"), py::arg("edges"),
+             py::arg("rows"), without_gil);
   module.def("prefer_huge_pages",
              [](Address array, std::size_t bytes) { prefer_huge_pages(at(array), bytes); });
   module.def("instruction_sets", &instruction_sets);

@@ -5,6 +5,15 @@
 
 namespace dnsd::DNSD_ISA {
 
+// A power of two that keeps the squares of numbers of that size from overflowing. It is 1 for all
+// but huge ones.
+template <class V>
+DNSD_INLINE V scale_for_squares(V size) {
+  constexpr bool is_float = sizeof(Scalar<V>) == 4;
+  constexpr Scalar<V> huge = is_float ? 0x1p40 : 0x1p400, scale = is_float ? 0x1p-80 : 0x1p-700;
+  return size > huge ? splat<V>(scale) : splat<V>(1);
+}
+
 // Q of raw + 1e-6 I = Q R, by reflections with the signs of LAPACK's geqrf. That leaves a column
 // alone where it is zero below the diagonal, and so always the last.
 struct Qr {
@@ -26,10 +35,12 @@ struct Qr {
     };
     for (Index k = 0; k + 1 < d; ++k) {
       const V top = r[k * d + k];
-      V squares = top * top, below{};
-      for (Index s = k + 1; s < d; ++s)
-        squares += r[s * d + k] * r[s * d + k], below += magnitude(r[s * d + k]);
-      const V norm = sqrt(squares), pivot = top < 0 ? norm : -norm;
+      V below{};
+      for (Index s = k + 1; s < d; ++s) below += magnitude(r[s * d + k]);
+      const V scale = scale_for_squares(below + magnitude(top));
+      V squares = (scale * top) * (scale * top);
+      for (Index s = k + 1; s < d; ++s) squares += (scale * r[s * d + k]) * (scale * r[s * d + k]);
+      const V norm = sqrt(squares) / scale, pivot = top < 0 ? norm : -norm;
       const V inverse = below == 0 ? V{} : 1 / (top - pivot);
       strengths[k] = below == 0 ? V{} : (pivot - top) / pivot;
       r[k * d + k] = below == 0 ? top : pivot;
@@ -41,7 +52,8 @@ struct Qr {
 
   // Q L R^-T, where L is the strict lower triangle of Q^T G - G^T Q.
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles, V* grad_map,
+                                         V* grad_raw) {
     const Index d = shape.d;
     V *r = tiles.raw, *lower = tiles.work;
     product(lower, transposed(tiles.map, d), row_major(grad_map, d), d, d, d);
@@ -92,7 +104,8 @@ struct MatrixExp {
 
   // K's gradient is the derivative of the exponential at K^T along G. The same steps carry it.
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* g, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles, V* g,
+                                         V* grad_raw) {
     const Index d = shape.d, size = d * d;
     V *e = tiles.work, *slope = e + size, *next = slope + size, *next_slope = next + size;
     V scale = tiles.work[4 * size];

@@ -1,6 +1,6 @@
-// S = (I + D)^(-1/2) for symmetric D [d, d], and its pullback, over a lane type V.
+// S = (I + D)^(-1/2) for symmetric D [d, d], and its backward pass, over a lane type V.
 //
-// Jacobi rotations give I + D = U diag(l) U^T. The pullback divides by sums of the roots of
+// Jacobi rotations give I + D = U diag(l) U^T. The backward pass divides by sums of the roots of
 // eigenvalues, never by their differences, so ties are no special case.
 #pragma once
 

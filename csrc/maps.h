@@ -2,8 +2,8 @@
 // functions (tanh and so on). dnsd/_backends/maps.py defines each in plain torch.
 //
 // A family is two functions. `build` turns raw [width] into map [d, d], and may leave whatever
-// `pull` needs in raw and work. `pull` turns the map's gradient into raw's, and may overwrite the
-// former and work.
+// `build_backward` needs in raw and work. `build_backward` turns the map's gradient into raw's, and
+// may overwrite the former and work.
 #pragma once
 
 #include "matrix.h"
@@ -43,7 +43,8 @@ struct Given {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V>, V* grad_map, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V>, V* grad_map,
+                                         V* grad_raw) {
     const Index step = shape.width == shape.d * shape.d ? 1 : shape.d + 1;
     for (Index k = 0; k < shape.width; ++k) grad_raw[k] = grad_map[k * step];
   }
@@ -58,7 +59,7 @@ struct Identity {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape&, MapTiles<V>, V*, V*) {}
+  static DNSD_DEVICE void build_backward(const MapShape&, MapTiles<V>, V*, V*) {}
 };
 
 // Its map may be the same tile as raw, and must be if that is squashed.
@@ -69,7 +70,8 @@ struct Full {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles, V* grad_map,
+                                         V* grad_raw) {
     for (Index k = 0, n = shape.d * shape.d; k < n; ++k)
       grad_raw[k] = grad_map[k] * tanh_slope(tiles.map[k]);
   }
@@ -95,7 +97,8 @@ struct Attention {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles, V* grad_map,
+                                         V* grad_raw) {
     const Index d = shape.d;
     for (Index at = 0; at < d * d; at += d) {
       const V mean = dot(grad_map + at, tiles.raw + at, d);
@@ -115,7 +118,8 @@ struct LowRank {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles, V* grad_map,
+                                         V* grad_raw) {
     const Index d = shape.d, rank = shape.width / (2 * d), step = 2 * rank;
     for (Index s = 0; s < d; ++s)
       for (Index r = 0; r < rank; ++r) {
@@ -147,7 +151,8 @@ struct Cayley {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles, V* grad_map,
+                                         V* grad_raw) {
     const Index d = shape.d;
     V *inverse = tiles.work, *half_way = tiles.work + d * d, *half_grad = half_way + d * d;
     product(half_way, transposed(inverse, d), row_major(grad_map, d), d, d, d);
@@ -156,7 +161,7 @@ struct Cayley {
     for (Index s = 0; s < d; ++s)
       for (Index k = 0; k < d; ++k)
         grad_map[s * d + k] = 2 * (half_grad[s * d + k] - half_grad[k * d + s]);
-    Skew::pull(shape, tiles, grad_map, grad_raw);
+    Skew::build_backward(shape, tiles, grad_map, grad_raw);
   }
 
  private:
@@ -218,7 +223,8 @@ struct TriangleSkew {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_u, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles, V* grad_u,
+                                         V* grad_raw) {
     const Index d = shape.d;
     for (Index s = 0, at = 0; s < d; ++s)
       for (Index k = s + 1; k < d; ++k, ++at) {
@@ -240,9 +246,10 @@ struct AttentionSkew {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_u, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles, V* grad_u,
+                                         V* grad_raw) {
     for (Index k = 0; k < shape.d * shape.d; ++k) grad_u[k] /= 2;
-    Attention::pull(shape, tiles, grad_u, grad_raw);
+    Attention::build_backward(shape, tiles, grad_u, grad_raw);
   }
 };
 
@@ -256,7 +263,8 @@ struct RawSkew {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V>, V* grad_u, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V>, V* grad_u,
+                                         V* grad_raw) {
     for (Index k = 0; k < shape.d * shape.d; ++k) grad_raw[k] = -grad_u[k];
   }
 };
@@ -292,7 +300,8 @@ struct Householder {
   // Undoes the reflections one by one. Where v is not a unit vector H(v) is not its own inverse,
   // so this uses the images 2 Q v that `build` kept.
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, MapTiles<V> tiles, V* g, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles, V* g,
+                                         V* grad_raw) {
     const Index d = shape.d;
     V *vectors = tiles.work, *images = vectors + d * d, *norms = images + d * d;
     V *q = norms + d, *grad_rows = q + d * d;
@@ -316,7 +325,7 @@ struct Householder {
       const V radial = dot(grad_v, v, d) * Rows::divisor_slope_over_norm(norms[k]);
       for (Index c = 0; c < d; ++c) grad_v[c] = grad_v[c] * inverse - radial * v[c];
     }
-    Rows::pull(shape, tiles.raw, grad_rows, grad_raw);
+    Rows::build_backward(shape, tiles.raw, grad_rows, grad_raw);
   }
 };
 
@@ -333,8 +342,8 @@ struct TanhRows {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, const V* raw, const V* grad_rows,
-                               V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, const V* raw, const V* grad_rows,
+                                         V* grad_raw) {
     for (Index k = 0; k < shape.d * shape.d; ++k) grad_raw[k] = grad_rows[k] * tanh_slope(raw[k]);
   }
 
@@ -364,8 +373,8 @@ struct TriangleRows : TanhRows {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, const V* raw, const V* grad_rows,
-                               V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, const V* raw, const V* grad_rows,
+                                         V* grad_raw) {
     for (Index s = 0, at = 0; s < shape.d; ++s)
       for (Index k = 0; k < s; ++k, ++at)
         grad_raw[at] = grad_rows[k * shape.d + s] * tanh_slope(raw[at]);
@@ -382,7 +391,8 @@ struct RawRows {
   }
 
   template <class V>
-  static DNSD_DEVICE void pull(const MapShape& shape, const V*, const V* grad_rows, V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, const V*, const V* grad_rows,
+                                         V* grad_raw) {
     for (Index k = 0; k < shape.d * shape.d; ++k) grad_raw[k] = grad_rows[k];
   }
 

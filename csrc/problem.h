@@ -129,7 +129,7 @@ DNSD_BOTH Index parameter_count(const UpdateProblem& p) {
   return p.d * p.d + p.f * p.f + p.d + (p.gate_weight ? 2 * p.f + 1 : 0) + 2 * norm_span(p);
 }
 
-enum class Stage { mix, finish, pull_finish, pull_mix };
+enum class Stage { mix, finish, finish_backward, mix_backward };
 
 // One pass over the nodes of an NSD layer on a GPU. dnsd/_backends/nsd.py describes the arrays.
 struct NsdNodesProblem {

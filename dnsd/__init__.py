@@ -1,10 +1,9 @@
 """Sheaf neural networks on fused kernels that store nothing per edge."""
 
-__version__ = "0.1.0"  # first, since the modules below read it
+__version__ = "0.3.0"  # first, since the modules below read it
 
 from . import distributed, ops, zoo
 from ._backends.choice import use_backend
-from ._data.load import load_graph
 from ._graph import Graph
 from ._nn.baselines import GAT, MLP, MPNN
 from ._nn.dnsd_conv import DNSDConv
@@ -22,10 +21,12 @@ from ._nn.paper_models import (
     NSD_Full,
     NSD_Orthogonal,
 )
-from ._training.api import train_model
 from ._training.fit import fit
+from ._training.load_graph import load_graph
+from ._training.load_model import load_model
 from ._training.seeds import set_seed
-from ._training.trained import load_model
+from ._training.train_model import train_model
+from ._training.trained import TrainedModel
 
 __all__ = [
     "GAT",
@@ -48,6 +49,7 @@ __all__ = [
     "NSD_Orthogonal",
     "NeuralSheafDiffusion",
     "OrthogonalNSDConv",
+    "TrainedModel",
     "create_model",
     "distributed",
     "fit",

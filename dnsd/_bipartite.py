@@ -1,7 +1,5 @@
 """Edges between two sets of nodes, as PyG's `HeteroConv` and sampled blocks have them."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -28,12 +26,15 @@ class Bipartite:
 
     def __init__(self, edge_index: Tensor, sizes: tuple[int, int]) -> None:
         edge_index = checked_edge_index(edge_index)
-        self.sizes, self.num_edges, self.device = sizes, edge_index.shape[1], edge_index.device
+        self.sizes = sizes
+        self.num_edges = edge_index.shape[1]
+        self.device = edge_index.device
         check_size(sizes[0] + sizes[1], self.num_edges)
         with usable_in_training():
             self._rows = group_bipartite(edge_index, sizes)
 
     def _ends(self, flow: str) -> tuple[Rows, Rows]:
+        """The edges by their receivers and by their senders, each numbered within its own set."""
         return self._rows[receiver_row(flow)], self._rows[1 - receiver_row(flow)]
 
     def _incidence(self, flow: str) -> Incidence:
@@ -43,12 +44,14 @@ class Bipartite:
         return Incidence(by_receiver, Rows(starts, senders.other, senders.edge))
 
     def _scale(self, flow: str, dtype: torch.dtype) -> Tensor:
-        """From the edges that a receiver receives, and those that a sender sends."""
+        """As for a `Graph`, from the edges that receivers receive and that senders send."""
         return torch.cat([inverse_root_degree(rows, sum_type(dtype)) for rows in self._ends(flow)])
 
 
 def bipartite_graph(
-    edge_index: Any, x: tuple[Tensor, Tensor], edge_weight: Tensor | None = None
+    edge_index: Tensor | Graph | Bipartite,
+    x: tuple[Tensor, Tensor],
+    edge_weight: Tensor | None = None,
 ) -> tuple[Bipartite, Tensor | None]:
     """`weighted_graph` for a pair of states, where `edge_index[k]` numbers the rows of `x[k]`.
 

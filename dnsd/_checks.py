@@ -3,7 +3,6 @@
 import difflib
 import numbers
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,11 +13,13 @@ FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
 def suggestion(word: object, known: Iterable[object]) -> str:
+    """A sentence that suggests the known word nearest to a mistyped one; or nothing."""
     close = difflib.get_close_matches(str(word), [str(name) for name in known], n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
+    """`value` must be one of the choices."""
     allowed = list(choices)
     if value not in allowed:
         listed = ", ".join(repr(choice) for choice in allowed)
@@ -28,13 +29,15 @@ def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
 
 
 def check_options(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
+    """Each of the given names must be known. Raises a TypeError, as Python does for a keyword."""
     allowed = list(known)
     for name in given:
         if name not in allowed:
             raise TypeError(f"{owner} has no option {name!r}.{suggestion(name, allowed)}")
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
+def check_count(name: str, value: object, least: int = 1) -> None:
+    """`value` must be a whole number, of at least `least`."""
     if type(value) is int and value >= least:
         return
     if isinstance(value, Tensor) and torch.jit.is_tracing():  # there a size is a tensor
@@ -45,18 +48,20 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
         raise ValueError(f"{name} must be at least {least}, not {value}")
 
 
-def check_counts(**counts: Any) -> None:
+def check_counts(**counts: object) -> None:
+    """Each must be a whole number of at least 1."""
     for name, value in counts.items():
         check_count(name, value)
 
 
-def check_flags(**flags: Any) -> None:
+def check_flags(**flags: object) -> None:
+    """Each must be true or false."""
     for name, value in flags.items():
         if value not in (True, False):
             raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
-def check_probability(name: str, value: Any) -> None:
+def check_probability(name: str, value: object) -> None:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")
 
@@ -83,13 +88,15 @@ def check_tensor(name: str, value: object, *shape: int | str, sparse: bool = Fal
 
 
 def check_state(x: Tensor, nodes: int | str = "N", stalks: int | str = "d") -> None:
+    """x must be a state [N, d, f], with at least one stalk and one feature."""
     check_tensor("x", x, nodes, stalks, "f")
     check_count("x's d", x.shape[1])
     check_count("x's f", x.shape[2])
 
 
 def check_fits(name: str, value: Tensor, owner: str, module: torch.nn.Module) -> None:
-    """`check_matches` against a parameter: a pruned `weight` keeps its type until the next call."""
+    """`check_matches` against one of the module's parameters. Its `weight` would not do: a pruned
+    one keeps its type until the next call."""
     own = [parameter for parameter in module._parameters.values() if parameter is not None]
     for parameter in own or module.parameters():
         return check_matches(name, value, owner, parameter)
@@ -101,3 +108,17 @@ def check_matches(name: str, value: Tensor, other_name: str, other: Tensor) -> N
         raise ValueError(f"{name} is on {value.device} but {other_name} is on {other.device}")
     if value.dtype != other.dtype and not autocasting(value):
         raise TypeError(f"{name} is {value.dtype} but {other_name} is {other.dtype}")
+
+
+def stalk_width(name: str, channels: int, num_stalks: int) -> int:
+    """f, for a state of `channels` numbers. `name` is the argument that gave the channels."""
+    check_count(name, channels)
+    check_count("num_stalks", num_stalks)
+    if channels % num_stalks:
+        divisors = [count for count in range(2, min(channels, 1024) + 1) if channels % count == 0]
+        nearest = min(reversed(divisors), key=lambda count: abs(count - num_stalks), default=1)
+        raise ValueError(
+            f"{name} ({channels}) must be divisible by num_stalks ({num_stalks}); "
+            f"{nearest} would divide it"
+        )
+    return channels // num_stalks

@@ -1,7 +1,8 @@
 """`Graph`: an edge_index, checked and sorted once."""
 
 import contextlib
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeGuard
 
 import torch
 from torch import Tensor
@@ -11,6 +12,9 @@ from ._checks import check_choice, check_count, check_matches, check_tensor
 from ._ops.group import group, is_symmetric
 from ._ops.simple import check_simple, traced_simple
 from ._tensors import is_tracing
+
+if TYPE_CHECKING:
+    from ._bipartite import Bipartite
 
 MOST = 2**31 - 2**16  # nodes or edges: indices are int32, and kernels round them up to a block
 
@@ -29,7 +33,7 @@ class Graph:
     """
 
     _is_share = False
-    _is_simple = False  # known to be
+    _is_simple = False  # True once `checked_simple` has passed
 
     def __init__(self, edge_index: Tensor, num_nodes: int) -> None:
         check_count("num_nodes", num_nodes, least=0)
@@ -45,6 +49,7 @@ class Graph:
             self._adopt(group(edge_index, num_nodes))
 
     def _adopt(self, incidence: Incidence) -> None:
+        """Takes the edges as grouped by edge_index[0], and then by edge_index[1]."""
         self._rows = (incidence.by_receiver, incidence.by_sender)
         self._scales = tuple(inverse_root_degree(rows, torch.float32) for rows in self._rows)
         # Worked out on first use. They follow from the edges alone, so they cannot go stale.
@@ -110,6 +115,7 @@ class Graph:
         return Graph(edge_index, self.num_nodes)
 
     def _incidence(self, flow: str) -> Incidence:
+        """The edges by their receivers and by their senders, for that direction."""
         row = receiver_row(flow)
         return Incidence(self._rows[row], self._rows[1 - row])
 
@@ -132,16 +138,18 @@ class Graph:
         )
 
 
-def whole_graph(edge_index: Any, x: Tensor) -> Graph:
+def whole_graph(edge_index: Tensor | Graph, x: Tensor) -> Graph:
     """The graph over the rows of `x`, which must not be one rank's part of a graph."""
     if isinstance(edge_index, Graph) and edge_index._is_share:
         raise TypeError("this needs the whole graph; a GraphShare serves the sheaf layers' forward")
-    graph = Graph(edge_index, len(x)) if is_sparse(edge_index) else edge_index
-    return weighted_graph(graph, x)[0]
+    if is_sparse(edge_index):  # which refuses an adjacency with weights
+        edge_index = Graph(edge_index, len(x))
+    graph, _ = weighted_graph(edge_index, x)
+    return graph
 
 
 def weighted_graph(
-    edge_index: Any, x: Tensor, edge_weight: Tensor | None = None
+    edge_index: Tensor | Graph, x: Tensor, edge_weight: Tensor | None = None
 ) -> tuple[Graph, Tensor | None]:
     """What a layer was given, as a `Graph` over the rows of `x` and its checked weights, or None.
 
@@ -161,14 +169,16 @@ def weighted_graph(
 def sparse_weights(
     adj_t: Tensor, shape: tuple[int, ...], x: Tensor, edge_weight: Tensor | None
 ) -> tuple[Tensor, Tensor | None]:
+    """A sparse adjacency's edges, and its values as weights: None if they are all a fixed 1."""
     if edge_weight is not None:
         raise ValueError("edge_weight cannot be given with a sparse adjacency: it has values")
     edge_index, values = _sparse_edges(adj_t, shape)
-    plain = not (values.requires_grad or is_tracing()) and bool((values == 1).all())
-    return edge_index, None if plain else values.to(x.dtype)
+    are_ones = not (values.requires_grad or is_tracing()) and bool((values == 1).all())
+    return edge_index, None if are_ones else values.to(x.dtype)
 
 
-def check_edges(graph: Any, x: Tensor, edge_weight: Tensor | None) -> None:
+def check_edges(graph: "Graph | Bipartite", x: Tensor, edge_weight: Tensor | None) -> None:
+    """The graph must be on the device of x, and any weights must fit both."""
     if graph.device != x.device:
         raise ValueError(f"edge_index is on {graph.device} but x is on {x.device}")
     if edge_weight is not None:
@@ -196,7 +206,11 @@ def receiver_row(flow: str) -> int:
 
 
 def edge_ends(
-    edge_index: Tensor | Graph, x: Tensor, edges: Any = None, *, flow: str = "source_to_target"
+    edge_index: Tensor | Graph,
+    x: Tensor,
+    edges: Tensor | Sequence[int] | None = None,
+    *,
+    flow: str = "source_to_target",
 ) -> Tensor:
     """The receivers and the senders, [2, n], of the columns `edges` (indices or a mask; by default
     all) of a graph over the rows of `x`."""
@@ -209,15 +223,16 @@ def edge_ends(
     if chosen.dtype == torch.bool:
         fits = chosen.shape == (count,)
     else:
-        whole = not chosen.is_floating_point() or chosen.numel() == 0
+        are_whole = not chosen.is_floating_point() or chosen.numel() == 0
         chosen = chosen.long()
-        fits = whole and chosen.dim() == 1 and bool(((chosen >= -count) & (chosen < count)).all())
+        are_in_range = bool(((chosen >= -count) & (chosen < count)).all())
+        fits = are_whole and chosen.dim() == 1 and are_in_range
     if not fits:
         raise IndexError(f"edges must be a mask of, or indices into, {count} edges, not {edges}")
     return ends[:, chosen]
 
 
-def is_sparse(edge_index: Any) -> bool:
+def is_sparse(edge_index: object) -> TypeGuard[Tensor]:
     return isinstance(edge_index, Tensor) and edge_index.layout != torch.strided
 
 
@@ -230,17 +245,19 @@ def _sparse_edges(adj_t: Tensor, shape: tuple[int, ...]) -> tuple[Tensor, Tensor
 
 
 def inverse_root_degree(rows: Rows, dtype: torch.dtype) -> Tensor:
+    """max(1, edges in the row)^(-1/2), for each row."""
     return rows.degrees().to(dtype).clamp_min_(1).rsqrt_()
 
 
-def usable_in_training() -> contextlib.AbstractContextManager[Any]:
-    """Tensors made in inference mode could not be saved for a later backward pass."""
+def usable_in_training() -> contextlib.AbstractContextManager[object]:
+    """Leaves inference mode, whose tensors could not be saved for a later backward pass."""
     if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
         return torch.inference_mode(False)
     return contextlib.nullcontext()
 
 
-def checked_edge_index(edge_index: Any) -> Tensor:
+def checked_edge_index(edge_index: object) -> Tensor:
+    """The plain tensor [2, E] of whole numbers that it is. Its values are not looked at."""
     if hasattr(edge_index, "as_tensor"):  # PyG's EdgeIndex
         edge_index = edge_index.as_tensor()
     if not isinstance(edge_index, Tensor):

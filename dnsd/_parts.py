@@ -5,7 +5,7 @@ renew a weight. Any other part is called, on a slower route.
 """
 
 import warnings
-from typing import Any
+from typing import Any, TypeGuard, TypeVar
 
 from torch import Tensor, nn
 from torch.nn.modules import module as every
@@ -17,15 +17,21 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from ._tensors import is_tracing
 
 _RENEWING = (BasePruningMethod, SpectralNorm, WeightNorm)
+Kind = TypeVar("Kind", bound=nn.Module)
 
 
-def is_plain(part: Any, kind: type[nn.Module]) -> bool:
+def is_plain(part: object, kind: type[Kind]) -> TypeGuard[Kind]:
+    """Whether it is a module of that kind whose weights may be read in place of calling it."""
     if not isinstance(part, kind) or type(part).forward is not kind.forward:
         return False
-    hooked = part._forward_hooks or part._backward_hooks or part._backward_pre_hooks
-    hooked = hooked or every._global_forward_hooks or every._global_forward_pre_hooks
-    hooked = hooked or every._global_backward_hooks or every._global_backward_pre_hooks
-    if hooked or "forward" in part.__dict__:
+    has_own_hooks = part._forward_hooks or part._backward_hooks or part._backward_pre_hooks
+    has_global_hooks = (
+        every._global_forward_hooks
+        or every._global_forward_pre_hooks
+        or every._global_backward_hooks
+        or every._global_backward_pre_hooks
+    )
+    if has_own_hooks or has_global_hooks or "forward" in part.__dict__:
         return False
     for hook in part._forward_pre_hooks.values():
         if not isinstance(hook, _RENEWING):
@@ -35,28 +41,34 @@ def is_plain(part: Any, kind: type[nn.Module]) -> bool:
     return type(weight) is nn.Parameter or not is_traceable_wrapper_subclass(weight)
 
 
-def plain_layers(part: Any, *kinds: type[nn.Module]) -> bool:
+def plain_layers(part: object, *kinds: type[nn.Module]) -> bool:
     """Whether it is a plain Sequential of plain layers of those kinds."""
-    fits = is_plain(part, nn.Sequential) and len(part) == len(kinds)
-    return fits and all(is_plain(layer, kind) for layer, kind in zip(part, kinds, strict=True))
+    if not is_plain(part, nn.Sequential) or len(part) != len(kinds):
+        return False
+    return all(is_plain(layer, kind) for layer, kind in zip(part, kinds, strict=True))
 
 
-def weight_and_bias(part: Any) -> tuple[Tensor, Any]:
-    """Those that a call of this plain part would use. The bias may be None."""
+def weight_and_bias(part: nn.Module) -> tuple[Tensor, Tensor | None]:
+    """The weight and the bias that a call of this plain part would use."""
     for hook in part._forward_pre_hooks.values():
         hook(part, ())
-    held = part._parameters  # a module takes a microsecond to find an attribute
+    held: dict[str, Any] = part._parameters  # a module takes a microsecond to find an attribute
     if type(part) in (nn.Linear, nn.LayerNorm) and "weight" in held and "bias" in held:
         return held["weight"], held["bias"]
-    return part.weight, part.bias
+    return part.weight, part.bias  # type: ignore[return-value]
 
 
 def warn_called(name: str, cost: str = "on every edge, which takes memory per edge") -> None:
+    """Warns that a part is not fused, and of what that costs."""
     if not is_tracing():
         warnings.warn(f"{name} is hooked, wrapped or replaced, so it runs {cost}", stacklevel=2)
 
 
 def reset_parts(owner: nn.Module) -> None:
-    """A part that cannot reset itself, such as a list or an adapter, has its own parts reset."""
+    """Resets each part of the owner. One that cannot reset itself, such as a list or an adapter,
+    has its own parts reset."""
     for part in owner.children():
-        getattr(part, "reset_parameters", lambda part=part: reset_parts(part))()
+        if callable(reset := getattr(part, "reset_parameters", None)):
+            reset()
+        else:
+            reset_parts(part)

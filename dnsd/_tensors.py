@@ -1,11 +1,14 @@
 """Small helpers in plain torch: precision, tracing, and sums in a fixed order."""
 
 import contextlib
-from typing import Any
+from typing import Any, overload
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+# What an autograd Function is handed. It takes any attribute, so torch gives it no usable type.
+AutogradContext = Any
 
 
 def sum_type(dtype: torch.dtype) -> torch.dtype:
@@ -13,18 +16,30 @@ def sum_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def cast(tensor: Any, dtype: torch.dtype) -> Any:
-    """`tensor` in `dtype`; None stays None."""
-    return tensor if tensor is None or tensor.dtype == dtype else tensor.to(dtype)
+@overload
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor: ...
+@overload
+def cast(tensor: None, dtype: torch.dtype) -> None: ...
+def cast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    """`tensor` in the real type `dtype`; None stays None."""
+    if tensor is None or tensor.dtype == dtype:
+        return tensor
+    if tensor.is_complex():
+        raise TypeError(
+            f"dnsd works on real numbers, but was given a complex tensor ({tensor.dtype})"
+        )
+    return tensor.to(dtype)
 
 
 def autocasting(tensor: Tensor) -> bool:
+    """Whether autocast is on for the tensor's device."""
     kind = "cpu" if tensor.is_cpu else tensor.device.type  # asking for the device is slow
     return kind != "meta" and torch.is_autocast_enabled(kind)
 
 
-def without_autocast(tensor: Tensor) -> contextlib.AbstractContextManager[Any]:
-    """Operators choose their own precision, and the backward pass must rebuild the same maps."""
+def without_autocast(tensor: Tensor) -> contextlib.AbstractContextManager[object]:
+    """Turns autocast off for the tensor's device. Operators choose their own precision, and the
+    backward pass must rebuild the same maps."""
     if autocasting(tensor):
         return torch.autocast(tensor.device.type, enabled=False)
     return contextlib.nullcontext()
@@ -50,7 +65,9 @@ def node_raw(u: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Te
     with without_autocast(u):
         both = F.linear(u, cast(weight, u.dtype).reshape(-1, u.shape[1]))
     p, q = both.view(u.shape[0], weight.shape[0], 2).unbind(2)
-    return p if bias is None else p + cast(bias, u.dtype), q
+    if bias is not None:
+        p = p + cast(bias, u.dtype)
+    return p, q
 
 
 def add_up(values: Tensor, index: Tensor, size: int) -> Tensor:
@@ -62,9 +79,10 @@ def add_up(values: Tensor, index: Tensor, size: int) -> Tensor:
 
 
 def times(maps: Tensor, states: Tensor) -> Tensor:
-    """Maps are [n, d, d], or diagonals [n, d]."""
+    """Each map times its state [n, d, f]. Maps are [n, d, d], or diagonals [n, d]."""
     return maps.unsqueeze(2) * states if maps.dim() == 2 else maps @ states
 
 
 def square(maps: Tensor) -> Tensor:
+    """The maps as [n, d, d], even if they are diagonals."""
     return torch.diag_embed(maps) if maps.dim() == 2 else maps

@@ -11,8 +11,8 @@ Where it sums the gradient of edge_linear, a program takes several rows or piece
 import triton
 import triton.language as tl
 
-from .features import pull_attr, pull_linear, read_rows, store_rows, term
-from .maps import build, layout, pull
+from .features import attr_backward, linear_backward, read_rows, store_rows, term
+from .maps import build, build_backward, layout
 from .tiles import (
     across,
     batch_index,
@@ -43,7 +43,7 @@ def _term(
 
 
 @triton.jit
-def _pull_blocks(
+def _blocks_backward(
     a: tl.tensor,
     b: tl.tensor,
     grad: tl.tensor,
@@ -269,13 +269,17 @@ def aggregate(
                 else:
                     if BY_SENDER:
                         grad = read(grad_ptr + far * (D * F) + place, live & inside)
-                    grad_a, grad_b, by_weight = _pull_blocks(a, b, grad, x_i, x_j, OWN, CROSS)
+                    grad_a, grad_b, by_weight = _blocks_backward(a, b, grad, x_i, x_j, OWN, CROSS)
                     by_raw_a = tl.where(
-                        live, weight * pull(raw_a, a, kept_a, grad_a, FAMILY, D, LIMIT), 0.0
+                        live,
+                        weight * build_backward(raw_a, a, kept_a, grad_a, FAMILY, D, LIMIT),
+                        0.0,
                     )
                     by_raw_b = tl.zeros_like(by_raw_a)
                     if CROSS != 0:
-                        by_raw_b = weight * pull(raw_b, b, kept_b, grad_b, FAMILY, D, LIMIT)
+                        by_raw_b = weight * build_backward(
+                            raw_b, b, kept_b, grad_b, FAMILY, D, LIMIT
+                        )
                         by_raw_b = tl.where(live, by_raw_b, 0.0)
                     sum_a += by_raw_a
                     sum_b += by_raw_b
@@ -286,14 +290,16 @@ def aggregate(
                         gate_sum_b += by_gate_b
 
                     if SUMS_LINEAR:
-                        linear_sum_a += pull_linear(by_raw_a, attr)
-                        linear_sum_b += pull_linear(by_raw_b, attr)
-                        by_attr = pull_attr(by_raw_a, linear_a) + pull_attr(by_raw_b, linear_b)
+                        linear_sum_a += linear_backward(by_raw_a, attr)
+                        linear_sum_b += linear_backward(by_raw_b, attr)
+                        by_attr = attr_backward(by_raw_a, linear_a) + attr_backward(
+                            by_raw_b, linear_b
+                        )
                         if GATED:
-                            gate_linear_sum_a += pull_linear(by_gate_a, attr)
-                            gate_linear_sum_b += pull_linear(by_gate_b, attr)
-                            by_attr += pull_attr(by_gate_a, gate_linear_a)
-                            by_attr += pull_attr(by_gate_b, gate_linear_b)
+                            gate_linear_sum_a += linear_backward(by_gate_a, attr)
+                            gate_linear_sum_b += linear_backward(by_gate_b, attr)
+                            by_attr += attr_backward(by_gate_a, gate_linear_a)
+                            by_attr += attr_backward(by_gate_b, gate_linear_b)
                         if grad_attr_ptr is not None:
                             store_rows(grad_attr_ptr, by_attr, edge, live, K)
 

@@ -19,6 +19,16 @@ from .tiles import (
 
 
 @triton.jit
+def _scale_for_squares(size: tl.tensor) -> tl.tensor:
+    """A power of two that keeps the squares of numbers of that size from overflowing. It is 1 for
+    all but huge ones."""
+    HUGE: tl.constexpr = 2.0**400 if size.dtype == tl.float64 else 2.0**40
+    SCALE: tl.constexpr = 2.0**-700 if size.dtype == tl.float64 else 2.0**-80
+    is_huge = size > tl.full((), HUGE, size.dtype)
+    return tl.where(is_huge, tl.full((), SCALE, size.dtype), tl.full((), 1.0, size.dtype))
+
+
+@triton.jit
 def qr(raw: tl.tensor, D: tl.constexpr) -> tuple:
     """Q and R of raw + 1e-6 I, with the signs of LAPACK's geqrf. That leaves a column alone where
     it is zero below the diagonal, and so always the last."""
@@ -28,8 +38,10 @@ def qr(raw: tl.tensor, D: tl.constexpr) -> tuple:
     for k in range(D - 1):
         column = tl.where(s >= k, column_of(r, k), 0.0)
         top = row_of(column, k)
-        is_done = down(tl.where(s > k, tl.abs(column), 0.0)) == 0
-        norm = sqrt(down(column * column))
+        below = down(tl.where(s > k, tl.abs(column), 0.0))
+        is_done = below == 0
+        scale = _scale_for_squares(below + tl.abs(top))
+        norm = sqrt(down((scale * column) * (scale * column))) / scale
         pivot = tl.where(is_done, 1.0, tl.where(top < 0, norm, -norm))
         v = tl.where(s == k, 1.0, column / tl.where(is_done, 1.0, top - pivot))
         strength = tl.where(is_done, 0.0, (pivot - top) / pivot)
@@ -39,7 +51,7 @@ def qr(raw: tl.tensor, D: tl.constexpr) -> tuple:
 
 
 @triton.jit
-def pull_qr(q: tl.tensor, r: tl.tensor, grad: tl.tensor, D: tl.constexpr) -> tl.tensor:
+def qr_backward(q: tl.tensor, r: tl.tensor, grad: tl.tensor, D: tl.constexpr) -> tl.tensor:
     """Q L R⁻ᵀ, where L is the strict lower triangle of Qᵀ G - Gᵀ Q."""
     c = column_index(q.shape[2])
     inner = product_tn(q, grad)
@@ -80,7 +92,7 @@ def matrix_exp(raw: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def pull_matrix_exp(raw: tl.tensor, grad: tl.tensor) -> tl.tensor:
+def matrix_exp_backward(raw: tl.tensor, grad: tl.tensor) -> tl.tensor:
     """K's gradient is the derivative of the exponential at Kᵀ along G. The same steps carry it."""
     TERMS: tl.constexpr = 14 if raw.dtype == tl.float64 else 8
     skew, scale = _halved(raw)

@@ -39,10 +39,10 @@ def term(attr: tl.tensor, linear: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def pull_attr(by_raw: tl.tensor, linear: tl.tensor) -> tl.tensor:
+def attr_backward(by_raw: tl.tensor, linear: tl.tensor) -> tl.tensor:
     return tl.sum(tl.sum(by_raw[:, None, :, :] * linear, 3), 2)[:, :, None, None]
 
 
 @triton.jit
-def pull_linear(by_raw: tl.tensor, attr: tl.tensor) -> tl.tensor:
+def linear_backward(by_raw: tl.tensor, attr: tl.tensor) -> tl.tensor:
     return tl.sum(by_raw[:, None, :, :] * attr, 0)[None, :, :, :]

@@ -1,14 +1,14 @@
 """The map families on tiles. dnsd/_backends/maps.py defines each in plain torch.
 
 A family's raw values are loaded into a tile [edges, DP, CP], where `layout` says. `build` turns it
-into the map [edges, DP, DP], or a diagonal [edges, DP, 1], and a tile that `pull` needs. `pull`
-turns the map's gradient into raw's. Outside d x d a map is zero or the identity.
+into the map [edges, DP, DP], or a diagonal [edges, DP, 1], and a tile that `build_backward` needs
+to turn the map's gradient into raw's. Outside d x d a map is zero or the identity.
 """
 
 import triton
 import triton.language as tl
 
-from .costly_maps import matrix_exp, pull_matrix_exp, pull_qr, qr
+from .costly_maps import matrix_exp, matrix_exp_backward, qr, qr_backward
 from .tiles import (
     across,
     clamp,
@@ -129,7 +129,7 @@ def _reflections(vectors: tl.tensor, D: tl.constexpr) -> tuple:
 
 
 @triton.jit
-def _pull_reflections(
+def _reflections_backward(
     vectors: tl.tensor, q: tl.tensor, images: tl.tensor, grad: tl.tensor, D: tl.constexpr
 ) -> tl.tensor:
     grad_vectors = tl.zeros_like(q)
@@ -185,7 +185,7 @@ def build(raw: tl.tensor, FAMILY: tl.constexpr, D: tl.constexpr, LIMIT: tl.const
 
 
 @triton.jit
-def _pull_cayley(built: tl.tensor, grad: tl.tensor) -> tl.tensor:
+def _cayley_backward(built: tl.tensor, grad: tl.tensor) -> tl.tensor:
     """The gradient of U, where K = U - Uᵀ."""
     twice_inverse = built + eye_like(built)
     grad_k = 0.5 * product_nt(product_tn(twice_inverse, grad), twice_inverse)
@@ -193,7 +193,7 @@ def _pull_cayley(built: tl.tensor, grad: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def pull(
+def build_backward(
     raw: tl.tensor,
     built: tl.tensor,
     kept: tl.tensor,
@@ -215,20 +215,20 @@ def pull(
         both = tl.join(product(grad, right), product_tn(grad, left))
         out = tl.reshape(both, kept.shape) * (1.0 - kept * kept)
     elif FAMILY == "cayley":
-        passed = tl.where(clamp(kept, LIMIT) == kept, _pull_cayley(built, grad), 0.0)
+        passed = tl.where(clamp(kept, LIMIT) == kept, _cayley_backward(built, grad), 0.0)
         out = 0.5 * passed * (1.0 - kept * kept)
     elif FAMILY == "attention_cayley":
-        grad_attention = 0.5 * _pull_cayley(built, grad)
+        grad_attention = 0.5 * _cayley_backward(built, grad)
         out = kept * (across(grad_attention * kept) - grad_attention)
     elif FAMILY == "raw_cayley":
-        out = -_pull_cayley(built, grad)
+        out = -_cayley_backward(built, grad)
     elif FAMILY == "qr":
-        out = pull_qr(built, kept, grad, D)
+        out = qr_backward(built, kept, grad, D)
     elif FAMILY == "matrix_exp":
-        out = pull_matrix_exp(raw, grad)
+        out = matrix_exp_backward(raw, grad)
     else:
         vectors, divisor, slope = _vectors(raw, FAMILY)
-        grad_vectors = _pull_reflections(vectors, built, kept, grad, D)
+        grad_vectors = _reflections_backward(vectors, built, kept, grad, D)
         out = grad_vectors / divisor - across(grad_vectors * vectors) * slope * vectors
         if FAMILY != "raw_householder":
             p = tanh(raw)

@@ -42,7 +42,7 @@ def _elu(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _pull_times(m: tl.tensor, grad: tl.tensor, x: tl.tensor) -> tl.tensor:
+def _times_backward(m: tl.tensor, grad: tl.tensor, x: tl.tensor) -> tl.tensor:
     """m's gradient in times(m, x)."""
     return across(grad * x) if m.shape[2] == 1 else product_nt(grad, x)
 
@@ -75,7 +75,7 @@ def nsd_nodes(
     FP: tl.constexpr,
     BATCH: tl.constexpr,
 ) -> None:
-    MIXES: tl.constexpr = STAGE == "mix" or STAGE == "pull_mix"
+    MIXES: tl.constexpr = STAGE == "mix" or STAGE == "mix_backward"
     s = row_index(DP)
     place = s * F + column_index(FP)
     inside = (s < D) & (column_index(FP) < F)
@@ -119,7 +119,7 @@ def nsd_nodes(
                 tl.store(out_ptr + at, times(root, z), live)
             else:
                 grad_y = read(y_ptr + at, live)
-                grad_root = _pull_times(root, grad_y, z)
+                grad_root = _times_backward(root, grad_y, z)
                 if root_ptr is None:
                     grad_root = read(grad_degree_ptr + block, has_block) - 0.5 * grad_root * (
                         root * root * root
@@ -149,9 +149,9 @@ def nsd_nodes(
                 grad = read(grad_ptr + at, live)
                 sum_rows -= across(grad * step)
                 grad *= -alpha * tl.where(step > 0, 1.0, step + 1.0)
-                grad_root = _pull_times(root, grad, inner)
+                grad_root = _times_backward(root, grad, inner)
                 grad_inner = transposed_times(root, grad)
-                grad_degree = _pull_times(degree, grad_inner, y)
+                grad_degree = _times_backward(degree, grad_inner, y)
                 if root_ptr is None:
                     grad_degree -= 0.5 * grad_root * (root * root * root)
                 else:

@@ -31,7 +31,7 @@ def _activate(x: tl.tensor, ODD: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _pull_activation(grad: tl.tensor, value: tl.tensor, ODD: tl.constexpr) -> tl.tensor:
+def _activation_backward(grad: tl.tensor, value: tl.tensor, ODD: tl.constexpr) -> tl.tensor:
     return grad * (1.0 - value * value) if ODD else tl.where(value <= 0, 0.0, grad)
 
 
@@ -154,11 +154,11 @@ def update(
                 tl.store(grad_step_ptr + at, grad_step, live)
             else:
                 if not AS_PRINTED:
-                    grad_step = _pull_activation(grad_step, step, ODD)
+                    grad_step = _activation_backward(grad_step, step, ODD)
                 sum_w2 += product_tn(mixed, grad_step)
                 grad_mixed = product_nt(grad_step, w2)
                 if AS_PRINTED:
-                    grad_mixed = _pull_activation(grad_mixed, mixed, ODD)
+                    grad_mixed = _activation_backward(grad_mixed, mixed, ODD)
                 sum_w1 += product_nt(grad_mixed, message)
                 grad_message += product_tn(w1, grad_mixed)
             tl.store(out_ptr + at, grad_x, live)

@@ -20,7 +20,7 @@ for name in synthetic seeds depth real presets tasks; do
 done
 cp "$work/synthetic/level.png" "$work/depth/depth.png" "$here"
 
-# Each winner, best.yaml, is shipped in dnsd/_training/presets.
+# Each winner, best.yaml, is shipped in dnsd/_training/builtin_presets.
 search() {
   dnsd search "$here/search-$1.yaml" --out "$work/search-$1" --data "$graphs" --trials "$2" --workers 1
   cp "$work/search-$1/search.json" "$here/search-$1.json"

@@ -10,14 +10,16 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from torch_geometric.data import Data
 
 import dnsd
 from dnsd import ops
-from dnsd._data.dataset import Dataset, as_features
-from dnsd._nn.plan import ModelPlan
+from dnsd._data.feature_matrix import as_features
+from dnsd._nn.plan import NamedPlan
 from dnsd._ranks.group import Ranks
 from dnsd._training.recipe import Recipe
 from dnsd._training.sharing import shared_tasks
+from dnsd._training.source import open_source, read_options
 from dnsd.distributed import GraphShare, sum_gradients
 
 from .layers import CHANNELS, LAYERS, Flat
@@ -135,17 +137,16 @@ def check_what_is_sent(rank, ranks):
 
 
 def check_that_the_whole_is_let_go():
-    y, edges = np.arange(40) % 2, np.stack([np.arange(39), np.arange(1, 40)])
+    ends = torch.stack([torch.arange(39), torch.arange(1, 40)])
     for sparse in (False, True):
         x = as_features([np.arange(120.0).reshape(40, 3)], keep_sparse=sparse)
-        source = Dataset(
-            x, edges.copy(), y.copy(), [0, 1], range(40), None, {"directed": False}, ""
-        )
-        plan, trials = ModelPlan("dnsd_diag", 6, 2, 1, {}), [(0, 0), (0, 1)]
+        source = open_source(Data(x, ends.clone(), y=torch.arange(40) % 2), read_options())
+        source.x = x
+        plan, trials = NamedPlan("dnsd_diag", 6, 2, 1, {}), [(0, 0), (0, 1)]
         tasks = shared_tasks(
             source, Recipe(plan, task="classification"), trials, torch.device("cpu"), Ranks(), True
         )
-        whole = [weakref.ref(part) for part in (x, source.edges, source.y)]
+        whole = [weakref.ref(part) for part in (x, source.edges.ends, source.y)]
         del source, x
         gc.collect()
         assert [part() for part in whole] == [None] * 3

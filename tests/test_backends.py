@@ -31,8 +31,8 @@ def test_backward_uses_the_forward_pass_back_end(monkeypatch):
     device_for("cpp")
     with dnsd.use_backend("cpp"):
         out = make("dnsd")(*inputs())
-    calls, real = [], cpp.Cpp._dnsd_layer
-    monkeypatch.setattr(cpp.Cpp, "_dnsd_layer", lambda *given: calls.append(1) or real(*given))
+    calls, real = [], cpp.Cpp._run_dnsd_layer
+    monkeypatch.setattr(cpp.Cpp, "_run_dnsd_layer", lambda *given: calls.append(1) or real(*given))
     with dnsd.use_backend("reference"):
         out.sum().backward()
     assert calls == [1]

@@ -10,7 +10,7 @@ import pytest
 
 from dnsd._cli.main import main
 from dnsd._nn.factory import MODELS
-from dnsd._nn.plan import ModelPlan
+from dnsd._nn.plan import NamedPlan
 
 from .support import data_file, device_for, python
 
@@ -65,7 +65,7 @@ def test_the_default_task_from_a_fresh_process():
 
 
 def test_an_alias_can_turn_a_flag_off():
-    model = ModelPlan("dnsd_diag", 6, 3, 1, {"directional": False}).build(2, 2)
+    model = NamedPlan("dnsd_diag", 6, 3, 1, {"directional": False}).build(2, 2)
     assert (model.convs[0].options.adj, model.convs[0].options.odd) == (False, True)
 
 

@@ -100,6 +100,9 @@ BAD_CALLS = {
     "width 16, not 4": lambda: ops.aggregate(STATE, EDGES, PAIR, PAIR, maps="full"),
     "a multiple of 8, not 4": lambda: ops.degree(EDGES, PAIR, 4, maps="low_rank"),
     r"must turn \[6, 4\] into": lambda: ops.aggregate(STATE, EDGES, PAIR, PAIR, maps=torch.sum),
+    "is complex .*but maps are real": lambda: ops.aggregate(
+        STATE, EDGES, PAIR, PAIR, maps=lambda raw: raw * 1j
+    ),
     r"a must have shape \[3, 4, 4\], not": lambda: ops.aggregate_maps(STATE, EDGES, STATE, STATE),
     r"degree must have shape \[N, 4, 4\]": lambda: ops.inverse_root(STATE),
     "a must be a pair .*not NoneType": lambda: ops.aggregate(STATE, EDGES),

@@ -16,8 +16,9 @@ import torch
 from scipy import sparse
 
 import dnsd
+from dnsd._data.arrays import Request
 from dnsd._data.load import read_dataset
-from dnsd._data.reading import parse_reading
+from dnsd._training.source import read_options
 
 RNG, N = np.random.default_rng(3), 24
 PAIRS = np.array([(a, b) for a, b in RNG.integers(3, N, size=(30, 2)) if a != b])
@@ -222,7 +223,8 @@ def test_weights_and_edge_features(files):
     ]
     assert dnsd.load_graph(path, weight=3, directed=True).edge_weight.tolist() == [1.5, 2.5, 4]
     assert (
-        "edge columns not used: kind, note" in read_dataset(path, parse_reading(weight=3)).inferred
+        "edge columns not used: kind, note"
+        in read_dataset(path, Request(read_options(weight=3))).inferred
     )
 
 

@@ -331,6 +331,13 @@ def test_error_at_every_size_of_the_raw_values(instruction_set, family):
             assert error([ours], [true]) <= 2 * error([torchs], [true])
 
 
+@pytest.mark.parametrize("size", [1e-25, 1e20, 1e30])
+def test_qr_where_the_squares_of_its_raw_values_are_out_of_range(backend, size):
+    graph = odd_graph("random")
+    function, (x, raw) = aggregate_case(*graph, Maps("qr"), ADJACENCY, (3, 2), torch.float32)
+    check(lambda x, raw: function(x, raw * size), [x, raw], backend)
+
+
 def test_one_large_map_costs_the_small_ones_no_accuracy():
     device_for("cpp")
     graph = torch.randint(40, (2, 400)), 41

@@ -6,7 +6,7 @@ import torch
 import dnsd
 from bench import baselines
 from dnsd._nn.factory import MODELS
-from dnsd._nn.plan import ModelPlan
+from dnsd._nn.plan import NamedPlan
 
 from .layers import inputs, simple_graph, step
 from .support import assert_same, randomise
@@ -53,14 +53,14 @@ def test_create_model_builds_what_the_command_does(name):
     flags = FLAGS if name.startswith("dnsd") else {}
     model, twin = (
         dnsd.create_model(name, 12, 6, 5, 3, **flags),
-        ModelPlan(name, 6, 3, 3, {}).build(12, 5),
+        NamedPlan(name, 6, 3, 3, {}).build(12, 5),
     )
     twin.load_state_dict(model.state_dict())
     x, edge_index = inputs()[0], simple_graph()
     assert torch.equal(model.eval()(x, edge_index), twin.eval()(x, edge_index))
-    if name != "mlp" and MODELS[name].takes_loops:  # the table's direction
+    if name != "mlp" and model.supports_loops:  # the direction that it declares
         model(x.requires_grad_(), torch.tensor([[0], [1]]))[1].sum().backward()
-        assert bool(x.grad[0].any()) == (MODELS[name].flow == "source_to_target")
+        assert bool(x.grad[0].any()) == (model.flow == "source_to_target")
 
 
 @pytest.mark.parametrize("channels", [1, 7, 16, 50, 64, 4099, 10**12])

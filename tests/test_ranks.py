@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import dnsd
-from dnsd._training import folder
+from dnsd._training import run_folder, stored_files
 
 from .support import assert_same, case, children, listening, started, wait_for
 from .test_cli import train, write_graph
@@ -88,7 +88,8 @@ def test_torchrun_writes_an_ordinary_run(ranks, flags, graph, tmp_path, capsys):
         assert found[name] == pytest.approx(alone[name], abs=1e-3), name
     places = [tmp_path / "ranks", tmp_path / "alone"]
     runs, metrics = (
-        [json.loads((p / f).read_text()) for p in places] for f in (folder.RUN, folder.METRICS)
+        [json.loads((p / f).read_text()) for p in places]
+        for f in (run_folder.RUN, run_folder.METRICS)
     )
     assert runs[0] | {"threads": 0} == runs[1] | {"threads": 0}
     for name, curve in metrics[0]["curves"].items():
@@ -107,7 +108,7 @@ def test_a_lost_rank_ends_the_job_and_it_resumes(how, graph, tmp_path, request):
     flags = [graph, *SMALL, "--epochs", 120, "--patience", 0, "--option", "dropout=0.2"]
     kept = [*flags, "--timeout", 15, "--out", tmp_path / "run"]
     with torchrun(tmp_path, 2, *kept) as job:
-        wait_for((tmp_path / "run" / folder.CHECKPOINT).exists, job)
+        wait_for((tmp_path / "run" / run_folder.CHECKPOINT).exists, job)
         pids = children(job.pid)
         (second,) = (p for p in pids if b"\0RANK=1\0" in Path(f"/proc/{p}/environ").read_bytes())
         addresses = listening([job.pid, *pids])
@@ -118,7 +119,9 @@ def test_a_lost_rank_ends_the_job_and_it_resumes(how, graph, tmp_path, request):
     assert job.returncode and time.monotonic() - lost < 15 + 30 + 30  # with slack for a busy CPU
     assert "dnsd: error: rank 0 " in error and "--resume goes on from the last checkpoint" in error
     done = len(
-        folder.read_tensors(tmp_path / "run" / folder.CHECKPOINT)[1]["trainer"]["curves"]["lr"]
+        stored_files.read_tensors(tmp_path / "run" / run_folder.CHECKPOINT)[1]["trainer"]["curves"][
+            "lr"
+        ]
     )
     assert 0 < done < 120
 

@@ -13,11 +13,18 @@ from dnsd._sweep.cluster import PRIVATE, kept_off_the_network
 
 from .support import children, listening, python, started, wait_for
 from .sweeps import CONFIG, InProcess, stored, sweep, table, write_sweep
+from .test_own_models import SOURCE
 from .test_sweep import command_of
 
 needs_ray = pytest.mark.skipif(
     sys.platform != "linux" or not importlib.util.find_spec("ray"), reason="needs Linux and Ray"
 )
+
+
+@pytest.fixture(autouse=True)
+def workers_at_normal_priority(monkeypatch):
+    """Ray gives its workers a niceness of 15, at which the tests beside these starve them."""
+    monkeypatch.setenv("RAY_worker_niceness", "0")
 
 
 @pytest.fixture
@@ -78,6 +85,20 @@ def test_a_cluster_of_its_own(config, tmp_path):
     assert_like_local(tmp_path / "ray")
     refused = python(*command, "--cpus-per-run", 100_000, "--gpus-per-run", 0.25)
     assert "no node of the Ray cluster has 100000 CPUs and 0.25 GPUs" in refused.stderr
+
+
+@needs_ray
+@pytest.mark.full
+def test_workers_train_a_users_own_model(tmp_path, monkeypatch, threads):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "net_for_ray.py").write_text(SOURCE)
+    text = 'graphs: noisy.npz\nmodel: "net_for_ray.py:Mine"\nepochs: 5\nseeds: 2\n'
+    config = write_sweep(tmp_path, text)
+    InProcess(monkeypatch)
+    assert sweep(config, tmp_path / "local") == 0
+    done = python("-m", "dnsd", "sweep", config, "--out", tmp_path / "ray", "--ray", "local")
+    assert "made 2 of 2 runs" in done.stderr
+    assert_like_local(tmp_path / "ray")
 
 
 def test_a_local_clusters_requests_go_to_a_closed_port(monkeypatch):

@@ -13,17 +13,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch_geometric.nn import GCN
 
-from dnsd._nn.plan import ModelPlan
+from dnsd._nn.plan import NamedPlan
 from dnsd._tasks.labelled_graph import LabelledGraph
 from dnsd._tasks.nodes import Nodes
-from dnsd._tasks.objectives import OBJECTIVES
+from dnsd._tasks.table import TASKS
 from dnsd._tasks.task import Goal
 from dnsd._training import capture, trainer
-from dnsd._training.trainer import Trainer, TrainingPlan
+from dnsd._training.options import TrainingOptions
+from dnsd._training.trainer import Trainer
 
 from .layers import simple_graph
 
-GOALS = [(task, metric) for task, kind in OBJECTIVES.items() for metric in kind.METRICS]
+GOALS = [(task, metric) for task, kind in TASKS.items() for metric in kind.objective.METRICS]
 WAITING = ("_local_scalar_dense", "nonzero", "unique", "bincount", "masked_select", "equal")
 
 
@@ -33,12 +34,12 @@ def make(task="classification", metric="accuracy", name="dnsd_diag", options=Non
     y = {"classification": (x[:, 0] > 0).long(), "regression": x[:, :2]}.get(task, x[:, :2] > 0)
     masks = {f"{split}_mask": part == k for k, split in enumerate(("train", "val", "test"))}
     data = types.SimpleNamespace(x=x, y=y, edge_index=simple_graph(40, 60), **masks)
-    goal = Goal(task, metric, class_weights=task != "regression")
-    nodes = Nodes(LabelledGraph.of(data, x.device, task=task), None, goal)
-    model = ModelPlan(name, 4, 2, 2, options or {})
-    return Trainer(
-        model.network(nodes.shape), nodes, TrainingPlan(**plan), not model.is_random, True
-    )
+    goal = Goal(TASKS[task].objective, metric, class_weights=task != "regression")
+    nodes = Nodes(LabelledGraph.of(data, x.device, goal.objective), goal)
+    model = NamedPlan(name, 4, 2, 2, options or {})
+    network = model.network(nodes.shape)
+    one_pass = not model.differs_in_training(network)
+    return Trainer(network, nodes, TrainingOptions(**plan), one_pass, True)
 
 
 class Reads(TorchDispatchMode):
@@ -130,7 +131,7 @@ def taped(own, waits=None):
     def record(works):
         moments = [part for state in own.optimizer.state.values() for part in state.values()]
         progress = own._progress
-        state = [*own.model.state_dict().values(), *moments, progress._state, progress._rows]
+        state = [*own.model.state_dict().values(), *moments, progress._numbers, progress._rows]
         state += progress._best.values()
         before, generator, tapes = copy.deepcopy(state), torch.get_rng_state(), []
         try:
@@ -171,7 +172,7 @@ def test_replayed_epochs_equal_plain_ones(goal, name, options, plan, monkeypatch
 def test_what_cannot_be_captured_says_so_and_trains(cause):
     own = make(epochs=5)
     if cause == "own Python":
-        own = Trainer(GCN(4, 4, 2, 2), own.task, own.plan, False, True)
+        own = Trainer(GCN(4, 4, 2, 2), own.task, own.options, False, True)
     elif cause == "not permitted":
         own.model.register_forward_hook(lambda *given: given[-1].sum().item() and None)
     own.task.varies = cause if cause == "batches" else None

@@ -9,7 +9,7 @@ import pytest
 import dnsd
 from dnsd._cli.main import main
 from dnsd._tasks.nodes import Nodes
-from dnsd._training import experiment, folder, run_folder
+from dnsd._training import experiment, run_folder
 
 from .support import ROOT
 from .sweeps import InProcess, sweep, table, write_sweep
@@ -26,10 +26,14 @@ def flags(tmp_path, capsys):
 
 
 def test_damaged_weights_and_another_runs(flags, tmp_path, capsys):
-    weights = tmp_path / "run" / folder.WEIGHTS
+    weights = tmp_path / "run" / run_folder.WEIGHTS
     whole = weights.read_bytes()
     train(capsys, *flags, "--no-odd", "--out", tmp_path / "other")
-    damaged = whole[:-8] + bytes([1] * 8), whole[:100], contents(tmp_path / "other")[folder.WEIGHTS]
+    damaged = (
+        whole[:-8] + bytes([1] * 8),
+        whole[:100],
+        contents(tmp_path / "other")[run_folder.WEIGHTS],
+    )
     for content, cause in zip(damaged, ("digest", "is damaged", "another run's"), strict=True):
         weights.write_bytes(content)
         with pytest.raises(ValueError, match=f"weights.safetensors: .*{cause}"):
@@ -38,13 +42,13 @@ def test_damaged_weights_and_another_runs(flags, tmp_path, capsys):
 
 
 def test_edited_files(flags, tmp_path, capsys):
-    metrics = tmp_path / "run" / folder.METRICS
+    metrics = tmp_path / "run" / run_folder.METRICS
     metrics.write_text(metrics.read_text().replace('"nodes"', '"knots"'))
     assert "metrics.json: is damaged" in refusal(capsys, *flags, "--resume")
     old = Path(shutil.copytree(ROOT / "tests" / "stored" / "format1", tmp_path / "old"))
-    text = (old / folder.RUN).read_text()
+    text = (old / run_folder.RUN).read_text()
     for key in ("model", "classes", "encoding", "columns", "mean", "decimal", "extra", "source"):
-        (old / folder.RUN).write_text(text.replace(f'"{key}"', '"other"'))
+        (old / run_folder.RUN).write_text(text.replace(f'"{key}"', '"other"'))
         with pytest.raises(ValueError, match=r"run\.json: is damaged"):
             dnsd.load_model(old).predict(old / "edges.csv", nodes=old / "nodes.csv")
 
@@ -89,7 +93,7 @@ def test_overwriting_leaves_one_whole_run_wherever_it_stops(flags, tmp_path, cap
             assert main([*command, "--resume"]) == 0 and state(run) == new
     switch = seen.index(new)
     assert 3 < switch < len(seen) - 1 and seen == [old] * switch + [new] * (len(seen) - switch)
-    assert {path.name for path in run.iterdir()} <= {*folder.FILES, run_folder.LOCK}
+    assert {path.name for path in run.iterdir()} <= {*run_folder.FILES, run_folder.LOCK}
 
 
 def test_a_released_run_keeps_its_encoding(tmp_path, capsys, monkeypatch):
@@ -114,7 +118,7 @@ def test_a_cut_checkpoint_is_refused(flags, tmp_path, capsys, monkeypatch):
     given = [*flags, "--out", tmp_path / "cut"]
     with pytest.raises(Killed):
         main(["train", *map(str, given)])
-    path = tmp_path / "cut" / folder.CHECKPOINT
+    path = tmp_path / "cut" / run_folder.CHECKPOINT
     path.write_bytes(path.read_bytes()[:-4] + b"1234")
     assert "checkpoint.safetensors: is damaged" in refusal(capsys, *given, "--resume")
 

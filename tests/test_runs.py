@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 import dnsd
 from dnsd._cli.main import main
 from dnsd._tasks.nodes import Nodes
-from dnsd._training import experiment, folder
+from dnsd._training import experiment, run_folder, stored_files
 
 from .support import ROOT
 from .test_cli import refusal, train
@@ -46,7 +46,7 @@ def predict(*arguments):
 def test_train_then_predict(files, capsys, model):
     graph, run = files
     result = train(capsys, *graph, *SMALL, "--model", model, "--epochs", 30, "--out", run)
-    assert set(contents(run)) == set(folder.FILES) - {folder.CHECKPOINT}
+    assert set(contents(run)) == set(run_folder.FILES) - {run_folder.CHECKPOINT}
     assert predict(run, *graph, "--out", run.parent / "out.csv") == 0
     header, *rows = csv.reader((run.parent / "out.csv").read_text().splitlines())
     assert header == ["id", "label", "p_@yes", "p_no"]
@@ -117,7 +117,7 @@ def test_nothing_is_overwritten_without_a_flag(files, capsys):
     (run.parent / "other.csv").write_text("id,label,p_value\n")
     assert predict(run, *graph, "--out", run.parent / "other.csv") == 1
     train(capsys, *flags, "--overwrite", "--seed", 1)
-    assert contents(run)[folder.WEIGHTS] != before[folder.WEIGHTS]
+    assert contents(run)[run_folder.WEIGHTS] != before[run_folder.WEIGHTS]
 
 
 class Killed(BaseException):
@@ -147,7 +147,9 @@ def test_resuming_ends_as_an_unbroken_run(files, capsys, monkeypatch, stop, step
                 main(command)
         else:
             assert main(command) == 130
-            first_epoch = folder.read_tensors(run / folder.CHECKPOINT)[0]["best/lin_out.bias"]
+            first_epoch = stored_files.read_tensors(run / run_folder.CHECKPOINT)[0][
+                "best/lin_out.bias"
+            ]
             assert not torch.equal(dnsd.load_model(run).model.lin_out.bias, first_epoch)
     capsys.readouterr()
 
@@ -156,7 +158,9 @@ def test_resuming_ends_as_an_unbroken_run(files, capsys, monkeypatch, stop, step
         for part in (result, *result["runs"]):
             del part["seconds"]
     assert resumed == unbroken
-    assert contents(run)[folder.WEIGHTS] == contents(run.parent / "unbroken")[folder.WEIGHTS]
+    assert (
+        contents(run)[run_folder.WEIGHTS] == contents(run.parent / "unbroken")[run_folder.WEIGHTS]
+    )
 
 
 def test_mean_and_spread_over_splits(files, capsys):
@@ -170,13 +174,13 @@ def test_mean_and_spread_over_splits(files, capsys):
 def test_damaged_runs(files, capsys):
     graph, run = files
     train(capsys, *graph, *SMALL, "--epochs", 1, "--out", run)
-    stored = json.loads((run / folder.RUN).read_text())
-    for change, message in (({"format": 3}, "upgrade dnsd"), ({"inputs": 10**12}, "was edited")):
-        (run / folder.RUN).write_text(json.dumps(stored | change))
+    stored = json.loads((run / run_folder.RUN).read_text())
+    for change, message in (({"format": 4}, "upgrade dnsd"), ({"inputs": 10**12}, "was edited")):
+        (run / run_folder.RUN).write_text(json.dumps(stored | change))
         with pytest.raises(ValueError, match=message):
             dnsd.load_model(run)
-    (run / folder.RUN).write_text(json.dumps(stored))
-    (run / folder.WEIGHTS).write_bytes(contents(run)[folder.WEIGHTS][:-5])
+    (run / run_folder.RUN).write_text(json.dumps(stored))
+    (run / run_folder.WEIGHTS).write_bytes(contents(run)[run_folder.WEIGHTS][:-5])
     with pytest.raises(ValueError, match=r"weights\.safetensors: is damaged"):
         dnsd.load_model(run)
 

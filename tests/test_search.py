@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from dnsd._data.yaml_file import shipped
-from dnsd._training.recipe import PRESETS, Recipe, read_preset
+from dnsd._training.presets import PRESETS, Recipe, read_preset
 
 from .sweeps import InProcess, stored, sweep, write_sweep
 from .test_cli import refusal, train

@@ -141,7 +141,7 @@ def command_of(pid):
 def test_depth_is_chosen_on_validation_with_every_seed(tmp_path, capsys):
     (tmp_path / "c.yaml").write_text("graphs: [G4, G5]\nlayers: [2, 4, 8]\nseeds: 3")
     store, jobs = Store(tmp_path), jobs_of(tmp_path / "c.yaml")
-    store.extend_plan("", jobs)
+    store.request("", jobs)
     tests = [0.5, 0.6, 0.8]
     for job in jobs:
         depth, test = job.settings["layers"], tests[job.seed - 42]

@@ -13,20 +13,20 @@ from torch_geometric.nn import GAT, GCN, GIN, global_mean_pool
 
 import dnsd
 from dnsd._cli.main import main
-from dnsd._data.reading import parse_reading
 from dnsd._nn.factory import MODELS
 from dnsd._tasks import metrics
-from dnsd._tasks.links import pair_keys
-from dnsd._training import experiment, fit, trainer
+from dnsd._tasks.link_split import pair_keys
+from dnsd._training import experiment, run, trainer
 from dnsd._training.defaults import with_defaults
 from dnsd._training.recipe import Recipe
-from dnsd._training.source import open_source, task_of
+from dnsd._training.source import open_source, read_options, task_of
 
 from .support import ROOT, data_file, python
 from .sweeps import InProcess, sweep, table
 from .test_cli import refusal, train
 from .test_runs import Killed, contents
 
+HAS_SAMPLER = torch_geometric.typing.WITH_PYG_LIB or torch_geometric.typing.WITH_TORCH_SPARSE
 RNG, N = np.random.default_rng(0), 120
 GROUP = np.arange(N) // 10
 EDGES = pd.DataFrame(
@@ -102,8 +102,10 @@ def test_several_labels():
     ]
 
 
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
 @pytest.mark.parametrize("seed", range(5))
-def test_roc_auc_with_ties_and_gaps(seed):
+def test_roc_auc_with_ties_and_gaps(seed, as_on_a_gpu, monkeypatch):
+    monkeypatch.setattr(metrics, "needs_dispatcher", lambda tensors: as_on_a_gpu)
     rng = np.random.default_rng(seed)
     scores, truth = rng.integers(5, size=(40, 3)), rng.choice([0, 1, np.nan], (40, 3))
     known = ~np.isnan(truth)
@@ -116,7 +118,7 @@ def test_roc_auc_with_ties_and_gaps(seed):
 @pytest.mark.parametrize("batch_size", [None, 70])
 def test_held_out_links_pass_no_messages(directed, batch_size):
     edges = pd.concat([EDGES, EDGES[::3], EDGES[::2].set_axis(["target", "source"], axis=1)])
-    source = open_source(edges, parse_reading(task="link", directed=directed))
+    source = open_source(edges, read_options(task="link", directed=directed))
     recipe = Recipe.of(with_defaults({"batch_size": batch_size, "options": {}}, source), False)
     task = task_of(source, recipe, torch.device("cpu"), 0, 3, "always")
     seen, model = [], recipe.plan.network(task.shape)
@@ -132,15 +134,17 @@ def test_held_out_links_pass_no_messages(directed, batch_size):
         return torch.tensor([ids[row.numpy().tobytes()] for row in inputs.x])[inputs.edge_index]
 
     every, passed = (
-        keys(torch.from_numpy(source.edges)),
+        keys(torch.from_numpy(source.edges.ends)),
         set().union(*(keys(global_ends(i)) for i in seen)),
     )
     joined, apart = (
-        {n: keys(p[:, y[:, 0] == k]) for n, (p, y) in task._pairs.items()} for k in (1, 0)
+        {n: keys(p[:, y[:, 0] == k]) for n, (p, y) in task._questions.items()} for k in (1, 0)
     )
     assert passed == every - joined["val"] - joined["test"] and not joined["val"] & joined["test"]
     assert [len(joined[n]) for n in ("val", "test")] == [round(s * len(every)) for s in (0.05, 0.1)]
-    assert not every & set().union(*apart.values(), keys(task._apart(5000)))
+    assert not every & set().union(*apart.values())
+    for_training = keys(task._split.non_edges_for_training(200_000, None))
+    assert not for_training & passed and for_training >= joined["val"] | joined["test"]
     assert not apart["val"] & apart["test"]
 
 
@@ -245,8 +249,8 @@ def test_a_file_of_splits():
 
 @pytest.mark.parametrize("name", TASKS)
 def test_the_command_resumes_saves_and_predicts(name, tmp_path, capsys, monkeypatch):
-    (data, flags), run = as_flags(tmp_path, name), tmp_path / "run"
-    flags += ["--epochs", 8, "--seeds", 2, "--out", run]
+    (data, flags), out = as_flags(tmp_path, name), tmp_path / "run"
+    flags += ["--epochs", 8, "--seeds", 2, "--out", out]
     ends, real = iter(range(99)), trainer.Progress.end_epoch
 
     def end_epoch(*given):
@@ -259,7 +263,7 @@ def test_the_command_resumes_saves_and_predicts(name, tmp_path, capsys, monkeypa
         patch.setattr(experiment, "CHECKPOINT_SECONDS", 0)
         main(["train", *map(str, data + flags), "--json"])
     printed, model = train(capsys, *data, *flags, "--resume"), fitted(name, epochs=8, seeds=2)
-    assert printed == dnsd.load_model(run).metrics and "curves.png" in contents(run)
+    assert printed == dnsd.load_model(out).metrics and "curves.png" in contents(out)
     for result in (printed, expected := json.loads(json.dumps(model.metrics))):
         for part in (result, *result["runs"]):
             del part["seconds"]
@@ -287,7 +291,15 @@ def test_every_model_on_every_kind_of_output(model):
     assert values.predict(EDGES, nodes=FEATURES).values.std() > 0
     assert len(values.embed(EDGES, nodes=FEATURES)) == N
     assert dnsd.fit(rings(12), **sizes).predict(rings(3)).probabilities.shape == (3, 2)
-    assert dnsd.fit(EDGES, task="link", **sizes).metrics["test_roc_auc"] > 0
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_learns_links(model):
+    """Only nodes of one group are joined, and the features name the group."""
+    nodes = pd.DataFrame({"id": range(N), "group": pd.Categorical(GROUP)})
+    options = {"hidden": 16, "stalks": 2, "epochs": 30, "lr": 0.02, "verbose": False}
+    trained = dnsd.fit(EDGES, nodes=nodes, task="link", model=model, **options)
+    assert trained.metrics["test_roc_auc"] > 0.8
 
 
 class Pooled(torch.nn.Module):
@@ -363,23 +375,34 @@ def test_mistakes(options, message):
 
 @pytest.mark.parametrize("name", ["link", "sampled"])
 def test_what_cannot_span_ranks_is_refused(name, monkeypatch):
-    monkeypatch.setattr(fit, "under_torchrun", lambda: True)
+    monkeypatch.setattr(run, "under_torchrun", lambda: True)
     with pytest.raises(ValueError, match="train in one process, not under torchrun"):
         fitted(name)
 
 
 def test_sampled_subgraphs():
     assert fitted("sampled", epochs=40).metrics["test_accuracy"] > 0.8
-    if not (torch_geometric.typing.WITH_PYG_LIB or torch_geometric.typing.WITH_TORCH_SPARSE):
-        with pytest.raises(ValueError, match="--neighbours needs pyg-lib or torch-sparse"):
-            fitted("sampled", neighbours=3)
-        return
-    for directed in (False, True):
-        options = {"neighbours": 3, "batch_size": 20, "directed": directed}
-        assert fitted("sampled", epochs=20, **options).metrics["test_accuracy"] > 0.8
-        if torch_geometric.typing.WITH_TORCH_SPARSE:
-            links = fitted("link", epochs=30, hidden=32, **options)
-            assert links.metrics["test_roc_auc"] > 0.75
+
+
+def test_neighbours_without_a_sampler_is_refused(monkeypatch):
+    for name in ("WITH_PYG_LIB", "WITH_TORCH_SPARSE"):
+        monkeypatch.setattr(torch_geometric.typing, name, False)
+    with pytest.raises(ValueError, match="--neighbours needs pyg-lib or torch-sparse"):
+        fitted("sampled", neighbours=3)
+
+
+@pytest.mark.skipif(not HAS_SAMPLER, reason="needs pyg-lib or torch-sparse")
+@pytest.mark.parametrize("directed", [False, True])
+def test_sampled_neighbours_of_nodes(directed):
+    options = {"neighbours": 3, "batch_size": 20, "directed": directed}
+    assert fitted("sampled", epochs=20, **options).metrics["test_accuracy"] > 0.8
+
+
+@pytest.mark.skipif(not torch_geometric.typing.WITH_TORCH_SPARSE, reason="needs torch-sparse")
+@pytest.mark.parametrize("directed", [False, True])
+def test_sampled_neighbours_of_links(directed):
+    options = {"neighbours": 3, "batch_size": 20, "directed": directed}
+    assert fitted("link", epochs=30, hidden=32, **options).metrics["test_roc_auc"] > 0.75
 
 
 def test_sweeps_and_searches(tmp_path, monkeypatch, threads, capsys):
@@ -421,6 +444,7 @@ def test_train_model_on_values_labels_and_links():
     history = dnsd.train_model(dnsd.MLP(2, 8, 2), data, epochs=60, task_type="multilabel")[2]
     assert max(history["val_roc_auc"]) > 0.9
     data.x = torch.eye(N)
+    dnsd.set_seed(0)
     _, states, history = dnsd.train_model(GCN(N, 16, 2), data, epochs=30, task_type="link")
     assert states.shape == (N, 16) and max(history["val_roc_auc"]) > 0.9
 

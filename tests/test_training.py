@@ -13,12 +13,14 @@ import dnsd
 from dnsd._data.synthetic import community_graph, community_task
 from dnsd._nn.factory import MODELS
 from dnsd._nn.network import Shape
-from dnsd._nn.plan import ModelPlan
-from dnsd._ranks.group import ALONE
+from dnsd._nn.plan import NamedPlan
+from dnsd._ranks.group import ONE_PROCESS
+from dnsd._tasks.classification import Classes
 from dnsd._tasks.labelled_graph import LabelledGraph
 from dnsd._tasks.nodes import Nodes
+from dnsd._tasks.task import Evaluation, Goal
+from dnsd._training.options import TrainingOptions
 from dnsd._training.recipe import Recipe
-from dnsd._training.trainer import TrainingPlan
 from dnsd._training.trial import run_trial
 
 from .layers import simple_graph
@@ -126,32 +128,33 @@ def test_the_block_model_base():
 def small_task():
     data = types.SimpleNamespace(x=torch.randn(30, 4), y=torch.randint(2, (30,)))
     data.edge_index, data.train_mask = simple_graph(30, 45), torch.arange(30) < 20
-    return Nodes(LabelledGraph.of(data, torch.device("cpu")))
+    return Nodes(LabelledGraph.of(data, torch.device("cpu"), Classes), Goal(Classes))
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_reusing_the_scoring_pass_changes_no_number(name, monkeypatch):
-    task, recipe = small_task(), Recipe(ModelPlan(name, 8, 2, 2, {}), TrainingPlan(epochs=3))
-    assert recipe.plan.is_random == (name in ("mlp", "BUNNModel"))
+    task, recipe = small_task(), Recipe(NamedPlan(name, 8, 2, 2, {}), TrainingOptions(epochs=3))
     found = run_trial(recipe, task, seed=1).trainer
-    monkeypatch.setattr(ModelPlan, "is_random", True)
+    assert recipe.plan.differs_in_training(found.model) == (name in ("mlp", "BUNNModel"))
+    monkeypatch.setattr(NamedPlan, "differs_in_training", lambda plan, network: True)
     plain = run_trial(recipe, task, seed=1).trainer
     for curve in ("train_loss", "train_acc"):
         assert found.curves[curve] == plain.curves[curve]
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_the_table_knows_what_makes_a_model_random(name):
+def test_a_model_knows_what_makes_it_random(name):
     x, edges = torch.randn(30, 4), simple_graph(30, 45)
     for option in ("dropout", "stalk_dropout", "input_dropout", None):
         for rate in (0, 0.5):
-            plan = ModelPlan(name, 8, 2, 2, {option: rate} if option else {})
+            plan = NamedPlan(name, 8, 2, 2, {option: rate} if option else {})
             try:
                 net = plan.build(4, 2)
-            except ValueError:
-                assert option not in plan.kind.dropouts and option is not None
+            except ValueError as error:
+                assert f"no option '{option}'" in str(error)
                 continue
-            assert plan.is_random == (not torch.equal(net(x, edges), net(x, edges))), plan
+            is_random = not torch.equal(net(x, edges), net(x, edges))
+            assert plan.differs_in_training(net) == is_random, plan
 
 
 def test_the_trainer_knows_no_task():
@@ -159,7 +162,7 @@ def test_the_trainer_knows_no_task():
         """In two batches, with no labels, classes or splits."""
 
         curves, shape, unit = ("error",), Shape(4, 1), None
-        device, ranks = torch.device("cpu"), ALONE
+        device, ranks = torch.device("cpu"), ONE_PROCESS
         x, edges = torch.randn(30, 4), simple_graph(30, 45)
 
         def losses(self, model, ahead):
@@ -168,7 +171,7 @@ def test_the_trainer_knows_no_task():
 
         def evaluate(self, model, one_pass):
             error = sum(self.losses(model, None)).detach().double()
-            return -error, [error], None
+            return Evaluation(-error, [error])
 
         def test(self, model):
             return {"error": -self.evaluate(model, False)[0].item()}
@@ -178,7 +181,7 @@ def test_the_trainer_knows_no_task():
 
     task, recipe = (
         Regression(),
-        Recipe(ModelPlan("dnsd_diag", 6, 2, 1, {}), TrainingPlan(epochs=40)),
+        Recipe(NamedPlan("dnsd_diag", 6, 2, 1, {}), TrainingOptions(epochs=40)),
     )
     record, trainer, _ = run_trial(recipe, task, seed=1)
     assert list(trainer.curves) == ["train_loss", "error", "lr"]
@@ -186,8 +189,8 @@ def test_the_trainer_knows_no_task():
 
 
 def test_the_cosine_schedule():
-    training = TrainingPlan(lr=0.1, epochs=40, use_scheduler=False, cosine=True)
-    trial = run_trial(Recipe(ModelPlan("mlp", 6, 2, 2, {}), training), small_task(), seed=1)
+    training = TrainingOptions(lr=0.1, epochs=40, use_scheduler=False, cosine=True)
+    trial = run_trial(Recipe(NamedPlan("mlp", 6, 2, 2, {}), training), small_task(), seed=1)
     rates = trial.trainer.curves["lr"]
     assert [rates[0], max(rates), rates[20], rates[-1]] == pytest.approx(
         [0.05, 0.1, 0.05, 0], abs=2e-4

@@ -42,7 +42,8 @@ class AggregateCall {
     put_raw(sheaf);
     sheaf.finish_tables();
     if (!p_.backward) return sheaf.cross(x, static_cast<T*>(p_.out));
-    sheaf.pull_cross(x, static_cast<const T*>(p_.grad_out), static_cast<T*>(p_.out), p_.accumulate);
+    sheaf.cross_backward(x, static_cast<const T*>(p_.grad_out), static_cast<T*>(p_.out),
+                         p_.accumulate);
     take_grad_raw(sheaf);
   }
 

@@ -1,5 +1,5 @@
-// M = own * D X + cross * sum_e w_e A^T B X_j and its pullback, as steps for passes over the nodes
-// with the walks between them.
+// M = own * D X + cross * sum_e w_e A^T B X_j and its backward pass, as steps for passes over the
+// nodes with the walks between them.
 #pragma once
 
 #include "sheaf.h"
@@ -63,7 +63,7 @@ class Aggregation {
   void put_grad(const NodeBatch<V>& nodes, V* grad, const V* x, V* work) const {
     if (own_) {
       clear(work, sheaf.degree_size());
-      sheaf.pull_times(work, grad, x);
+      sheaf.times_backward(work, grad, x);
       sheaf.put_grad_degree(nodes, grad_degree_, work);
     }
     apply_sign(grad);
@@ -77,8 +77,8 @@ class Aggregation {
 
   void walk_back() {
     sheaf.finish_tables();
-    if (cross_) sheaf.pull_cross(x_, grad_, sums_, true);
-    if (own_) sheaf.degree(degree_), sheaf.pull_degree(grad_degree_);
+    if (cross_) sheaf.cross_backward(x_, grad_, sums_, true);
+    if (own_) sheaf.degree(degree_), sheaf.degree_backward(grad_degree_);
   }
 
   void take_grad_state(const NodeBatch<V>& nodes, V* grad_x, V* work) const {

@@ -88,7 +88,7 @@ class DnsdLayer {
   }
 
   void backward() {
-    const auto pull_update = [&](Worker& worker) {
+    const auto update_backward = [&](Worker& worker) {
       NodeUpdate<V> update(update_, worker);
       V *raw = worker.tile(raws_), *work = worker.tile(sums_.sheaf.degree_size());
       worker.each([&](const Batch& nodes) {
@@ -103,24 +103,24 @@ class DnsdLayer {
         sums_.put_grad(nodes, update.message, update.x, work);
       });
     };
-    const auto pull_builders = [&](Worker& worker) {
+    const auto builders_backward = [&](Worker& worker) {
       V *grad = worker.tile(channels_), *grad_raw = worker.tile(raws_);
       V *work = worker.tile(sums_.work_size()), *bias_sums = builders_.bias_sums(worker);
       worker.each([&](const Batch& nodes) {
         sums_.take_grad_state(nodes, grad, work);
         clear(grad_raw, raws_);
         sums_.sheaf.add_grad_raw(nodes, grad_raw);
-        builders_.pull(nodes, p_.x, grad_raw, grad, worker.sums(), bias_sums);
+        builders_.backward(nodes, p_.x, grad_raw, grad, worker.sums(), bias_sums);
         nodes.write(p_.out, grad, channels_);
       });
     };
     T* totals = static_cast<T*>(p_.grad_parameters);
     const Index built = builders_.parameters();
     edges_.clear_gradient(sizeof(T));
-    over_nodes<V>(threads_, receivers_, nodes_, pull_update, totals + built,
+    over_nodes<V>(threads_, receivers_, nodes_, update_backward, totals + built,
                   parameter_count(update_));
     sums_.walk_back();
-    over_nodes<V>(threads_, receivers_, nodes_, pull_builders, totals, built);
+    over_nodes<V>(threads_, receivers_, nodes_, builders_backward, totals, built);
   }
 
   const DnsdProblem& p_;

@@ -1,4 +1,5 @@
-// The edge features' terms in the raw values, and their pullback, for each of the edge kernels.
+// The edge features' terms in the raw values, and their backward pass, for each of the edge
+// kernels.
 #pragma once
 
 #include "edge_batch.h"
@@ -20,11 +21,11 @@ class BlockFeatures {
   BlockFeatures(const WalkView<T>& view, bool one_loop) : view_(view) {
     if (!view.edge_dim) return;
     terms = take_as_is<V>(scratch_, smaller(kWalkBlock, view.edges));
-    pulled = one_loop ? terms : take_as_is<V>(scratch_, smaller(kWalkBlock, view.edges));
+    grad_terms = one_loop ? terms : take_as_is<V>(scratch_, smaller(kWalkBlock, view.edges));
   }
 
   V* terms = nullptr;   // with factored tables, e^(2 term)
-  V* pulled = nullptr;  // the terms' gradient, for the loops to write
+  V* grad_terms = nullptr;  // the terms' gradient, for the loops to write
 
   void fill(Block<T> block, Index table_at) const {
     over_slabs([&](auto slab, Index k) {
@@ -35,8 +36,8 @@ class BlockFeatures {
     });
   }
 
-  void pull(Block<T> block, Index table_at) const {
-    over_slabs([&](auto slab, Index k) { pull_slab<slab()>(block, table_at, k); });
+  void backward(Block<T> block, Index table_at) const {
+    over_slabs([&](auto slab, Index k) { slab_backward<slab()>(block, table_at, k); });
   }
 
  private:
@@ -78,12 +79,12 @@ class BlockFeatures {
   }
 
   template <int N>
-  __attribute__((noinline)) void pull_slab(Block<T> block, Index table_at, Index first) const {
+  __attribute__((noinline)) void slab_backward(Block<T> block, Index table_at, Index first) const {
     using Slab = Vector<T, N * sizeof(T)>;
     const std::int32_t* edge = view_.rows.edge + block.first->begin;
     const Index size = view_.edge_dim, n = block.edges();
     const T* attr = view_.attr + first;
-    const V* grads = pulled;
+    const V* grads = grad_terms;
     T* const grad_attr = view_.grad_attr;
     V sums[N] = {}, linear[N];
     for (Index e = 0; e < n; ++e) {
@@ -134,7 +135,7 @@ class BatchFeatures {
   }
 
   // After add_terms. The gradient is weight * grad_raw.
-  void pull(const EdgeBatch<V>& batch, const V* grad_raw, V weight) {
+  void backward(const EdgeBatch<V>& batch, const V* grad_raw, V weight) {
     for (int lane = batch.count; lane < kLanes<V>; ++lane) weight[lane] = 0;
     for (Index k = 0; k < size_; ++k) attr_[k] *= weight;
     product<true>(sums_, row_major(attr_, 1), row_major(grad_raw, raws_), size_, raws_, 1);

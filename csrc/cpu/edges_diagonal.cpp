@@ -38,7 +38,7 @@ __attribute__((noinline)) void run_chunk(const WalkView<Scalar<V>>& shared, Bloc
   T* const far_sums = sends && block.far_sums ? block.far_sums + table_at : nullptr;
   const bool has_terms = F == Form::with_features || (!quick && view.edge_dim);
   const V* const terms = features.terms;
-  V* const pulled = features.pulled;
+  V* const grad_terms = features.grad_terms;
   const Index first = block.first->begin;
 
   for (const Piece<T> piece : block) {
@@ -87,7 +87,8 @@ __attribute__((noinline)) void run_chunk(const WalkView<Scalar<V>>& shared, Bloc
       if constexpr (backward) {
         const V by_raw = (weighted * tanh_slope(maps)) * dot;
         grad_raw += by_raw;
-        if (sends && has_terms) pulled[e - first] = continues ? pulled[e - first] + by_raw : by_raw;
+        if (sends && has_terms)
+          grad_terms[e - first] = continues ? grad_terms[e - first] + by_raw : by_raw;
         if (far_sums) store(far_sums + far * pitch, load<V>(far_sums + far * pitch) + by_raw);
         if (!quick && sends && view.grad_edge_weight)
           view.grad_edge_weight[view.rows.edge[e]] += scale / 2 * sum_lanes(maps * partner * dot);
@@ -125,7 +126,7 @@ class DiagonalKernel {
         run_vectors(n, block, table_at, (group * vectors + done) * kLanes<V>);
         done += n;
       }
-      if (block.linear_sums) features_.pull(block, table_at);
+      if (block.linear_sums) features_.backward(block, table_at);
     }
   }
 

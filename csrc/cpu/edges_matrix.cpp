@@ -80,8 +80,8 @@ class MatrixKernel {
 
   void build(const End& end) { maths_.build(view_.map, end.tiles); }
 
-  void pull(const End& end) {
-    maths_.pull(view_.map, end.tiles, end.grad, grad_raw_ + (end.tiles.raw - raw_));
+  void build_backward(const End& end) {
+    maths_.build_backward(view_.map, end.tiles, end.grad, grad_raw_ + (end.tiles.raw - raw_));
   }
 
   void weights(V weight) {
@@ -104,7 +104,7 @@ class MatrixKernel {
     gather(grad_block_, d_ * d_, view_.grad, receivers(), view_.stride);
     maths_.times(end.grad, a, grad_block_);
     const V by_weight = needs_by_weight() ? dot(end.grad, a, d_ * d_) / 2 : V{};
-    pull(end);
+    build_backward(end);
     add_gradients(weight, by_weight);
   }
 
@@ -140,9 +140,11 @@ class MatrixKernel {
     maths_.times(near.grad, far.factor, grad_block_);
     maths_.times_turned(far.grad, near.factor, grad_block_);
     const V by_weight = needs_by_weight() ? dot(near.grad, near.factor, size) : V{};
-    if (view_.root)
-      pull_root(near, &Piece<T>::raw, nullptr, weight), pull_root(far, nullptr, far_sums_, weight);
-    pull(near), pull(far);
+    if (view_.root) {
+      root_backward(near, &Piece<T>::raw, nullptr, weight);
+      root_backward(far, nullptr, far_sums_, weight);
+    }
+    build_backward(near), build_backward(far);
     add_gradients(weight, by_weight);
   }
 
@@ -153,7 +155,7 @@ class MatrixKernel {
 
   // Leaves the map's gradient in place of its factor's. Where the far end's sums are not scattered,
   // the other walk adds them.
-  void pull_root(const End& end, T* Piece<T>::* near_sums, T* far_sums, V weight) {
+  void root_backward(const End& end, T* Piece<T>::* near_sums, T* far_sums, V weight) {
     maths_.turned_times(work_, end.tiles.map, end.grad);
     batch_.add(near_sums, far_sums, view_.pitch, work_, padded<V>(d_ * d_), weight);
     maths_.times(work_, end.grad, end.root);
@@ -168,7 +170,7 @@ class MatrixKernel {
     for (Index k = width_ - 1; view_.map.gated && k < 2 * width_; k += width_)
       grad_raw_[k] = 2 * (1 - raw_[k]) * by_weight;
     if (view_.grad_edge_weight) batch_.add_to_weights(gate_ * by_weight);
-    if (view_.edge_dim && view_.sends) features_.pull(batch_, grad_raw_, weight);
+    if (view_.edge_dim && view_.sends) features_.backward(batch_, grad_raw_, weight);
     if (given_)
       scatter_add(view_.grad_p, positions_, 2 * width_, batch_.count, grad_raw_, raws_, weight);
     else batch_.add(&Piece<T>::raw, far_sums_, 0, grad_raw_, padded<V>(raws_), weight);

@@ -1,5 +1,5 @@
-// The normalised Laplacian of one sheaf and its pullback, as steps for passes over the nodes with
-// the walks between them. With S = (I + D)^(-1/2) and Y = S Z,
+// The normalised Laplacian of one sheaf and its backward pass, as steps for passes over the nodes
+// with the walks between them. With S = (I + D)^(-1/2) and Y = S Z,
 //
 //   L Z = S (D Y - sign * sum_e w_e A^T B Y_j)
 //
@@ -88,15 +88,15 @@ class Laplacian {
   void put_grad(const Batch& nodes, V* grad, Tiles& t) const {
     sheaf.times(t.grad_inner, t.root, grad);
     clear(t.grad_degree, 2 * size_);
-    sheaf.pull_times(t.grad_degree, t.grad_inner, t.y);
-    sheaf.pull_times(t.grad_degree + size_, grad, t.inner);
+    sheaf.times_backward(t.grad_degree, t.grad_inner, t.y);
+    sheaf.times_backward(t.grad_degree + size_, grad, t.inner);
     nodes.stash(partial_, t.grad_degree, 2 * size_);
     sheaf.states.write(nodes, grad_, signed_copy(t.inner, clamps_ ? grad : t.grad_inner));
     sheaf.times(grad, t.degree, t.grad_inner);
   }
 
   void walk_back_cross() const {
-    sheaf.pull_cross(state_, grad_, sums_, false, clamps_ ? root_ : nullptr);
+    sheaf.cross_backward(state_, grad_, sums_, false, clamps_ ? root_ : nullptr);
   }
 
   // Turns what put_grad left into the gradient of Z.
@@ -110,13 +110,13 @@ class Laplacian {
 
     nodes.unstash(t.grad_degree, partial_, 2 * size_);
     V* grad_root = t.grad_degree + size_;
-    sheaf.pull_times(grad_root, grad_y, z);
+    sheaf.times_backward(grad_root, grad_y, z);
     if (clamps_) sheaf.add_grad_root(nodes, grad_root);
     if (sheaf.degree_is_matrix()) {
       nodes.unstash(t.inverse_root.degree, kept_degree_, size_);
       copy(t.inverse_root.grad, grad_root, size_);
-      const V* pulled = t.inverse_root.backward();
-      for (Index k = 0; k < size_; ++k) t.grad_degree[k] += pulled[k];
+      const V* through_root = t.inverse_root.backward();
+      for (Index k = 0; k < size_; ++k) t.grad_degree[k] += through_root[k];
     } else {
       for (Index k = 0; k < size_; ++k)
         t.grad_degree[k] -= grad_root[k] * t.root[k] * t.root[k] * t.root[k] / 2;
@@ -124,7 +124,7 @@ class Laplacian {
     sheaf.put_grad_degree(nodes, degree_, t.grad_degree);
   }
 
-  void walk_back_degree() const { sheaf.pull_degree(degree_); }
+  void walk_back_degree() const { sheaf.degree_backward(degree_); }
 
  private:
   // From t.degree: t.root and t.y. Gives the cross walk its states.

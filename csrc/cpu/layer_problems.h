@@ -55,7 +55,7 @@ struct NsdProblem {
   EdgeFeatures features;
 };
 
-// out = dropout(x). The same seed gives the same mask, so this is also its own pullback.
+// out = dropout(x). The same seed gives the same mask, so this is also its own backward pass.
 struct DropoutProblem {
   Index size;
   double chance;

@@ -56,8 +56,8 @@ class NsdLayer {
  private:
   // What the passes over the states work in.
   struct Tiles {
-    Tiles(const NsdLayer& layer, Worker& worker, bool pulls_weights)
-        : mixer(worker, layer.p_.w1, layer.p_.w2, layer.stalks_, layer.p_.f, pulls_weights),
+    Tiles(const NsdLayer& layer, Worker& worker, bool learns_weights)
+        : mixer(worker, layer.p_.w1, layer.p_.w2, layer.stalks_, layer.p_.f, learns_weights),
           laplacian(worker, layer.p_.map.d, layer.p_.f, layer.parts_->sheaf.degree_is_matrix()),
           x(worker.tile(layer.channels_)),
           mixed(worker.tile(layer.channels_)),
@@ -144,14 +144,14 @@ class NsdLayer {
           parameters);
     };
     edges_.clear_gradient(sizeof(T));
-    pass(&NsdLayer::pull_step, by_mixer + mixing, 1 + (p_.eps ? stalks_ : 0));
+    pass(&NsdLayer::step_backward, by_mixer + mixing, 1 + (p_.eps ? stalks_ : 0));
     each_part([](const auto& part, Index) { part.walk_back_cross(); });
-    pass(&NsdLayer::pull_state, by_mixer, mixing);
+    pass(&NsdLayer::state_backward, by_mixer, mixing);
     each_part([](const auto& part, Index) { part.walk_back_degree(); });
-    pass(&NsdLayer::pull_generator, by_generator, generator_.parameters());
+    pass(&NsdLayer::generator_backward, by_generator, generator_.parameters());
   }
 
-  void pull_step(Worker& worker) const {
+  void step_backward(Worker& worker) const {
     Tiles t(*this, worker, false);
     V *grad = worker.tile(channels_), *grad_alpha = worker.lane_sums(0, 1);
     V* grad_eps = p_.eps ? worker.lane_sums(1, stalks_) : nullptr;
@@ -179,7 +179,7 @@ class NsdLayer {
     });
   }
 
-  void pull_state(Worker& worker) const {
+  void state_backward(Worker& worker) const {
     Tiles t(*this, worker, true);
     worker.each([&](const Batch& nodes) {
       nodes.read(t.x, p_.x, channels_);
@@ -189,8 +189,8 @@ class NsdLayer {
       each_part([&](const auto& part, Index at) {
         part.take_grad(nodes, grad_z + at, t.z + at, t.laplacian);
       });
-      t.mixer.pull_features(grad_mixed, t.mixed, grad_z);
-      t.mixer.pull_stalks(grad_x, t.x, grad_mixed);
+      t.mixer.features_backward(grad_mixed, t.mixed, grad_z);
+      t.mixer.stalks_backward(grad_x, t.x, grad_mixed);
       drop(nodes, grad_x);
       nodes.read(grad, p_.grad_out, channels_);
       for (Index s = 0, f = p_.f; s < stalks_; ++s) {
@@ -201,13 +201,13 @@ class NsdLayer {
     });
   }
 
-  void pull_generator(Worker& worker) const {
+  void generator_backward(Worker& worker) const {
     V *grad_u = worker.tile(p_.context), *grad_raw = worker.tile(2 * p_.map.width);
     V* bias_sums = generator_.bias_sums(worker);
     worker.each([&](const Batch& nodes) {
       clear(grad_u, p_.context), clear(grad_raw, 2 * p_.map.width);
       parts_->sheaf.add_grad_raw(nodes, grad_raw);
-      generator_.pull(nodes, p_.u, grad_raw, grad_u, worker.sums(), bias_sums);
+      generator_.backward(nodes, p_.u, grad_raw, grad_u, worker.sums(), bias_sums);
       nodes.write(p_.grad_u, grad_u, p_.context);
     });
   }

@@ -121,8 +121,8 @@ class Sheaf {
     run(job, Sum::cross);
   }
 
-  void pull_cross(const T* x, const T* grad, T* grad_x, bool accumulate,
-                  const T* root = nullptr) const {
+  void cross_backward(const T* x, const T* grad, T* grad_x, bool accumulate,
+                      const T* root = nullptr) const {
     EdgeJob<T> job = job_;
     job.x = x, job.grad = grad, job.out = grad_x, job.root = root;
     job.backward = true, job.accumulate = accumulate;
@@ -135,7 +135,7 @@ class Sheaf {
     run(job, degree_sum());
   }
 
-  void pull_degree(const T* grad) const {
+  void degree_backward(const T* grad) const {
     EdgeJob<T> job = job_;
     job.grad = grad, job.backward = true;
     run(job, degree_sum());
@@ -160,14 +160,14 @@ class Sheaf {
   }
 
   // Adds the gradient of m in m x.
-  void pull_times(V* grad_m, const V* grad, const V* x) const {
+  void times_backward(V* grad_m, const V* grad, const V* x) const {
     const Index d = job_.map.d, f = job_.f, n = degree_size(), span = d * f / n;
     if (degree_is_matrix())
       return product<true>(grad_m, row_major(grad, f), transposed(x, f), d, d, f);
     for (Index s = 0; s < n; ++s) grad_m[s] += dot(grad + s * span, x + s * span, span);
   }
 
-  // Writes a degree's gradient for pull_degree, and overwrites the tile.
+  // Writes a degree's gradient for degree_backward, and overwrites the tile.
   void put_grad_degree(const NodeBatch<V>& batch, T* array, V* grad) const {
     const Index d = job_.map.d;
     if (degree_is_matrix()) {

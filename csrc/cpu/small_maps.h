@@ -60,8 +60,8 @@ struct SmallCayley {
   }
 
   template <class V>
-  static __attribute__((noinline)) void pull(const MapShape& shape, MapTiles<V> tiles, V* grad_map,
-                                             V* grad_raw) {
+  static __attribute__((noinline)) void build_backward(const MapShape& shape, MapTiles<V> tiles,
+                                                       V* grad_map, V* grad_raw) {
     V *inverse = tiles.work, *half_way = inverse + D * D;
     small_product<D, true, false>(half_way, inverse, grad_map);
     small_product<D, false, true>(grad_map, half_way, inverse);
@@ -88,7 +88,7 @@ class SquareMaths {
   }
 
   void (*build)(const MapShape&, MapTiles<V>) = nullptr;
-  void (*pull)(const MapShape&, MapTiles<V>, V*, V*) = nullptr;
+  void (*build_backward)(const MapShape&, MapTiles<V>, V*, V*) = nullptr;
 
   // c = a b, a^T b and a b^T.
   void times(V* c, const V* a, const V* b) const { run(0, c, row_major(a, d_), row_major(b, d_)); }
@@ -102,7 +102,7 @@ class SquareMaths {
  private:
   template <class Family>
   void use() {
-    build = Family::template build<V>, pull = Family::template pull<V>;
+    build = Family::template build<V>, build_backward = Family::template build_backward<V>;
   }
 
   template <int D>

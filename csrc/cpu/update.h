@@ -1,4 +1,4 @@
-// DNSD's node update and its pullback, with a node in each lane.
+// DNSD's node update and its backward pass, with a node in each lane.
 #pragma once
 
 #include "elementary.h"
@@ -51,20 +51,20 @@ class NodeUpdate {
   __attribute__((noinline)) void backward(const NodeBatch<V>& nodes) {
     run_to_norm(nodes);
     nodes.read(grad, p_.grad_out, c_);
-    if (span_) pull_norm();
+    if (span_) norm_backward();
 
     V *grad_step = step_, *grad_mixed = state_;
-    for (Index s = 0; s < d_; ++s) pull_stalk(s);
+    for (Index s = 0; s < d_; ++s) stalk_backward(s);
     if (gate_weight_) {
       const auto grad_logits = row_major(gate_, d_);
       product<true>(grad_gate_, grad_logits, row_major(x, f_), 1, f_, d_);
       product<true>(grad_gate_ + f_, grad_logits, row_major(message, f_), 1, f_, d_);
       grad_gate_[2 * f_] += sum(gate_, d_);
     }
-    mixer_.pull_features(grad_mixed, mixed_, grad_step);
+    mixer_.features_backward(grad_mixed, mixed_, grad_step);
     for (Index k = 0; p_.as_printed && k < c_; ++k)
-      grad_mixed[k] = pull_activation(grad_mixed[k], mixed_[k], p_.odd);
-    mixer_.pull_stalks(message, message, grad_mixed);
+      grad_mixed[k] = activation_backward(grad_mixed[k], mixed_[k], p_.odd);
+    mixer_.stalks_backward(message, message, grad_mixed);
     for (Index s = 0; gate_weight_ && s < d_; ++s) {
       const V grad_logit = gate_[s];
       const T* weight = gate_weight_ + f_;
@@ -121,11 +121,11 @@ class NodeUpdate {
         ahead.advance(200), tanh_all(values + k, values + k, smaller(16, c - k));
   }
 
-  static DNSD_INLINE V pull_activation(V gradient, V value, bool odd) {
+  static DNSD_INLINE V activation_backward(V gradient, V value, bool odd) {
     return odd ? gradient * tanh_slope(value) : value <= 0 ? V{} : gradient;
   }
 
-  void pull_norm() {
+  void norm_backward() {
     const Index span = span_;
     const T* weight = norm_weight_;
     V* grad_affine = grad_affine_;
@@ -148,14 +148,14 @@ class NodeUpdate {
 
   // Through one stalk's residual and gate. Leaves the gradients of the step and of the gate's logit
   // in their places.
-  DNSD_INLINE void pull_stalk(Index s) {
+  DNSD_INLINE void stalk_backward(Index s) {
     const Index f = f_;
     const bool activated = !p_.as_printed, odd = p_.odd;
     const V *row = x + s * f, factor = -factor_[s];
     V *g = grad + s * f, *step = step_ + s * f, by_eps{}, by_factor{};
     for (Index k = 0; k < f; ++k) {
       by_eps += g[k] * row[k], by_factor += g[k] * step[k];
-      step[k] = activated ? pull_activation(factor * g[k], step[k], odd) : factor * g[k];
+      step[k] = activated ? activation_backward(factor * g[k], step[k], odd) : factor * g[k];
     }
     grad_eps_[s] += by_eps;
     const T residual = 1 + eps_[s], *weight = gate_weight_;

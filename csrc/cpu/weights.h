@@ -33,8 +33,8 @@ struct Projection {
   }
 
   // Adds to grad_x and to the sums. x is the whole array [nodes, inputs].
-  void pull(const NodeBatch<V>& nodes, const void* x, const V* grad_raw, V* grad_x, T* sums,
-            V* bias_sums) const {
+  void backward(const NodeBatch<V>& nodes, const void* x, const V* grad_raw, V* grad_x, T* sums,
+                V* bias_sums) const {
     if (width == 0) return;
     const T* rows = nodes.rows_of(static_cast<const T*>(x), inputs);
     product<true>(grad_x, row_major(grad_raw, 2 * width), row_major(weight, inputs), 1, inputs,
@@ -71,12 +71,12 @@ class Mixer {
   }
 
   // grad_x may be x.
-  void pull_stalks(V* grad_x, const V* x, const V* grad) const {
+  void stalks_backward(V* grad_x, const V* x, const V* grad) const {
     product<true>(sums_, row_major(grad, f_), transposed(x, f_), d_, d_, f_, &worker_.ahead);
     product(grad_x, transposed(w1_, d_), row_major(grad, f_), d_, f_, d_, &worker_.ahead);
   }
 
-  void pull_features(V* grad_x, const V* x, const V* grad) const {
+  void features_backward(V* grad_x, const V* x, const V* grad) const {
     if (rows_) {
       Lookahead unused;
       NodeBatch<V>{0, kLanes<V>, &unused}.write(rows_, grad, d_ * f_);

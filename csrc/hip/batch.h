@@ -55,7 +55,7 @@ class EdgeBatch {
   DNSD_INLINE T raw(int b, int k) const { return Backward ? tile(b)[tiles_.grad_raw + k] : 0; }
 
   // After prepare and a barrier. `sums` is this block's share of the gradient of linear.
-  DNSD_INLINE void pull_features(int n, T* sums) const {
+  DNSD_INLINE void features_backward(int n, T* sums) const {
     if constexpr (Backward) {
       const int size = p_.edge_dim;
       each(2 * width_, size, [&](int k, int feature) {
@@ -108,7 +108,7 @@ class EdgeBatch {
   }
 
   // Takes the gradient of entry k of [A, B].
-  DNSD_INLINE void pull_entry(int b, int k, T by_map) const {
+  DNSD_INLINE void entry_backward(int b, int k, T by_map) const {
     const Edge<T>& edge = edges_[b];
     if (K == Kind::built) tile(b)[tiles_.grad_map + k] = by_map;
     else if (!given()) tile(b)[tiles_.grad_raw + k] = by_map * tanh_slope(tile(b)[k]);
@@ -144,8 +144,8 @@ class DiagonalBatch : public EdgeBatch<S, Backward, Shape, Kind::diagonal> {
       const T a = tile(b)[s], own = p_.own ? a * dot_with(edges_[b].receiver) : 0;
       const T cross_dot = p_.cross ? p_.cross * dot_with(edges_[b].sender) : 0;
       const T along = p_.cross ? own + tile(b)[d_ + s] * cross_dot : own;
-      this->pull_entry(b, s, along + own);
-      this->pull_entry(b, d_ + s, a * cross_dot);
+      this->entry_backward(b, s, along + own);
+      this->entry_backward(b, d_ + s, a * cross_dot);
       tile(b)[tiles_.grad_delta + s] = a * along;  // this stalk's share of the weight's gradient
     });
     if (!p_.grad_edge_weight) return;
@@ -191,7 +191,7 @@ class MatrixBatch : public EdgeBatch<S, Backward, Shape, K> {
       tile(b)[tiles_.delta + entry] = delta;
       if (Backward) tile(b)[tiles_.grad_delta + entry] = times(0, p_.grad_out, edges_[b].receiver);
     });
-    if constexpr (Backward) pull_back(n);
+    if constexpr (Backward) backward_batch(n);
   }
 
   DNSD_INLINE T state(int b, int entry) const {
@@ -228,7 +228,7 @@ class MatrixBatch : public EdgeBatch<S, Backward, Shape, K> {
     barrier();
   }
 
-  DNSD_INLINE void pull_back(int n) const {
+  DNSD_INLINE void backward_batch(int n) const {
     barrier();
     each(n, d_ * d_, [&](int b, int entry) {
       const int s = unsigned(entry) / d_, t = entry - s * d_;
@@ -240,8 +240,8 @@ class MatrixBatch : public EdgeBatch<S, Backward, Shape, K> {
         if (p_.own) by_a += grad_delta[k] * x_receiver(b, t * f_ + k);
         if (p_.cross) by_b += grad_delta[k] * x_sender(b, t * f_ + k);
       }
-      this->pull_entry(b, entry, by_a);
-      this->pull_entry(b, d_ * d_ + entry, p_.cross * by_b);
+      this->entry_backward(b, entry, by_a);
+      this->entry_backward(b, d_ * d_ + entry, p_.cross * by_b);
     });
     if constexpr (K == Kind::built) {
       barrier();
@@ -252,8 +252,8 @@ class MatrixBatch : public EdgeBatch<S, Backward, Shape, K> {
           return;
         }
         with_any_family(p_.map.family, [&](auto family) {
-          family.pull(p_.map, map_tiles(b, side), tile(b) + tiles_.grad_map + side * d_ * d_,
-                      grad_raw);
+          family.build_backward(p_.map, map_tiles(b, side),
+                                tile(b) + tiles_.grad_map + side * d_ * d_, grad_raw);
         });
       });
     }

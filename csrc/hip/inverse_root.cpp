@@ -1,4 +1,4 @@
-// (I + D)^(-1/2) and its pullback, with a node in each lane.
+// (I + D)^(-1/2) and its backward pass, with a node in each lane.
 #include "call.h"
 // After the lane functions, which it uses.
 #include "inverse_root.h"

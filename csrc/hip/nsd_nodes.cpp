@@ -43,7 +43,7 @@ class NodeBatch {
     });
   }
 
-  DNSD_INLINE void pull_finish(T* sums) const {
+  DNSD_INLINE void finish_backward(T* sums) const {
     T *grad = array(1), *grad_inner = array(2), *by_alpha = array(3);
     find_inner();
     each(rows_, f_, [&](int row, int k) {
@@ -69,7 +69,7 @@ class NodeBatch {
     });
   }
 
-  DNSD_INLINE void pull_mix(T* sums) const {
+  DNSD_INLINE void mix_backward(T* sums) const {
     T *grad_z = array(3), *grad_mixed = z();
     const T *w1 = static_cast<const T*>(p_.w1), *w2 = static_cast<const T*>(p_.w2);
     find_z();
@@ -202,8 +202,8 @@ DNSD_KERNEL void nsd_nodes(Pass<T> pass) {
   T* const memory = pass.room.template memory<false>();
   for (Index share = block(); share < pass.shares; share += blocks()) {
     T* const sums = static_cast<T*>(p.sums) + share * (products + 1 + (p.eps ? d : 0));
-    if (S == Stage::pull_finish) each(1, [&](int) { sums[products] = 0; });
-    if (S == Stage::pull_mix) {
+    if (S == Stage::finish_backward) each(1, [&](int) { sums[products] = 0; });
+    if (S == Stage::mix_backward) {
       each(d * d, [&](int k) { sums[k] = 0; });
       each(f * f, [&](int k) { sums[d * d + k] = 0; });
       each(p.eps ? d : 0, [&](int k) { sums[products + 1 + k] = 0; });
@@ -213,8 +213,8 @@ DNSD_KERNEL void nsd_nodes(Pass<T> pass) {
       const NodeBatch<T> batch(pass, memory, first);
       if constexpr (S == Stage::mix) batch.mix();
       if constexpr (S == Stage::finish) batch.finish();
-      if constexpr (S == Stage::pull_finish) batch.pull_finish(sums);
-      if constexpr (S == Stage::pull_mix) batch.pull_mix(sums);
+      if constexpr (S == Stage::finish_backward) batch.finish_backward(sums);
+      if constexpr (S == Stage::mix_backward) batch.mix_backward(sums);
       barrier();
     }
   }
@@ -232,8 +232,8 @@ const char* run(const NsdNodesProblem& p, Call& call) {
                      keeps ? std::uint32_t(p.dropout * 0x1p32) : 0,
                      keeps ? T(1 / (1 - p.dropout)) : 0};
   void (*const kernels[])(Pass<T>) = {nsd_nodes<T, Stage::mix>, nsd_nodes<T, Stage::finish>,
-                                      nsd_nodes<T, Stage::pull_finish>,
-                                      nsd_nodes<T, Stage::pull_mix>};
+                                      nsd_nodes<T, Stage::finish_backward>,
+                                      nsd_nodes<T, Stage::mix_backward>};
   launcher.run(kernels[int(p.stage)], blocks, pass, room);
   return launcher.error();
 }

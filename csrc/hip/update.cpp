@@ -1,5 +1,5 @@
-// DNSD's node update and its pullback. A wavefront takes a few nodes at a time, with its lanes on
-// their entries; csrc/update.h, with a node in each lane, would need 700 numbers for each lane.
+// DNSD's node update and its backward pass. A wavefront takes a few nodes at a time, with its lanes
+// on their entries; csrc/update.h, with a node in each lane, would need 700 numbers for each lane.
 #include "call.h"
 #include "shape.h"
 
@@ -53,12 +53,12 @@ class NodeBatch {
   // Adds to the sums of the weights' gradients, each of which belongs to one lane.
   DNSD_INLINE void backward() const {
     run_to_norm();
-    if (p_.span) pull_norm();
+    if (p_.span) norm_backward();
     else each(rows_ * f_, [&](int at) { state()[at] = incoming(at); });
     barrier();
-    pull_residual();
+    residual_backward();
     barrier();
-    pull_products();
+    products_backward();
   }
 
  private:
@@ -79,7 +79,7 @@ class NodeBatch {
   DNSD_INLINE T residual(int row) const { return 1 + p_.eps[unsigned(row) % d_]; }
   DNSD_INLINE T activate(T value) const { return p_.odd ? tanh(value) : value < 0 ? 0 : value; }
 
-  DNSD_INLINE T pull_activation(T gradient, T value) const {
+  DNSD_INLINE T activation_backward(T gradient, T value) const {
     return p_.odd ? gradient * tanh_slope(value) : value <= 0 ? 0 : gradient;
   }
 
@@ -140,7 +140,7 @@ class NodeBatch {
   }
 
   // Leaves the gradient of the norm's input in state.
-  DNSD_INLINE void pull_norm() const {
+  DNSD_INLINE void norm_backward() const {
     const int span = p_.span, groups = rows_ * f_ / span;
     T* by_weight = sums_ + p_.parameters - 2 * span;
     each(span, [&](int k) {
@@ -166,7 +166,7 @@ class NodeBatch {
 
   // Writes the gradient of x. Leaves that of the gate's logit in gate, and that of mixed W2 in
   // state.
-  DNSD_INLINE void pull_residual() const {
+  DNSD_INLINE void residual_backward() const {
     const auto along = [&](const T* other) {
       return [this, other](int row, int k) { return state()[row * f_ + k] * other[row * f_ + k]; };
     };
@@ -190,12 +190,12 @@ class NodeBatch {
       const T by_x = residual(row) * state()[at], by_step = -factor()[row] * state()[at];
       p_.out[first_row_ * f_ + at] =
           narrow<S>(p_.gate_weight ? by_x + gate()[row] * p_.gate_weight[k] : by_x);
-      state()[at] = p_.as_printed ? by_step : pull_activation(by_step, step()[at]);
+      state()[at] = p_.as_printed ? by_step : activation_backward(by_step, step()[at]);
     });
   }
 
   // Writes the gradient of message.
-  DNSD_INLINE void pull_products() const {
+  DNSD_INLINE void products_backward() const {
     T *by_step = state(), *by_mixed = step();
     each(f_, f_, [&](int t, int k) {
       sums_[d_ * d_ + t * f_ + k] +=
@@ -205,7 +205,7 @@ class NodeBatch {
       const T value =
           own_sum<T>(f_, [&](int k) { return by_step[row * f_ + k] * p_.w2[t * f_ + k]; });
       by_mixed[row * f_ + t] =
-          p_.as_printed ? pull_activation(value, mixed()[row * f_ + t]) : value;
+          p_.as_printed ? activation_backward(value, mixed()[row * f_ + t]) : value;
     });
     barrier();
     each(d_, d_, [&](int s, int t) {

@@ -162,7 +162,7 @@ DNSD_KERNEL void walk(Walk<S> p) {
       barrier();
       batch.prepare(n);
       barrier();
-      if (linear_size) batch.pull_features(n, linear_sums);
+      if (linear_size) batch.features_backward(n, linear_sums);
       each(sums.last - sums.first, [&](int k) {
         const int entry = sums.first + k;
         T total = carried[k];

@@ -59,25 +59,30 @@ def use_backend(name: str | None = None) -> Iterator[set[str]]:
         check_choice("the back end", name, NAMES)
     outer_choice, outer_ran = _state.choice, _state.ran
     ran: set[str] = set()
-    _state.choice, _state.ran = name or outer_choice, ran
+    _state.choice = name or outer_choice
+    _state.ran = ran
     try:
         yield ran
     finally:
-        _state.choice, _state.ran = outer_choice, outer_ran
+        _state.choice = outer_choice
+        _state.ran = outer_ran
         if outer_ran is not None:
             outer_ran.update(ran)
 
 
 def record(name: str) -> None:
+    """Notes that this back end has run, for the `use_backend` that is open."""
     if _state.ran is not None:
         _state.ran.add(name)
 
 
 def current() -> str:
+    """The name that is chosen now, which may be "auto"."""
     return _state.choice or os.environ.get("DNSD_BACKEND") or "auto"
 
 
 def resolve_for(device: str) -> str:
+    """The back end that runs on that device. Raises if the chosen one cannot."""
     return _resolve(current(), device)
 
 

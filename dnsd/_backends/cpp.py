@@ -4,25 +4,25 @@ import ctypes
 import functools
 import importlib
 import os
+import types
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._tensors import sum_type
-from .interface import Rows, dense
-from .layers import DnsdLayer, NsdLayer
-from .maps import FAMILIES, NUMBERS
-from .native import Native
-from .problems import CPU_PROBLEM_BYTES, DNSD_PROBLEM, DROPOUT_PROBLEM, NORMS, NSD_PROBLEM
+from .interface import Rows, Terms, UpdateForm, dense
+from .layers import DnsdGrads, DnsdLayer, NsdGrads, NsdLayer
+from .maps import FAMILIES, Maps
+from .native import Arrays, Fields, Native, edge_dim_of, feature_arrays, graph_fields, map_fields
+from .problems import CPU_PROBLEM_BYTES, NORMS, PACKERS
 
-_address = Tensor.data_ptr
+HUGE_PAGES_FROM = 2**22  # bytes of an output
 
 
 @functools.cache
-def _extension() -> Any:
+def _extension() -> types.ModuleType:
     return importlib.import_module("dnsd._cpu")
 
 
@@ -35,6 +35,7 @@ def _parallel_for() -> int:
 
 @functools.cache
 def missing() -> str | None:
+    """Why the kernels cannot run; None if they can."""
     try:
         if getattr(_extension(), "PROBLEM_BYTES", None) != CPU_PROBLEM_BYTES:
             raise ImportError("it is from another version of dnsd")
@@ -57,6 +58,7 @@ def missing() -> str | None:
 
 @functools.cache
 def instruction_set() -> str:
+    """The one that the kernels use: the best that the processor has, or `DNSD_CPU_ISA`."""
     usable = _extension().instruction_sets()  # best first
     chosen = os.environ.get("DNSD_CPU_ISA") or usable[0]
     if chosen not in usable:
@@ -65,6 +67,8 @@ def instruction_set() -> str:
 
 
 class Cpp(Native):
+    """The `Backend`, which also runs whole layers and dropout."""
+
     def why_not(self, device: str) -> str | None:
         return missing() if device == "cpu" else f"it runs on the CPU, not on {device}"
 
@@ -74,81 +78,146 @@ class Cpp(Native):
     def group(self, keys: Tensor, others: Tensor, size: int) -> Rows:
         edges = keys.shape[0]
         keys, others = keys.contiguous(), dense(others, keys.dtype)
-        rows = Rows(*[keys.new_empty(n, dtype=torch.int32) for n in (size + 1, edges, edges)])
-        addresses = map(_address, (keys, others, *rows))
-        _extension().group(*addresses, keys.dtype == torch.int64, edges, size)
-        return rows
+        start, other, edge = (
+            keys.new_empty(n, dtype=torch.int32) for n in (size + 1, edges, edges)
+        )
+        _extension().group(
+            keys=keys.data_ptr(),
+            others=others.data_ptr(),
+            start=start.data_ptr(),
+            other=other.data_ptr(),
+            edge=edge.data_ptr(),
+            is_int64=keys.dtype == torch.int64,
+            edges=edges,
+            rows=size,
+        )
+        return Rows(start, other, edge)
 
     def dnsd_layer(self, call: DnsdLayer) -> tuple[Tensor, Tensor]:
         """The output; and the message, in an order that only the backward pass reads."""
-        x, shape = call.x, (call.incidence.by_receiver.size, *call.x.shape[1:])
-        out, message = self._empty(x, shape), self._empty(x, shape)
-        self._dnsd_layer(call, False, message, out, None, None, None)
+        shape = (call.incidence.by_receiver.size, *call.x.shape[1:])
+        out, message = self._empty(call.x, shape), self._empty(call.x, shape)
+        self._run_dnsd_layer(call, {"out": out, "message": message})
         return out, message
 
-    def dnsd_layer_backward(self, call: DnsdLayer, grad: Tensor, message: Tensor) -> Any:
-        """The gradients of x, of all weights end to end, of edge_weight, and of any features."""
-        by_x = self._empty(call.x, call.x.shape)
-        rest = self._sums(call, (*call[1:5], *call.weights))
-        self._dnsd_layer(call, True, message, by_x, dense(grad, call.x.dtype), *rest)
-        return by_x, *rest
+    def dnsd_layer_backward(self, call: DnsdLayer, grad: Tensor, message: Tensor) -> DnsdGrads:
+        x = call.x
+        grad_x = self._empty(x, x.shape)
+        grad_weights, grad_edge_weight = _room_for_weight_grads(call)
+        grad_attr, grad_linear = self._room_for_feature_grads(call.features)
+        outputs = {
+            "message": message,
+            "grad_out": dense(grad, x.dtype),
+            "out": grad_x,
+            "grad_parameters": grad_weights,
+            "grad_edge_weight": grad_edge_weight,
+            "features.grad_attr": grad_attr,
+            "features.grad_linear": grad_linear,
+        }
+        self._run_dnsd_layer(call, outputs)
+        return DnsdGrads(grad_x, grad_weights, grad_edge_weight, grad_attr, grad_linear)
 
-    def _dnsd_layer(self, call: DnsdLayer, backward: bool, *results: Tensor | None) -> None:
-        (_, d, f), (odd, as_printed, norm) = call.x.shape, call.form
-        maps = NUMBERS[call.family], d, call.source_weight.shape[0], 1.0, False
-        settings = *maps, f, *call.terms, odd, as_printed, NORMS.index(norm)
-        arrays = *call[:5], *call.weights, call.edge_weight, call.keep, call.scale, *results
-        self._layer("dnsd_layer", DNSD_PROBLEM, backward, call, settings, arrays)
+    def _run_dnsd_layer(self, call: DnsdLayer, outputs: Arrays) -> None:
+        _, d, f = call.x.shape
+        weights, width = call.weights, call.source_weight.shape[0]
+        fields = _dnsd_settings(call.family, d, f, width, call.terms, call.form)
+        arrays = {
+            "x": call.x,
+            "source_weight": call.source_weight,
+            "target_weight": call.target_weight,
+            "source_bias": call.source_bias,
+            "target_bias": call.target_bias,
+            "w1": weights.w1,
+            "w2": weights.w2,
+            "eps": weights.eps,
+            "gate_weight": weights.gate_weight,
+            "gate_bias": weights.gate_bias,
+            "norm_weight": weights.norm_weight,
+            "norm_bias": weights.norm_bias,
+            "edge_weight": call.edge_weight,
+            "keep": call.keep,
+            "scale": call.scale,
+            **outputs,
+        }
+        self._run_layer("dnsd_layer", call, fields, arrays)
 
     def nsd_layer(self, call: NsdLayer) -> tuple[Tensor, Tensor, Tensor]:
-        """The output; and the sums over edges, in an order that only the backward pass reads."""
+        """The output, and the two sums over edges in an order that only `backward` reads."""
         x = call.x
         out, cross = self._empty(x, x.shape), self._empty(x, x.shape)
         degree = self._empty(x, (x.shape[0], call.degree_size()))
-        self._nsd_layer(call, False, cross, degree, out, None, None, None, None)
+        self._run_nsd_layer(call, {"out": out, "cross": cross, "degree": degree})
         return out, cross, degree
 
-    def nsd_layer_backward(self, call: NsdLayer, grad: Tensor, *kept: Tensor) -> Any:
-        """The gradients of x, of u, and then as for a DNSD layer."""
-        x, by_u = call.x, self._empty(call.x, call.u.shape)
-        by_x, rest = self._empty(x, x.shape), (by_u, *self._sums(call, call[2:8]))
-        self._nsd_layer(call, True, *kept, by_x, dense(grad, x.dtype), *rest)
-        return by_x, *rest
+    def nsd_layer_backward(
+        self, call: NsdLayer, grad: Tensor, cross: Tensor, degree: Tensor
+    ) -> NsdGrads:
+        x = call.x
+        grad_x, grad_u = self._empty(x, x.shape), self._empty(x, call.u.shape)
+        grad_weights, grad_edge_weight = _room_for_weight_grads(call)
+        grad_attr, grad_linear = self._room_for_feature_grads(call.features)
+        outputs = {
+            "cross": cross,
+            "degree": degree,
+            "grad_out": dense(grad, x.dtype),
+            "out": grad_x,
+            "grad_u": grad_u,
+            "grad_parameters": grad_weights,
+            "grad_edge_weight": grad_edge_weight,
+            "features.grad_attr": grad_attr,
+            "features.grad_linear": grad_linear,
+        }
+        self._run_nsd_layer(call, outputs)
+        return NsdGrads(grad_x, grad_u, grad_weights, grad_edge_weight, grad_attr, grad_linear)
 
-    def _nsd_layer(self, call: NsdLayer, backward: bool, *results: Tensor | None) -> None:
-        family, limit, gated = call.maps
-        maps = NUMBERS[family], call.learned_stalks(), call.weight.shape[0], limit, gated
-        sizes, orthogonal = (call.x.shape[2], call.u.shape[1]), FAMILIES[family].orthogonal
-        settings = *maps, *sizes, orthogonal, call.clamps, call.add_lp, call.add_hp, call.dropout
-        arrays = *call[:10], *results
-        self._layer("nsd_layer", NSD_PROBLEM, backward, call, settings, arrays)
+    def _run_nsd_layer(self, call: NsdLayer, outputs: Arrays) -> None:
+        fields = {
+            **map_fields(call.maps, call.learned_stalks(), call.weight.shape[0]),
+            "f": call.x.shape[2],
+            "context": call.u.shape[1],
+            "orthogonal": FAMILIES[call.maps.family].orthogonal,
+            "clamps": call.clamps,
+            "add_lp": call.add_lp,
+            "add_hp": call.add_hp,
+            "dropout": call.dropout,
+        }
+        arrays = {
+            "x": call.x,
+            "u": call.u,
+            "weight": call.weight,
+            "bias": call.bias,
+            "w1": call.w1,
+            "w2": call.w2,
+            "alpha": call.alpha,
+            "eps": call.eps,
+            "edge_weight": call.edge_weight,
+            "seed": call.seed,
+            **outputs,
+        }
+        self._run_layer("nsd_layer", call, fields, arrays)
 
-    def _layer(
-        self, name: str, kind: Any, backward: bool, call: Any, settings: Any, arrays: Any
+    def _run_layer(
+        self, kernel: str, call: DnsdLayer | NsdLayer, fields: Fields, arrays: Arrays
     ) -> None:
-        arrays = [None if array is None else array.contiguous() for array in arrays]
-        addresses = [0 if array is None else array.data_ptr() for array in arrays]
-        receivers, senders = call.incidence
-        if call.features is None:
-            addresses += (0, 0, 0, 0, 0)
-        else:  # the backward pass's arrays end with their two gradients
-            attr, linear = (array.contiguous() for array in call.features[:2])
-            addresses += () if backward else (0, 0)
-            addresses[-2:-2] = attr.shape[1], attr.data_ptr(), linear.data_ptr()
-        rows = receivers.size, *map(_address, receivers), senders.size, *map(_address, senders)
-        self._launch(name, kind.pack(backward, *rows, *settings, *addresses), call.x, 0)
-
-    def _sums(self, call: Any, weights: Sequence[Tensor | None]) -> tuple[Any, ...]:
-        """Room for the gradients of a layer's weights, end to end, and of what its edges have."""
-        size, edges = sum([w.numel() for w in weights if w is not None]), call.edge_weight
-        by_edge = None if edges is None else call.x.new_empty(edges.shape)
-        return call.x.new_empty(size), by_edge, *self._feature_gradients(call.features)
+        """Adds the graph and the edges' features. The arrays have their right types already."""
+        if call.features is not None:
+            arrays |= feature_arrays(call.features)
+        of_call = graph_fields(call.incidence)
+        of_call["backward"] = "grad_out" in arrays
+        of_call["features.size"] = edge_dim_of(call.features)
+        for name, array in arrays.items():
+            if array is not None:
+                arrays[name] = array = array.contiguous()  # which keeps a copy alive
+                of_call[name] = array.data_ptr()
+        self._launch(kernel, PACKERS[kernel].pack(fields, of_call), call.x, 0)
 
     def dropout(self, x: Tensor, chance: float, seed: int) -> Tensor:
-        """x is float32 or float64. The mask follows from the seed and from x's size alone."""
-        x, out = x.contiguous(), self._empty(x, x.shape)
-        problem = DROPOUT_PROBLEM.pack(x.numel(), chance, seed, x.data_ptr(), out.data_ptr())
-        self._launch("dropout", problem, x, 0)
+        """Drops entries of a float32 or float64 x. The mask follows from the seed and size."""
+        x = x.contiguous()
+        out = self._empty(x, x.shape)
+        fields = {"size": x.numel(), "chance": chance, "seed": seed}
+        addresses = {"x": x.data_ptr(), "out": out.data_ptr()}
+        self._launch("dropout", PACKERS["dropout"].pack(fields, addresses), x, 0)
         return out
 
     def _update_shares(self, nodes: int, weights: int) -> int:
@@ -156,12 +225,39 @@ class Cpp(Native):
 
     def _empty(self, like: Tensor, shape: Sequence[int]) -> Tensor:
         wide = sum_type(like.dtype)
-        quick = like.dtype == wide and len(shape) > 0  # torch parses this form four times as fast
-        out = like.new_empty(*shape) if quick else like.new_empty(shape, dtype=wide)
-        if (size := out.nbytes) >= 2**22:
+        if like.dtype == wide and len(shape) > 0:
+            out = like.new_empty(*shape)  # torch parses this form four times as fast
+        else:
+            out = like.new_empty(shape, dtype=wide)
+        if (size := out.nbytes) >= HUGE_PAGES_FROM:
             _extension().prefer_huge_pages(out.data_ptr(), size)
         return out
 
-    def _launch(self, name: str, problem: Any, like: Tensor, count: int) -> None:
-        threads, is_double = (_parallel_for(), torch.get_num_threads()), like.dtype == torch.float64
-        getattr(_extension(), name)(bytes(problem), instruction_set(), is_double, *threads)
+    def _launch(self, kernel: str, problem: bytes, like: Tensor, count: int) -> None:
+        run = getattr(_extension(), kernel)
+        is_double = like.dtype == torch.float64
+        run(problem, instruction_set(), is_double, _parallel_for(), torch.get_num_threads())
+
+
+@functools.lru_cache(maxsize=256)
+def _dnsd_settings(
+    family: str, d: int, f: int, width: int, terms: Terms, form: UpdateForm
+) -> Fields:
+    """The fields of a DNSD layer that are the same in each of its calls."""
+    return {
+        **map_fields(Maps(family), d, width),
+        "f": f,
+        "own": terms.own,
+        "cross": terms.cross,
+        "odd": form.odd,
+        "as_printed": form.as_printed,
+        "norm": NORMS.index(form.norm),
+    }
+
+
+def _room_for_weight_grads(call: DnsdLayer | NsdLayer) -> tuple[Tensor, Tensor | None]:
+    """For the gradients of a layer's weights, end to end; and for that of its edge_weight."""
+    size = sum([weight.numel() for weight in call.parameters() if weight is not None])
+    if call.edge_weight is None:
+        return call.x.new_empty(size), None
+    return call.x.new_empty(size), call.x.new_empty(call.edge_weight.shape)

@@ -1,9 +1,9 @@
 """The HIP kernels, for AMD and NVIDIA GPUs on which Triton cannot run."""
 
 import contextlib
+import ctypes
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,14 +12,14 @@ from . import hip_library as abi
 from . import probe, reference
 from .native import Native
 from .nsd import STAGES, Nodes
-from .problems import PROBLEMS
+from .problems import PACKERS, PROBLEMS
 
 UPDATE_SHARES = 2048  # each sums its own nodes' share of the weights' gradients
 UPDATE_SUMS = 2**22  # the most numbers in all shares together
 
 
 @functools.cache
-def _library() -> Any:
+def _library() -> ctypes.CDLL:
     path = abi.location()
     if path is None:
         raise ModuleNotFoundError
@@ -27,11 +27,15 @@ def _library() -> Any:
 
 
 def _stack() -> str | None:
-    return "hip" if torch.version.hip else "cuda" if torch.version.cuda else None
+    """What torch was built for: "hip", "cuda", or None for the CPU alone."""
+    if torch.version.hip:
+        return "hip"
+    return "cuda" if torch.version.cuda else None
 
 
 @functools.cache
 def _missing() -> str | None:
+    """Why the library cannot be used with this torch; None if it can."""
     advice = f"reinstall dnsd with DNSD_GPU={_stack() or 'hip or cuda'}"
     if _stack():
         advice += f" and a compiler of torch's version, {torch.version.hip or torch.version.cuda}"
@@ -50,19 +54,18 @@ def _missing() -> str | None:
 
 @functools.cache
 def _broken(device: torch.device) -> str | None:
-    """The library may hold no code for this card, so try the smallest kernel."""
+    """Why the kernels do not run on that card, for which the library may hold no code; or None."""
     advice = f"it is {Hip().describe()}, and DNSD_GPU_ARCHITECTURES chooses others at install"
-    # Some releases of ROCm crash on such a launch.
-    if _stack() == "hip" and _amd_card(device) not in [
-        name.split(":")[0] for name in _architectures()
-    ]:
-        return f"it has no code for this {_amd_card(device)}; {advice}"
+    if _stack() == "hip":  # some releases of ROCm crash on a launch without code
+        built_for = [name.split(":")[0] for name in _architectures()]
+        if _amd_card(device) not in built_for:
+            return f"it has no code for this {_amd_card(device)}; {advice}"
     error = probe.launch_smallest(Hip().inverse_root, device)
     return None if error is None else f"{error}; {advice}"
 
 
 def _amd_card(device: torch.device) -> str:
-    card: Any = torch.cuda.get_device_properties(device)
+    card = torch.cuda.get_device_properties(device)
     return str(card.gcnArchName).split(":")[0]
 
 
@@ -78,6 +81,8 @@ def _on(device: torch.device) -> Iterator[tuple[int, int]]:
 
 
 class Hip(Native):
+    """The `Backend`, which also has the `NodeKernels` of an NSD layer."""
+
     group = staticmethod(reference.group)
 
     def why_not(self, device: str) -> str | None:
@@ -99,22 +104,26 @@ class Hip(Native):
         return self._update_shares(nodes, weights)
 
     def nsd_nodes(self, stage: str, arrays: Nodes, dropout: float) -> None:
-        sizes = dict(zip(("nodes", "d", "f"), arrays.x.shape, strict=True))
-        given = {name: a.data_ptr() for name, a in arrays._asdict().items() if a is not None}
-        problem = PROBLEMS["nsd_nodes"](
-            stage=STAGES.index(stage), dropout=dropout, **sizes, **given
-        )
-        self._launch("nsd_nodes", problem, arrays.x, 0 if arrays.sums is None else len(arrays.sums))
+        nodes, d, f = arrays.x.shape
+        # The stage says which pass it is, so the kernel does not read `backward`.
+        fields = {"backward": False, "stage": STAGES.index(stage), "nodes": nodes, "d": d, "f": f}
+        addresses = {name: a.data_ptr() for name, a in arrays._asdict().items() if a is not None}
+        problem = PACKERS["nsd_nodes"].pack({**fields, **addresses, "dropout": dropout})
+        shares = 0 if arrays.sums is None else len(arrays.sums)
+        self._launch("nsd_nodes", problem, arrays.x, shares)
 
-    def _launch(self, name: str, problem: Any, like: Tensor, count: int) -> None:
-        """The library says how much scratch memory it needs, and then gets it from torch."""
-        function = getattr(_library(), f"dnsd_{name}")
+    def _launch(self, kernel: str, problem: bytes, like: Tensor, count: int) -> None:
+        """A first call tells how much scratch memory the kernel needs, and the second runs it."""
+        function = getattr(_library(), f"dnsd_{kernel}")
+        structure = PROBLEMS[kernel].from_buffer_copy(problem)
         with _on(like.device) as (device, stream):
-            call = abi.Call(abi.TYPES.index(like.dtype), device, stream, count)
-            if not (error := function(problem, call)):
+            call = abi.Call(
+                type=abi.TYPES.index(like.dtype), device=device, stream=stream, count=count
+            )
+            if not (error := function(structure, call)):
                 scratch = like.new_empty(max(call.scratch_bytes, 1), dtype=torch.uint8)
                 call.scratch = scratch.data_ptr()
-                error = function(problem, call)
+                error = function(structure, call)
         if error:
             cause = error.decode()
-            raise RuntimeError(f"the hip back end's {name} failed on {like.device}: {cause}")
+            raise RuntimeError(f"the hip back end's {kernel} failed on {like.device}: {cause}")

@@ -5,7 +5,6 @@ import functools
 import importlib.util
 from ctypes import c_char_p, c_int, c_int64, c_void_p
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -14,6 +13,7 @@ from .problems import PROBLEM_BYTES, PROBLEMS, structure
 # As in csrc/hip/call.h.
 TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 Call = structure(
+    "Call",
     (c_int, "type device"),
     (c_void_p, "stream"),
     (c_int64, "count"),
@@ -23,13 +23,14 @@ Call = structure(
 
 
 def location() -> str | None:
-    """It is installed like an extension module, but has no Python in it."""
+    """The library's path, or None. It is installed like an extension module, but has no Python."""
     found = importlib.util.find_spec("dnsd._hip")
     return None if found is None else found.origin
 
 
 @functools.cache
-def load(path: str) -> Any:
+def load(path: str) -> ctypes.CDLL:
+    """The library at that path, with the types of its functions declared."""
     library = ctypes.CDLL(path)
     if library.dnsd_structure_bytes() != ctypes.sizeof(Call) + PROBLEM_BYTES:
         raise OSError(f"{path} is from another version of dnsd")
@@ -43,7 +44,6 @@ def load(path: str) -> Any:
 
 def hip_runtimes() -> list[str]:
     """The copies of AMD's runtime in this process. One does not know another's streams."""
-    mapped = [
-        line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()
-    ]
+    mappings = Path("/proc/self/maps").read_text().splitlines()
+    mapped = [line.split(maxsplit=5)[-1] for line in mappings]
     return sorted({path for path in mapped if Path(path).name.startswith("libamdhip64.")})

@@ -1,12 +1,12 @@
 """What a back end is, and the arguments that it takes. i is an edge's receiver and j its sender."""
 
-from typing import Annotated, Any, NamedTuple, Protocol
+from typing import Annotated, NamedTuple, Protocol, overload
 
 import torch
 from torch import Tensor
 
 from .maps import Maps, check_width
-from .records import Array
+from .records import Array, Sizes
 
 NORM_EPSILON = 1e-5
 
@@ -23,6 +23,7 @@ class Rows(NamedTuple):
         return self.start.shape[0] - 1
 
     def degrees(self) -> Tensor:
+        """The number of edges in each row."""
         return self.start.diff()
 
     def owners(self) -> Tensor:
@@ -45,10 +46,10 @@ class Incidence(NamedTuple):
     by_receiver: Annotated[Rows, "receiver_"]
     by_sender: Annotated[Rows, "sender_"]
 
-    def to(self, device: Any) -> "Incidence":
+    def to(self, device: torch.device) -> "Incidence":
         return Incidence(*(Rows(*(tensor.to(device) for tensor in rows)) for rows in self))
 
-    def sizes(self) -> dict[str, Any]:
+    def sizes(self) -> Sizes:
         receivers, senders = self
         return {"receivers": receivers.size, "nodes": senders.size, "edges": senders.other.shape[0]}
 
@@ -75,11 +76,8 @@ class Features(NamedTuple):
     edge_linear: Annotated[Tensor, Array("2 width edge_dim")]
     learns_attr: bool  # its gradient is as large as it is, and seldom wanted
 
-    def sizes(self, width: int) -> dict[str, Any]:
+    def sizes(self, width: int) -> Sizes:
         return {"2": 2, "width": width, "edge_dim": self.edge_attr.shape[-1]}
-
-
-FEATURE_GRADIENTS = ("edge_attr", "edge_linear")
 
 
 class Aggregate(NamedTuple):
@@ -96,12 +94,25 @@ class Aggregate(NamedTuple):
     terms: Terms
     features: Features | None = None
 
-    def sizes(self) -> dict[str, Any]:
-        sizes, (_, d, f), width = self.incidence.sizes(), self.x.shape, self.raw.shape[-1]
+    def sizes(self) -> Sizes:
+        _, d, f = self.x.shape
+        width = self.raw.shape[-1]
         check_width(self.maps, d, width)
+        sizes = self.incidence.sizes()
+        if self.features is not None:
+            sizes |= self.features.sizes(width)
         rows = (sizes["edges"], 2) if self.maps.family == "given" else (sizes["nodes"], 4)
-        sizes |= {} if self.features is None else self.features.sizes(width)
         return sizes | {"d": d, "f": f, "raw": (*rows, width)}
+
+
+class AggregateGrads(NamedTuple):
+    """None stands for the gradient of what is absent, or takes none."""
+
+    x: Tensor
+    raw: Tensor
+    edge_weight: Tensor | None = None
+    edge_attr: Tensor | None = None
+    edge_linear: Tensor | None = None
 
 
 class UpdateForm(NamedTuple):
@@ -119,7 +130,7 @@ class UpdateWeights(NamedTuple):
     norm_weight: Annotated[Tensor | None, Array("span", pack="weights")]
     norm_bias: Annotated[Tensor | None, Array("span", pack="weights")]
 
-    def sizes(self, d: int, f: int, norm: str) -> dict[str, Any]:
+    def sizes(self, d: int, f: int, norm: str) -> Sizes:
         whole_gate = (self.gate_weight is None) == (self.gate_bias is None)
         whole_norm = (self.norm_weight is None) == (self.norm_bias is None) == (norm == "none")
         if not (whole_gate and whole_norm):
@@ -136,18 +147,26 @@ class Update(NamedTuple):
     weights: UpdateWeights
     form: UpdateForm
 
-    def sizes(self) -> dict[str, Any]:
+    def sizes(self) -> Sizes:
         nodes, d, f = self.x.shape
         return {"nodes": nodes} | self.weights.sizes(d, f, self.form.norm)
 
 
+class UpdateGrads(NamedTuple):
+    x: Tensor
+    message: Tensor
+    weights: Tensor  # those of all `UpdateWeights`, end to end
+
+
 class Backend(Protocol):
-    """A module or an object. Its arguments have been checked, and it never changes them."""
+    """The kernels of one kind, as a module or an object. Their arguments have been checked,
+    and they never change them."""
 
     def why_not(self, device: str) -> str | None:
-        """None if it can run on that device, such as "cpu" or "cuda:1"."""
+        """Why it cannot run on a device such as "cpu" or "cuda:1"; None if it can."""
 
-    def describe(self) -> str: ...
+    def describe(self) -> str:
+        """Its version or build, for `dnsd info`."""
 
     def group(self, keys: Tensor, others: Tensor, size: int) -> Rows:
         """Groups edges by `keys`, keeping their order within a row."""
@@ -156,22 +175,24 @@ class Backend(Protocol):
 
     def aggregate_backward(
         self, call: Aggregate, grad: Tensor, base: Tensor | None = None
-    ) -> tuple[Any, ...]:
-        """The gradients of x, raw and edge_weight, and with features the `FEATURE_GRADIENTS`.
-        `base`, dense and with a row for each receiver, is added to the first, and may be
-        overwritten."""
+    ) -> AggregateGrads:
+        """The gradients, from that of the output. `base`, which is dense and has a row for each
+        receiver, is added to that of x, and may be overwritten."""
 
     def update(self, call: Update) -> Tensor: ...
 
-    def update_backward(self, call: Update, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The gradients of x, of message, and of all weights end to end."""
+    def update_backward(self, call: Update, grad: Tensor) -> UpdateGrads: ...
 
     def inverse_root(self, degree: Tensor, grad: Tensor | None = None) -> Tensor:
         """(I + degree)^(-1/2), or with `grad` the gradient of degree."""
 
 
-def dense(tensor: Tensor | None, dtype: torch.dtype) -> Any:
-    """`tensor` as kernels read it."""
+@overload
+def dense(tensor: Tensor, dtype: torch.dtype) -> Tensor: ...
+@overload
+def dense(tensor: None, dtype: torch.dtype) -> None: ...
+def dense(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    """`tensor` as kernels read it: contiguous, and in that type."""
     if tensor is None:
         return None
     return (tensor if tensor.dtype == dtype else tensor.to(dtype)).contiguous()

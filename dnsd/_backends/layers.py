@@ -1,15 +1,12 @@
-"""The arguments of whole layers, which the C++ back end runs in one call each way.
+"""The arguments and gradients of whole layers, which C++ runs in one call each way."""
 
-Their tensors are in the order of the pointers in csrc/cpu/layer_problems.h.
-"""
-
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from torch import Tensor
 
 from .interface import Features, Incidence, Terms, UpdateForm, UpdateWeights
 from .maps import FAMILIES, Maps, check_width
-from .records import Array
+from .records import Array, Sizes
 
 
 class DnsdLayer(NamedTuple):
@@ -31,13 +28,27 @@ class DnsdLayer(NamedTuple):
     form: UpdateForm
     features: Features | None = None
 
-    def sizes(self) -> dict[str, Any]:
-        (_, d, f), width = self.x.shape, self.source_weight.shape[0]
+    def parameters(self) -> tuple[Tensor | None, ...]:
+        """Its weights, in the order in which their gradients lie end to end."""
+        builders = self.source_weight, self.target_weight, self.source_bias, self.target_bias
+        return *builders, *self.weights
+
+    def sizes(self) -> Sizes:
+        _, d, f = self.x.shape
+        width = self.source_weight.shape[0]
         check_width(Maps(self.family), d, width)
-        own = {"width": width, "2c": 2 * d * f}
+        sizes = self.incidence.sizes() | self.weights.sizes(d, f, self.form.norm)
         if self.features is not None:
-            own |= self.features.sizes(width)
-        return self.incidence.sizes() | self.weights.sizes(d, f, self.form.norm) | own
+            sizes |= self.features.sizes(width)
+        return sizes | {"width": width, "2c": 2 * d * f}
+
+
+class DnsdGrads(NamedTuple):
+    x: Tensor
+    weights: Tensor  # those of all `parameters`, end to end
+    edge_weight: Tensor | None
+    edge_attr: Tensor | None
+    edge_linear: Tensor | None
 
 
 class NsdLayer(NamedTuple):
@@ -62,20 +73,43 @@ class NsdLayer(NamedTuple):
     dropout: float
     features: Features | None = None
 
+    def parameters(self) -> tuple[Tensor | None, ...]:
+        """Its weights, in the order in which their gradients lie end to end."""
+        return self.weight, self.bias, self.w1, self.w2, self.alpha, self.eps
+
     def learned_stalks(self) -> int:
         return self.x.shape[1] - (self.add_lp + self.add_hp)
 
     def degree_size(self) -> int:
-        """The numbers in a node's degrees: those of the learned stalks, and one for each other."""
+        """The count of a node's degrees: the learned stalks', and one for each fixed stalk."""
         d, family = self.learned_stalks(), self.maps.family
-        learned = 1 if FAMILIES[family].orthogonal else d if family == "diagonal" else d * d
-        return learned + self.add_lp + self.add_hp
+        fixed = self.add_lp + self.add_hp
+        if FAMILIES[family].orthogonal:
+            return 1 + fixed
+        return (d if family == "diagonal" else d * d) + fixed
 
-    def sizes(self) -> dict[str, Any]:
-        (_, stalks, f), context, width = self.x.shape, self.u.shape[-1], self.weight.shape[0]
+    def sizes(self) -> Sizes:
+        _, stalks, f = self.x.shape
+        context, width = self.u.shape[-1], self.weight.shape[0]
         check_width(self.maps, self.learned_stalks(), width)
-        own = {"stalks": stalks, "f": f, "width": width, "degree": self.degree_size()}
-        own |= {"context": context, "2context": 2 * context}
+        sizes = self.incidence.sizes()
         if self.features is not None:
-            own |= self.features.sizes(width)
-        return self.incidence.sizes() | {**own, "scalar": ()}
+            sizes |= self.features.sizes(width)
+        return sizes | {
+            "stalks": stalks,
+            "f": f,
+            "width": width,
+            "degree": self.degree_size(),
+            "context": context,
+            "2context": 2 * context,
+            "scalar": (),
+        }
+
+
+class NsdGrads(NamedTuple):
+    x: Tensor
+    u: Tensor
+    weights: Tensor  # those of all `parameters`, end to end
+    edge_weight: Tensor | None
+    edge_attr: Tensor | None
+    edge_linear: Tensor | None

@@ -48,8 +48,9 @@ class Maps(NamedTuple):
             return gate.expand(-1, num_stalks), (gate if a.dim() == 2 else gate[:, None]) * cross
         if a.dim() == 2:
             return a * a, cross
-        orthogonal = FAMILIES[self.family].orthogonal
-        return _eye(a, num_stalks).expand_as(a) if orthogonal else a.mT @ a, cross
+        if FAMILIES[self.family].orthogonal:
+            return _eye(a, num_stalks).expand_as(a), cross
+        return a.mT @ a, cross
 
 
 GIVEN = Maps("given")
@@ -91,49 +92,59 @@ def _row_norms(rows: Tensor) -> Tensor:
 
 
 def attention(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    """I minus the softmax of each row."""
     return _eye(raw, d) - _square(raw, d).softmax(2)
 
 
 def low_rank(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    """U Vᵀ, where U and V are the two halves of tanh(raw)."""
     left, right = raw.tanh().unflatten(1, (d, 2, raw.shape[1] // (2 * d))).unbind(2)
     return left @ right.mT
 
 
 def cayley(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    """The Cayley transform of the skew matrix whose upper triangle is tanh(raw), clamped."""
     upper = _triangle(raw.tanh().clamp(-maps.limit, maps.limit), d, upper=True)
     return _cayley_transform((upper - upper.mT) / 2)
 
 
 def attention_cayley(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    """The Cayley transform of the skew part of `attention`."""
     square = attention(raw, d, maps)
     return _cayley_transform((square - square.mT) / 2)
 
 
 def raw_cayley(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    """The Cayley transform of rawᵀ - raw."""
     square = _square(raw, d)
     return _cayley_transform(square.mT - square)
 
 
 def householder(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    """The reflections along the columns of I plus a strict lower triangle of tanh(raw)."""
     columns = (_triangle(raw.tanh(), d, upper=False) + _eye(raw, d)).mT
     return _reflections(columns / _row_norms(columns))
 
 
 def row_householder(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    """The reflections along the rows of tanh(raw)."""
     rows = _square(raw.tanh(), d)
     return _reflections(rows / _row_norms(rows).clamp(min=TINY_NORM))
 
 
 def raw_householder(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    """The reflections along the rows of raw."""
     rows = _square(raw, d)
     return _reflections(rows / (_row_norms(rows) + TINY_NORM))
 
 
 def qr(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    """Q of the QR decomposition of raw, which is first moved a little off singular."""
     return torch.linalg.qr(_square(raw, d) + 1e-6 * _eye(raw, d)).Q
 
 
 def matrix_exp(raw: Tensor, d: int, maps: Maps) -> Tensor:
+    """The exponential of raw - rawᵀ."""
     square = _square(raw, d)
     return torch.linalg.matrix_exp((square - square.mT).contiguous())
 
@@ -144,9 +155,9 @@ def _squared(d: int) -> int:
 
 class Family(NamedTuple):
     build: Callable[[Tensor, int, Maps], Tensor]
-    width: Callable[[int], int]
+    width: Callable[[int], int]  # how many raw values a map has, for each d
     orthogonal: bool = False
-    singular: bool = False
+    singular: bool = False  # its maps never have full rank
 
 
 # Given values are the map itself, or its diagonal.
@@ -162,7 +173,9 @@ FAMILIES = {
     "householder": Family(householder, lambda d: d * (d - 1) // 2, orthogonal=True),
     "row_householder": Family(row_householder, _squared, orthogonal=True),
     "raw_householder": Family(raw_householder, _squared, orthogonal=True),
-    "identity": Family(lambda raw, d, _: raw.new_ones(raw.shape[0], d), lambda d: 0, True),
+    "identity": Family(
+        lambda raw, d, _: raw.new_ones(raw.shape[0], d), lambda d: 0, orthogonal=True
+    ),
     "qr": Family(qr, _squared, orthogonal=True),
     "matrix_exp": Family(matrix_exp, _squared, orthogonal=True),
 }
@@ -171,7 +184,7 @@ PUBLIC = tuple(name for name in FAMILIES if name != "given")
 
 
 def as_maps(maps: Maps | str) -> Maps:
-    """From what a user passed."""
+    """Checks the `Maps`, or the name of a family, that a user has passed."""
     family, limit, gated = maps if isinstance(maps, Maps) else Maps(maps)
     check_choice("maps", family, PUBLIC)
     check_flags(gated=gated)
@@ -181,13 +194,17 @@ def as_maps(maps: Maps | str) -> Maps:
 
 
 def check_width(maps: Maps, d: int, width: int) -> None:
-    wanted, width = maps.width(d), width - int(maps.gated)
+    """Raises unless such maps take that many raw values."""
+    wanted = maps.width(d)
     if maps.gated and not FAMILIES[maps.family].orthogonal:
         raise ValueError(f"only orthogonal maps can be gated, not {maps.family} ones")
-    ranked = maps.family == "low_rank"
-    fits = width > 0 and width % wanted == 0 if ranked else width == wanted
-    if not fits and not (maps.family == "given" and width == d):
-        needed = f"a multiple of {wanted}" if ranked else wanted
+    width = width - int(maps.gated)
+    if maps.family == "low_rank":
+        fits = width > 0 and width % wanted == 0
+    else:
+        fits = width == wanted or (maps.family == "given" and width == d)
+    if not fits:
+        needed = f"a multiple of {wanted}" if maps.family == "low_rank" else wanted
         raise ValueError(
             f"{maps.family} maps with d={d} need raw values of width {needed}, not {width}"
         )

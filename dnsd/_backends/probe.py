@@ -2,22 +2,26 @@
 
 import concurrent.futures
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
 
 def on_card(broken: Callable[[torch.device], str | None], name: str) -> str | None:
-    """`broken` of that GPU. Only a name without a number means the current one."""
+    """What `broken` says of the named GPU. A name without a number means the current one."""
     if not torch.cuda.is_available():
         return "torch sees no GPU"
     index = torch.device(name).index
     return broken(torch.device("cuda", torch.cuda.current_device() if index is None else index))
 
 
-def launch_smallest(inverse_root: Callable[..., Any], device: torch.device) -> BaseException | None:
-    """What went wrong, if anything. What says nothing about the back end is raised instead, so that
-    it is not remembered. It runs on a thread that the caller's tracers do not reach."""
+def launch_smallest(
+    inverse_root: Callable[[torch.Tensor], object], device: torch.device
+) -> BaseException | None:
+    """Launches the smallest kernel, and returns what went wrong, if anything.
+
+    An error that says nothing about the back end is raised instead, so that it is not remembered.
+    The launch is on a thread of its own, which the caller's tracers do not reach.
+    """
 
     def launch() -> None:
         torch.cuda.set_device(device)  # a new thread starts on the first GPU

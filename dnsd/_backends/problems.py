@@ -1,45 +1,67 @@
-"""The structures of csrc/problem.h, in which the C++ and the HIP kernels take their work."""
+"""The structures in which the C++ and the HIP kernels take their work, which are their *problems*.
+
+Each mirrors one of csrc/problem.h or csrc/cpu/layer_problems.h, under the same names. A test holds
+every field's offset and type to the C++.
+"""
 
 import ctypes
 import struct
+from collections.abc import Iterator
 from ctypes import c_bool, c_double, c_int, c_int64, c_void_p
-from typing import Any
+from typing import Any, NamedTuple
 
-NORMS = ("none", "embedding", "stalk")
+NORMS = ("none", "embedding", "stalk")  # in the order of the C++ enum
+# These arrays have the type in which the back end stores states, and the others that of the sums.
+STATES = frozenset(("x", "raw", "message", "grad_out", "out", "grad_raw", "grad_message"))
 
-
-def structure(*groups: tuple[Any, str]) -> Any:
-    """Without `__slots__`, ctypes would accept a keyword that is no field."""
-    fields = [(name, kind) for kind, names in groups for name in names.split()]
-    return type("Structure", (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+Problem = ctypes.Structure
 
 
-_ROWS = structure((c_int64, "count"), (c_void_p, "start other edge"))
-_MAP = structure((c_int, "family"), (c_int64, "d width"), (c_double, "limit"), (c_bool, "gated"))
+def structure(name: str, *groups: tuple[Any, str]) -> type[Problem]:
+    """A C structure, from groups of a type and the names of its fields."""
+    fields = [(field, kind) for kind, names in groups for field in names.split()]
+    # Without `__slots__`, ctypes would accept a keyword that is no field.
+    return type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+
+
+Rows = structure("Rows", (c_int64, "count"), (c_void_p, "start other edge"))
+MapShape = structure(
+    "MapShape", (c_int, "family"), (c_int64, "d width"), (c_double, "limit"), (c_bool, "gated")
+)
+EdgeFeatures = structure(
+    "EdgeFeatures", (c_int64, "size"), (c_void_p, "attr linear grad_attr grad_linear")
+)
+
+# By the name of their kernel. The CPU and HIP share these.
 PROBLEMS = {
     "aggregate": structure(
+        "AggregateProblem",
         (c_bool, "backward"),
-        (_ROWS, "by_receiver by_sender"),
-        (_MAP, "map"),
+        (Rows, "by_receiver by_sender"),
+        (MapShape, "map"),
         (c_int64, "f"),
         (c_int, "own cross"),
         (c_void_p, "x raw scale edge_weight grad_out out grad_raw grad_edge_weight"),
         (c_bool, "accumulate"),
-        (c_int64, "edge_dim"),
-        (c_void_p, "edge_attr edge_linear grad_edge_attr grad_edge_linear"),
+        (EdgeFeatures, "features"),
     ),
     "inverse_root": structure(
-        (c_bool, "backward"), (c_int64, "nodes d"), (c_void_p, "degree grad_out out")
+        "InverseRootProblem",
+        (c_bool, "backward"),
+        (c_int64, "nodes d"),
+        (c_void_p, "degree grad_out out"),
     ),
     "update": structure(
+        "UpdateProblem",
         (c_bool, "backward"),
         (c_int64, "nodes d f"),
         (c_bool, "odd as_printed"),
         (c_int, "norm"),
-        (c_void_p, "x message w1 w2 eps gate_weight gate_bias norm_weight norm_bias keep grad_out"),
-        (c_void_p, "out grad_message grad_parameters"),
+        (c_void_p, "x message w1 w2 eps gate_weight gate_bias norm_weight norm_bias keep"),
+        (c_void_p, "grad_out out grad_message grad_parameters"),
     ),
     "nsd_nodes": structure(
+        "NsdNodesProblem",
         (c_bool, "backward"),
         (c_int, "stage"),
         (c_int64, "nodes d f"),
@@ -48,15 +70,96 @@ PROBLEMS = {
         (c_void_p, "out grad_y grad_degree grad_root sums"),
     ),
 }
+CPU_PROBLEMS = {
+    "dnsd_layer": structure(
+        "DnsdProblem",
+        (c_bool, "backward"),
+        (Rows, "by_receiver by_sender"),
+        (MapShape, "map"),
+        (c_int64, "f"),
+        (c_int, "own cross"),
+        (c_bool, "odd as_printed"),
+        (c_int, "norm"),
+        (c_void_p, "x source_weight target_weight source_bias target_bias"),
+        (c_void_p, "w1 w2 eps gate_weight gate_bias norm_weight norm_bias"),
+        (c_void_p, "edge_weight keep scale message out"),
+        (c_void_p, "grad_out grad_parameters grad_edge_weight"),
+        (EdgeFeatures, "features"),
+    ),
+    "nsd_layer": structure(
+        "NsdProblem",
+        (c_bool, "backward"),
+        (Rows, "by_receiver by_sender"),
+        (MapShape, "map"),
+        (c_int64, "f context"),
+        (c_bool, "orthogonal clamps add_lp add_hp"),
+        (c_double, "dropout"),
+        (c_void_p, "x u weight bias w1 w2 alpha eps edge_weight seed cross degree out"),
+        (c_void_p, "grad_out grad_u grad_parameters grad_edge_weight"),
+        (EdgeFeatures, "features"),
+    ),
+    "dropout": structure(
+        "DropoutProblem",
+        (c_int64, "size"),
+        (c_double, "chance"),
+        (c_int64, "seed"),
+        (c_void_p, "x out"),
+    ),
+}
+# A build from another version of dnsd most likely differs in these.
 PROBLEM_BYTES = sum(map(ctypes.sizeof, PROBLEMS.values()))
+CPU_PROBLEM_BYTES = PROBLEM_BYTES + sum(map(ctypes.sizeof, CPU_PROBLEMS.values()))
 
-# Those of csrc/cpu/layer_problems.h, packed by position: for a small graph, filling a ctypes
-# structure takes as long as the kernel.
-_LAYER = "? qPPP qPPP iqqd? q"  # backward, both Rows, the MapShape and f
-DNSD_PROBLEM = struct.Struct(f"{_LAYER} ii ?? i 20P q4P")
-NSD_PROBLEM = struct.Struct(f"{_LAYER} q ???? d 17P q4P")
-DROPOUT_PROBLEM = struct.Struct("qdq PP")
-CPU_PROBLEM_BYTES = PROBLEM_BYTES + DNSD_PROBLEM.size + NSD_PROBLEM.size + DROPOUT_PROBLEM.size
 
-# These arrays have the type in which the back end stores states, and the others that of the sums.
-STATES = frozenset(("x", "raw", "message", "grad_out", "out", "grad_raw", "grad_message"))
+class Leaf(NamedTuple):
+    """A number or a pointer in a structure."""
+
+    name: str  # as C++ spells it, such as "map.width"
+    offset: int
+    kind: Any  # its ctypes type
+
+
+def leaves(problem: type[Problem], prefix: str = "", start: int = 0) -> Iterator[Leaf]:
+    """The structure's fields in order, with those of each inner structure in its place."""
+    for name, kind, *_ in problem._fields_:
+        offset = start + getattr(problem, name).offset
+        if issubclass(kind, ctypes.Structure):
+            yield from leaves(kind, f"{prefix}{name}.", offset)
+        else:
+            yield Leaf(prefix + name, offset, kind)
+
+
+class _Missing:
+    """In place of a number that has not been given. Unlike None, it cannot be packed as false."""
+
+    def __bool__(self) -> bool:
+        raise TypeError("a flag is missing")
+
+
+class Packer:
+    """Makes a problem's bytes from its fields by name. For a small graph, filling in the ctypes
+    structure itself would take as long as the kernel."""
+
+    def __init__(self, problem: type[Problem]) -> None:
+        fields = list(leaves(problem))
+        layout, end = "", 0
+        for field in fields:
+            layout += f"{field.offset - end}x{field.kind._type_}"
+            end = field.offset + ctypes.sizeof(field.kind)
+        self._struct = struct.Struct(f"{layout}{ctypes.sizeof(problem) - end}x")
+        self._blank = {field.name: 0 if field.kind is c_void_p else _Missing() for field in fields}
+
+    def pack(self, *groups: dict[str, Any]) -> bytes:
+        """From groups of fields. Every number must be given. A pointer that is not is null."""
+        values = self._blank.copy()  # which has the structure's order, and keeps it
+        for group in groups:
+            values.update(group)
+        try:
+            return self._struct.pack(*values.values())
+        except (struct.error, TypeError) as error:
+            missing = [name for name, value in values.items() if isinstance(value, _Missing)]
+            unknown = sorted(values.keys() - self._blank.keys())
+            raise TypeError(f"{error}; missing fields {missing}, unknown ones {unknown}") from error
+
+
+PACKERS = {name: Packer(problem) for name, problem in (PROBLEMS | CPU_PROBLEMS).items()}

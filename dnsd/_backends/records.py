@@ -11,9 +11,13 @@ from typing import Annotated, Any, NamedTuple
 
 from torch import Tensor
 
+# What each name in a record's shapes stands for: a size, or several. The compiler's are symbols.
+Sizes = dict[str, Any]
+Record = tuple[Any, ...]  # a NamedTuple of an operator's arguments
+
 
 class Array(NamedTuple):
-    """A floating-point tensor."""
+    """The annotation of a floating-point tensor."""
 
     shape: str | None
     learned: bool | str = True  # it takes a gradient; or the name of the flag that says so
@@ -22,6 +26,8 @@ class Array(NamedTuple):
 
 
 class Field(NamedTuple):
+    """One argument of an op."""
+
     name: str
     schema: str  # its type in torch's words
     array: Array | None
@@ -30,45 +36,57 @@ class Field(NamedTuple):
 _SCHEMAS: dict[Any, str] = {Tensor: "Tensor", Tensor | None: "Tensor?"}
 
 
-class Layout:
-    """A record's `fields` end to end. An inner record's annotation goes before its own names."""
+class _Span(NamedTuple):
+    """Where a record's own fields lie, once the records that hold it have been opened."""
 
-    def __init__(self, record: Any, with_features: bool = False) -> None:
+    record: Any  # its class
+    start: int
+    end: int
+
+
+class Layout:
+    """A record's `fields` end to end, as an op takes them. The annotation of an inner record, if it
+    has one, is a prefix for the names of its fields."""
+
+    def __init__(self, record: type[Record], with_features: bool = False) -> None:
         self._with_features = with_features
         self.fields: list[Field] = []
-        self._records: list[tuple[Any, int, int]] = []  # outermost first, and from left to right
+        self._spans: list[_Span] = []  # outermost first, and from left to right
         self._add(record, "")
         self._count = len(self.fields)
 
-    def _add(self, record: Any, prefix: str) -> None:
-        self._records.append((record, len(self.fields), len(self.fields) + len(record._fields)))
-        for name, hint in typing.get_type_hints(record, include_extras=True).items():
-            annotated = typing.get_origin(hint) is Annotated
-            kind, note = typing.get_args(hint) if annotated else (hint, None)
+    def _add(self, record: type[Record], prefix: str) -> None:
+        hints = typing.get_type_hints(record, include_extras=True)
+        self._spans.append(_Span(record, len(self.fields), len(self.fields) + len(hints)))
+        for name, hint in hints.items():
+            is_annotated = typing.get_origin(hint) is Annotated
+            kind, note = typing.get_args(hint) if is_annotated else (hint, None)
             if name == "features":
                 if self._with_features:
-                    self._add(typing.get_args(hint)[0], "")
+                    features, _none = typing.get_args(hint)
+                    self._add(features, "")
             elif hasattr(kind, "_fields"):
                 self._add(kind, note or "")
             else:
                 self.fields.append(Field(prefix + name, _SCHEMAS.get(kind) or kind.__name__, note))
 
-    def flatten(self, record: Any) -> list[Any]:
-        values = [record]
-        for _, first, _ in self._records:
-            values[first : first + 1] = values[first]
+    def flatten(self, record: Record) -> list[Any]:
+        """The value of each of the `fields`."""
+        values: list[Any] = [record]
+        for _, start, _ in self._spans:
+            values[start : start + 1] = values[start]
         return values[: self._count]
 
-    def rebuild(self, flat: Sequence[Any]) -> Any:
+    def rebuild(self, flat: Sequence[Any]) -> Any:  # noqa: ANN401 (the class is the layout's)
         """The inverse of `flatten`. It ignores values after the last field."""
-        values = [*flat[: self._count], None]
-        for record, first, end in reversed(self._records):
-            values[first:end] = [record(*values[first:end])]
+        values = [*flat[: self._count], None]  # None stands for features that are left out
+        for record, start, end in reversed(self._spans):
+            values[start:end] = [record(*values[start:end])]
         return values[0]
 
-    def rebuild_quickly(self, flat: Sequence[Any]) -> Any:
+    def rebuild_quickly(self, flat: Sequence[Any]) -> Any:  # noqa: ANN401
         """`rebuild` without the records' own constructors. The compiler cannot trace it."""
         values = [*flat[: self._count], None]
-        for record, first, end in reversed(self._records):
-            values[first:end] = [tuple.__new__(record, values[first:end])]
+        for record, start, end in reversed(self._spans):
+            values[start:end] = [tuple.__new__(record, values[start:end])]
         return values[0]

@@ -4,8 +4,8 @@ Autograd follows its forward passes, so it has every derivative.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -13,18 +13,24 @@ from torch import Tensor
 
 from .._tensors import add_up, take, times
 from .interface import (
-    FEATURE_GRADIENTS,
     NORM_EPSILON,
     Aggregate,
+    AggregateGrads,
     Features,
     Rows,
     Terms,
     Update,
+    UpdateGrads,
     UpdateWeights,
     with_rows,
 )
 
+if TYPE_CHECKING:
+    from .streamed import Stream
+
 Function = Callable[[Tensor], Tensor]
+Call = TypeVar("Call", Aggregate, "Stream")
+Named = dict[str, Tensor | None]  # tensors or their gradients, by the names of their fields
 
 
 def why_not(device: str) -> str | None:
@@ -41,20 +47,24 @@ def group(keys: Tensor, others: Tensor, size: int) -> Rows:
     return Rows(torch.searchsorted(ordered, rows, out_int32=True), others.int()[edge], edge.int())
 
 
-def edge_raw(raw: Tensor, i: Tensor, j: Tensor, features: Features | None, edge: Any) -> Tensor:
+def edge_raw(
+    raw: Tensor, i: Tensor, j: Tensor, features: Features | None, edge: Tensor | None
+) -> Tensor:
     """Each edge's raw values for A and B, [E, 2, width], from the nodes' Pa, Pb, Qa, Qb."""
     return with_features(take(raw[:, :2], i) + take(raw[:, 2:], j), features, edge)
 
 
 def with_features(raw: Tensor, features: Features | None, edge: Tensor | None) -> Tensor:
-    """`raw` is of the edges `edge`, or of all in the user's order."""
+    """Adds the features' terms to the raw values of `edge`, or of all in the user's order."""
     if features is None:
         return raw
     attr = features.edge_attr if edge is None else take(features.edge_attr, edge)
     return raw + torch.einsum("ek,mwk->emw", attr, features.edge_linear).to(raw.dtype)
 
 
-def edge_weights(call: Any, raw: Tensor, i: Tensor, j: Tensor, edge: Tensor) -> Tensor:
+def edge_weights(
+    call: "Aggregate | Stream", raw: Tensor, i: Tensor, j: Tensor, edge: Tensor
+) -> Tensor:
     """w_e, [E], of an `Aggregate`'s edges `edge`, whose raw values are `raw`."""
     weights = call.maps.gate(*raw.unbind(1)) if call.maps.gated else raw.new_ones(raw.shape[0])
     if call.scale is not None:
@@ -71,13 +81,17 @@ def edge_delta(x: Tensor, a: Tensor, b: Tensor, i: Tensor, j: Tensor, terms: Ter
 
 
 def edge_mlp(weights: Sequence[Any], delta: Tensor) -> Tensor:
-    return F.linear(F.leaky_relu(F.linear(delta, *weights[:2]), 0.01), *weights[2:])
+    """Linear, LeakyReLU, Linear, from the weight and the bias (or None) of each linear layer."""
+    first_weight, first_bias, second_weight, second_bias = weights
+    hidden = F.leaky_relu(F.linear(delta, first_weight, first_bias), 0.01)
+    return F.linear(hidden, second_weight, second_bias)
 
 
 def aggregate_edges(
     call: Aggregate, raw: Tensor, i: Tensor, j: Tensor, edge: Tensor, mlp: Function | None
 ) -> Tensor:
-    """From the edges' own raw values, in any order. `mlp` takes each flat bracket, before Aᵀ."""
+    """The aggregate, from the raw values of edges in any order. `mlp` takes each edge's flat
+    `edge_delta`, before Aᵀ."""
     a, b = (call.maps.build(part, call.x.shape[1]) for part in raw.unbind(1))
     delta = edge_delta(call.x, a, b, i, j, call.terms)
     if mlp is not None:
@@ -120,10 +134,13 @@ def update(call: Update) -> Tensor:
 
 
 def inverse_root(degree: Tensor, grad: Tensor | None = None) -> Tensor:
-    """By the Newton-Schulz iteration. Being products alone, it has every derivative, which an
-    eigendecomposition lacks where eigenvalues tie."""
+    """(I + degree)^(-1/2) by the Newton-Schulz iteration. Being products alone, that has every
+    derivative, which an eigendecomposition lacks where eigenvalues tie."""
     if grad is not None:
-        return pull_back(lambda leaf: [(inverse_root(leaf), grad)], [degree])[0]
+        grads = gradients(
+            lambda leaves: [(inverse_root(leaves["degree"]), grad)], {"degree": degree}
+        )
+        return grads["degree"]
     eye = torch.eye(degree.shape[-1], dtype=degree.dtype, device=degree.device)
     # Where I is below D's rounding, it grows, so that no eigenvalue is negative.
     rounding = 16 * torch.finfo(degree.dtype).eps * (eye * degree.detach()).sum((1, 2), True)
@@ -137,53 +154,67 @@ def inverse_root(degree: Tensor, grad: Tensor | None = None) -> Tensor:
     return inverse / size.sqrt()
 
 
-def aggregate_backward(call: Aggregate, grad: Tensor, base: Tensor | None = None) -> Any:
-    def forward(*leaves: Any) -> Any:
-        return [(aggregate(replaced(call, dict(zip(inputs, leaves, strict=True)))), grad)]
-
-    inputs = learned(call, ("x", "raw", "edge_weight"))
-    by_x, *rest = pull_back(forward, list(inputs.values()))
-    return by_x if base is None else by_x + with_rows(base, len(by_x)), *rest
-
-
-def learned(call: Any, names: Sequence[str]) -> dict[str, Any]:
-    """Those fields of `call`, and its features'. None stands for one that takes no gradient."""
-    found = {name: getattr(call, name) for name in names}
-    if call.features is None:
-        return found
-    attr, linear, learns_attr = call.features
-    return found | {"edge_attr": attr if learns_attr else None, "edge_linear": linear}
+def aggregate_backward(call: Aggregate, grad: Tensor, base: Tensor | None = None) -> AggregateGrads:
+    inputs = learned_tensors(call, ("x", "raw", "edge_weight"))
+    grads = gradients(lambda leaves: [(aggregate(with_tensors(call, leaves)), grad)], inputs)
+    if base is not None:
+        grads["x"] = grads["x"] + with_rows(base, len(call.x))
+    return AggregateGrads(**grads)
 
 
-def replaced(call: Any, values: dict[str, Any]) -> Any:
-    """`call` with other tensors in the places that `learned` named."""
-    given = {name: value for name, value in values.items() if value is not None}
-    own = {name: given.pop(name) for name in FEATURE_GRADIENTS if name in given}
-    return call._replace(**given, features=call.features and call.features._replace(**own))
+def update_backward(call: Update, grad: Tensor) -> UpdateGrads:
+    def forward(leaves: dict[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
+        weights = call.weights._replace(
+            **{n: leaves[n] for n in UpdateWeights._fields if n in leaves}
+        )
+        return [
+            (update(call._replace(x=leaves["x"], message=leaves["message"], weights=weights)), grad)
+        ]
+
+    grads = gradients(forward, {"x": call.x, "message": call.message, **call.weights._asdict()})
+    of_weights = [grads[name].flatten() for name in UpdateWeights._fields if name in grads]
+    return UpdateGrads(grads["x"], grads["message"], torch.cat(of_weights))
 
 
-def update_backward(call: Update, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    def forward(x: Tensor, message: Tensor, *weights: Any) -> Any:
-        return [(update(Update(x, message, call.keep, UpdateWeights(*weights), call.form)), grad)]
+def learned_tensors(call: Call, names: Sequence[str]) -> Named:
+    """Those fields of the call, and those of its features that take a gradient."""
+    tensors = {name: getattr(call, name) for name in names}
+    if call.features is not None:
+        tensors["edge_linear"] = call.features.edge_linear
+        if call.features.learns_attr:
+            tensors["edge_attr"] = call.features.edge_attr
+    return tensors
 
-    by_x, by_message, *rest = pull_back(forward, [call.x, call.message, *call.weights])
-    return by_x, by_message, torch.cat([part.flatten() for part in rest if part is not None])
+
+def with_tensors(call: Call, tensors: dict[str, Any]) -> Call:
+    """The call with other tensors in the places that `learned_tensors` has named."""
+    own = {name: tensor for name, tensor in tensors.items() if name not in Features._fields}
+    if call.features is not None:
+        of_features = {name: tensor for name, tensor in tensors.items() if name not in own}
+        own["features"] = call.features._replace(**of_features)
+    return call._replace(**own)
 
 
-def pull_back(forward: Callable[..., Any], inputs: Sequence[Any]) -> list[Any]:
-    """The gradient of each input; None for None. `forward` gives (output, its gradient) pairs."""
+def gradients(
+    forward: Callable[[dict[str, Tensor]], Iterable[tuple[Tensor, Tensor | None]]], inputs: Named
+) -> dict[str, Tensor]:
+    """The gradient of each input that is not None, by autograd.
+
+    `forward` takes those inputs by name, and gives pairs of an output and its gradient.
+    """
     with _recording():
-        leaves = [None if value is None else value.detach().requires_grad_() for value in inputs]
-        live = [pair for pair in forward(*leaves) if pair[0].requires_grad]
-        outputs, grads = zip(*live, strict=True)
-        given = [leaf for leaf in leaves if leaf is not None]
-        found = iter(torch.autograd.grad(outputs, given, grads, materialize_grads=True))
-    return [None if leaf is None else next(found) for leaf in leaves]
+        leaves = {
+            n: value.detach().requires_grad_() for n, value in inputs.items() if value is not None
+        }
+        pairs = [(output, grad) for output, grad in forward(leaves) if output.requires_grad]
+        outputs, grads = zip(*pairs, strict=True)
+        found = torch.autograd.grad(outputs, list(leaves.values()), grads, materialize_grads=True)
+    return dict(zip(leaves, found, strict=True))
 
 
 @contextlib.contextmanager
 def _recording() -> Iterator[None]:
-    """Also inside an op, where the dispatcher has switched autograd off."""
+    """Turns autograd on, also inside an op, where the dispatcher has switched it off."""
     keys = torch._C.DispatchKey
     with contextlib.ExitStack() as stack, torch.enable_grad():
         for key in (keys.AutogradFunctionality, keys.AutogradOther, keys.ADInplaceOrView):

@@ -5,8 +5,8 @@ pass, and the backward pass builds the chunk again.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from .._tensors import take
 from . import reference
 from .interface import ADJACENCY, Aggregate, Backend, Features, Incidence, Rows, Terms
 from .maps import GIVEN, Maps
-from .records import Array, Layout
+from .records import Array, Layout, Sizes
 
 # Numbers per chunk in one [edges, d, d] array. Building and differentiating takes dozens of them.
 CHUNK_NUMBERS = {"cpu": 2**18, "cuda": 2**21}
@@ -38,24 +38,29 @@ class Stream(NamedTuple):
     recipe: str
     features: Features | None = None
 
-    def sizes(self) -> dict[str, Any]:
+    def sizes(self) -> Sizes:
         return Aggregate(*(getattr(self, name) for name in Aggregate._fields)).sizes()
 
 
 class Chunk(NamedTuple):
+    """Some edges that follow each other by receiver: their receivers i, senders j and numbers."""
+
     start: Tensor  # [receivers + 1], counted from the chunk's first edge
     i: Tensor
     j: Tensor
     edge: Tensor
 
     def incidence(self, group: Callable[..., Rows], nodes: int, senders: Tensor) -> Incidence:
+        """The chunk as a graph of its own, with those senders among that many nodes."""
         order = torch.arange(self.i.shape[0], dtype=torch.int32, device=self.i.device)
         return Incidence(Rows(self.start, senders, order), group(senders, self.i, nodes))
 
 
 def spans(rows: Rows, x: Tensor) -> list[tuple[int, int]]:
-    """A chunk also costs a pass over the nodes, so it has at least half as many edges."""
-    (nodes, d, f), edges = x.shape, rows.other.shape[0]
+    """Where each chunk starts and ends. One also costs a pass over the nodes, so it has at least
+    half as many edges as there are nodes."""
+    nodes, d, f = x.shape
+    edges = rows.other.shape[0]
     if torch.jit.is_tracing():  # it would fix their number
         return [(0, edges)]
     numbers = CHUNK_NUMBERS.get(x.device.type, CHUNK_NUMBERS["cpu"])
@@ -69,9 +74,13 @@ def chunk_of(rows: Rows, first: int, end: int) -> Chunk:
     return Chunk(start, part.owners(), part.other, part.edge)
 
 
-# A recipe takes a chunk's maps [n, 2, ...] and weights [n]. It gives the kernel's states, maps and
-# weights.
-Product = tuple[Tensor, Tensor, Tensor]
+class Product(NamedTuple):
+    """What the kernel multiplies for a chunk. A recipe makes it of the chunk's pairs of maps
+    [n, 2, ...] and weights [n]."""
+
+    states: Tensor
+    pairs: Tensor
+    weights: Tensor
 
 
 def _before_identity(maps: Tensor) -> Tensor:
@@ -82,24 +91,29 @@ def _before_identity(maps: Tensor) -> Tensor:
 
 
 def _plain(call: Stream, chunk: Chunk, pairs: Tensor, weights: Tensor) -> Product:
-    return call.x, pairs.flatten(2), weights
+    """The maps as they are."""
+    return Product(call.x, pairs.flatten(2), weights)
 
 
 def _mlp(call: Stream, chunk: Chunk, pairs: Tensor, weights: Tensor) -> Product:
-    """The extras are its weights. Each edge becomes a sender, numbered after the receivers."""
-    (a, b), net = pairs.unbind(1), (call.extra0, call.extra1, call.extra2, call.extra3)
+    """An MLP on each edge, whose weights are the extras. Each edge becomes a sender of its own,
+    numbered after the receivers."""
+    a, b = pairs.unbind(1)
+    net = call.extra0, call.extra1, call.extra2, call.extra3
     delta = reference.edge_delta(call.x, a, b, chunk.i, chunk.j, call.terms)
     sent = reference.edge_mlp(net, delta.flatten(1)).view_as(delta)
     states = torch.cat([sent.new_zeros(len(chunk.start) - 1, *sent.shape[1:]), sent])
-    return states, _before_identity(a), weights
+    return Product(states, _before_identity(a), weights)
 
 
-def _clamp(call: Any, chunk: Chunk, pairs: Tensor, weights: Tensor) -> Product:
+def _clamp(call: Stream, chunk: Chunk, pairs: Tensor, weights: Tensor) -> Product:
     """What clamping C = w S_i Aᵀ B S_j to [-1, 1] adds to Σ C X_j. The first extra is S."""
+    assert call.extra0 is not None
     left = pairs[:, 0] @ take(call.extra0, chunk.i)
     right = pairs[:, 1] @ take(call.extra0, chunk.j)
     transposed = weights[:, None, None] * (right.mT @ left)
-    return call.x, _before_identity(transposed.clamp(-1, 1) - transposed), torch.ones_like(weights)
+    change = transposed.clamp(-1, 1) - transposed
+    return Product(call.x, _before_identity(change), torch.ones_like(weights))
 
 
 # "plain" serves the programs that earlier releases exported.
@@ -115,7 +129,9 @@ def _product(call: Stream, chunk: Chunk) -> Product:
 
 
 def _given(backend: Backend, call: Stream, chunk: Chunk, product: Product) -> Aggregate:
-    (states, pairs, weights), senders = product, chunk.j
+    """The kernel's call for a chunk, with given maps."""
+    states, pairs, weights = product
+    senders = chunk.j
     if call.recipe == "mlp":
         senders = torch.arange(len(chunk.start) - 1, len(states), device=states.device).int()
     incidence = chunk.incidence(backend.group, len(states), senders)
@@ -124,7 +140,7 @@ def _given(backend: Backend, call: Stream, chunk: Chunk, product: Product) -> Ag
 
 
 def forward(backend: Backend, call: Stream, rows: Rows) -> Tensor:
-    """Over the edges in `rows`, which are by receiver."""
+    """The sum over the edges in `rows`, which are by receiver."""
     out = call.x.new_zeros(rows.size, *call.x.shape[1:])
     for span in spans(rows, call.x):
         chunk = chunk_of(rows, *span)
@@ -133,18 +149,22 @@ def forward(backend: Backend, call: Stream, rows: Rows) -> Tensor:
 
 
 def backward(backend: Backend, call: Stream, rows: Rows, grad: Tensor) -> dict[str, Tensor]:
-    def pull(chunk: Chunk, *leaves: Any) -> Any:
-        product = _product(reference.replaced(call, dict(zip(inputs, leaves, strict=True))), chunk)
-        with torch.no_grad():
-            pulled = backend.aggregate_backward(_given(backend, call, chunk, product), grad)
-        return zip(product, pulled, strict=True)
+    """The gradients by name, each summed over the chunks."""
 
-    inputs, grad = reference.learned(call, _LEARNED), grad.contiguous()
+    def outputs_and_grads(
+        chunk: Chunk, leaves: dict[str, Tensor]
+    ) -> Iterable[tuple[Tensor, Tensor | None]]:
+        """Autograd follows the building of the product, and the kernel gives its gradients."""
+        product = _product(reference.with_tensors(call, leaves), chunk)
+        with torch.no_grad():
+            grads = backend.aggregate_backward(_given(backend, call, chunk, product), grad)
+        return zip(product, (grads.x, grads.raw, grads.edge_weight), strict=True)
+
+    grad = grad.contiguous()
+    inputs = reference.learned_tensors(call, _LEARNED)
     totals = {name: x.new_zeros(x.shape) for name, x in inputs.items() if x is not None}
     for span in spans(rows, call.x):
-        of_chunk = functools.partial(pull, chunk_of(rows, *span))
-        parts = reference.pull_back(of_chunk, list(inputs.values()))
-        for name, part in zip(inputs, parts, strict=True):
-            if part is not None:
-                totals[name] += part
+        of_chunk = functools.partial(outputs_and_grads, chunk_of(rows, *span))
+        for name, part in reference.gradients(of_chunk, inputs).items():
+            totals[name] += part
     return totals

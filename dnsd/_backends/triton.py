@@ -3,7 +3,7 @@
 import functools
 import importlib
 import os
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch import Tensor
 from .._tensors import sum_type
 from . import probe, reference
 from . import triton_launch as settings
-from .interface import NORM_EPSILON, Aggregate, Features, Update, dense
+from .interface import Aggregate, AggregateGrads, Features, Update, UpdateGrads, dense
 from .nsd import Nodes
 from .triton_launch import padded
 
@@ -29,6 +29,7 @@ def _version() -> str:
 
 @functools.cache
 def _missing() -> str | None:
+    """Why Triton cannot be used; None if it can."""
     try:
         version = _version()
     except Exception as error:  # a broken install can raise anything
@@ -40,7 +41,8 @@ def _missing() -> str | None:
 
 @functools.cache
 def _broken(device: torch.device) -> str | None:
-    """Some clusters have a Triton that imports but cannot compile, so try the smallest kernel."""
+    """Why the smallest kernel does not run, or None. Some clusters have a Triton that imports, but
+    cannot compile."""
     if error := probe.launch_smallest(inverse_root, device):
         return f"Triton cannot compile or launch a kernel ({type(error).__name__}: {error})"
     return None
@@ -66,8 +68,8 @@ def _check_limit(what: str, size: int, most: int) -> None:
         )
 
 
-def _feature_slices(call: Aggregate) -> int:
-    """How many features one launch takes."""
+def _features_per_launch(call: Aggregate) -> int:
+    """How many of a stalk's features one launch takes. It refuses maps that are too large."""
     d = call.x.shape[1]
     if call.features is not None:
         entries = padded(d) * settings.columns_of(call.maps, d, call.raw.shape[2])
@@ -81,44 +83,82 @@ def _feature_slices(call: Aggregate) -> int:
 
 
 def _as_read(call: Aggregate) -> Aggregate:
-    x, wide = call.x.contiguous(), sum_type(call.x.dtype)
-    raw, scale, weight = dense(call.raw, x.dtype), dense(call.scale, wide), call.edge_weight
-    features = call.features if raw.shape[2] else None
+    """The call with its tensors as the kernels read them."""
+    wide = sum_type(call.x.dtype)
+    features = (
+        call.features if call.raw.shape[2] else None
+    )  # without raw values they have no effect
     if features is not None:
-        features = Features(dense(features[0], wide), dense(features[1], wide), features[2])
-    return Aggregate(x, raw, dense(weight, wide), scale, *call[4:7], features)
+        attr, linear, learns_attr = features
+        features = Features(dense(attr, wide), dense(linear, wide), learns_attr)
+    return call._replace(
+        x=call.x.contiguous(),
+        raw=dense(call.raw, call.x.dtype),
+        edge_weight=dense(call.edge_weight, wide),
+        scale=dense(call.scale, wide),
+        features=features,
+    )
 
 
-def _walk(walk: str, call: Aggregate, out: Tensor, backward: tuple[Any, ...] = (None,) * 5) -> Any:
-    """The walk by sender returns the gradient of edge_linear, if there is one."""
-    grad, base, grad_raw, grad_weight, grad_attr = backward
-    x, raw, (by_receiver, by_sender) = call.x, call.raw, call.incidence
-    rows, wide = by_sender if walk == "senders" else by_receiver, sum_type(x.dtype)
+class _BackwardArrays(NamedTuple):
+    """What a walk of the backward pass reads and writes, besides the call's arrays and `out`."""
+
+    grad_out: Tensor | None = None
+    base: Tensor | None = None  # is added to `out`
+    grad_raw: Tensor | None = None
+    grad_edge_weight: Tensor | None = None
+    grad_edge_attr: Tensor | None = None
+
+
+_FORWARD = _BackwardArrays()
+
+
+def _walk(
+    walk: str, call: Aggregate, out: Tensor, backward: _BackwardArrays = _FORWARD
+) -> Tensor | None:
+    """Runs the walk "forward", "receivers" or "senders", and adds up the pieces of its long rows.
+    The last of these returns the gradient of edge_linear, if there is one."""
+    x, wide = call.x, sum_type(call.x.dtype)
+    by_receiver, by_sender = call.incidence
+    rows = by_sender if walk == "senders" else by_receiver
     attr, linear, _ = call.features or (None, None, None)
-    shape = *x.shape[1:], raw.shape[2], 0 if attr is None else attr.shape[1]
-    summing, adding = settings.aggregate(walk, call.maps, call.terms, *shape)
-    size, pieces = rows.size, -(-rows.other.shape[0] // settings.SEGMENT)
-    sums: list[Tensor] = []
-    turns = summing.constants["TURNS"]
-    parts = x.new_empty((pieces, summing.constants["PART"]), dtype=wide)
-    heads, inputs = rows.start.new_empty(pieces), (x, raw, call.scale, call.edge_weight, grad, base)
-    arrays = (*rows, *inputs, out, grad_raw, grad_weight, attr, linear, grad_attr)
+    _, d, f = x.shape
+    edge_dim = 0 if attr is None else attr.shape[1]
+    summing, adding = settings.aggregate(
+        walk, call.maps, call.terms, d, f, call.raw.shape[2], edge_dim
+    )
+
+    pieces = settings.ceiling(rows.other.shape[0], settings.SEGMENT)
+    sums_of_pieces = x.new_empty((pieces, summing.constants["PART"]), dtype=wide)
+    heads = rows.start.new_empty(pieces)
+    arrays = (  # in the order of the kernel's parameters
+        *(rows.start, rows.other, rows.edge),
+        *(x, call.raw, call.scale, call.edge_weight, backward.grad_out, backward.base),
+        *(out, backward.grad_raw, backward.grad_edge_weight),
+        *(attr, linear, backward.grad_edge_attr),
+    )
+    turns = summing.constants["TURNS"]  # the rows that one program takes
+    rows_per_launch = summing.most_programs // turns * turns
+    grad_linear = None
     # The pieces have the numbers below 0, and the rows those from 0 on.
-    for first in range(-pieces, size, step := summing.most_programs // turns * turns):
-        programs, share = -(-min(size - first, step) // turns), None
+    for first in range(-pieces, rows.size, rows_per_launch):
+        programs = settings.ceiling(min(rows.size - first, rows_per_launch), turns)
+        shares = None
         if linear is not None and walk == "senders":
-            share = x.new_empty((programs, *linear.shape), dtype=wide)
-        sizes = size, by_receiver.size, pieces, first
-        settings.run(summing, programs, x.device, (*arrays, share, parts, heads), sizes)
-        sums += [] if share is None else [share.sum(0)]
+            shares = x.new_empty((programs, *linear.shape), dtype=wide)
+        sizes = rows.size, by_receiver.size, pieces, first
+        settings.run(summing, programs, x.device, (*arrays, shares, sums_of_pieces, heads), sizes)
+        if shares is not None:
+            grad_linear = shares.sum(0) if grad_linear is None else grad_linear + shares.sum(0)
+
     states = None if walk == "receivers" and not call.terms.own else out
-    grad_raw = None if call.maps.family == "given" else grad_raw
-    settings.run(adding, pieces, x.device, (rows.start, parts, heads, states, grad_raw))
-    return functools.reduce(torch.add, sums) if sums else None
+    grad_raw = None if call.maps.family == "given" else backward.grad_raw
+    settings.run(adding, pieces, x.device, (rows.start, sums_of_pieces, heads, states, grad_raw))
+    return grad_linear
 
 
 def aggregate(call: Aggregate) -> Tensor:
-    x, step = call.x, _feature_slices(call)
+    x, step = call.x, _features_per_launch(call)
     if x.shape[2] > step:
         return torch.cat([aggregate(call._replace(x=part)) for part in x.split(step, 2)], dim=2)
     out = x.new_empty((call.incidence.by_receiver.size, *x.shape[1:]))
@@ -126,57 +166,62 @@ def aggregate(call: Aggregate) -> Tensor:
     return out
 
 
-def _backward_in_slices(call: Aggregate, grad: Tensor, step: int) -> tuple[Any, ...]:
-    wide, grads_x = sum_type(call.x.dtype), []
-    totals: list[Any] = []
+def _backward_in_slices(call: Aggregate, grad: Tensor, step: int) -> AggregateGrads:
+    """`aggregate_backward`, for `step` features at a time."""
+    wide = sum_type(call.x.dtype)
     widened = call._replace(raw=call.raw.to(wide))
+    total, slices_of_grad_x = None, []
     for grad_part, x in zip(grad.split(step, 2), call.x.split(step, 2), strict=True):
-        by_x, *rest = aggregate_backward(widened._replace(x=x.to(wide)), grad_part)
-        grads_x.append(by_x.to(x.dtype))
-        for total, part in zip(totals, rest, strict=False):
-            if total is not None:
-                total += part
-        totals = totals or rest
-    return torch.cat(grads_x, dim=2), totals[0].to(call.raw.dtype), *totals[1:]
+        grads = aggregate_backward(widened._replace(x=x.to(wide)), grad_part)
+        slices_of_grad_x.append(grads.x.to(x.dtype))
+        if total is None:
+            total = grads
+            continue
+        for name in ("raw", "edge_weight", "edge_attr", "edge_linear"):
+            if getattr(total, name) is not None:
+                getattr(total, name).add_(getattr(grads, name))
+    assert total is not None
+    return total._replace(x=torch.cat(slices_of_grad_x, dim=2), raw=total.raw.to(call.raw.dtype))
 
 
-def aggregate_backward(
-    call: Aggregate, grad: Tensor, base: Tensor | None = None
-) -> tuple[Any, ...]:
-    x, weight, step = call.x, call.edge_weight, _feature_slices(call)
+def aggregate_backward(call: Aggregate, grad: Tensor, base: Tensor | None = None) -> AggregateGrads:
+    x, features, step = call.x, call.features, _features_per_launch(call)
     if x.shape[2] > step:
-        found = _backward_in_slices(call, grad, step)
+        grads = _backward_in_slices(call, grad, step)
         if base is not None:
-            found[0][: len(base)] += base
-        return found
+            grads.x[: len(base)] += base
+        return grads
 
-    receivers, given, wide = grad.shape[0], call.maps.family == "given", sum_type(x.dtype)
+    wide, receivers = sum_type(x.dtype), grad.shape[0]
+    has_given_maps = call.maps.family == "given"
     grad_x, grad_raw = x.new_empty(x.shape), x.new_empty(call.raw.shape)
-    if receivers < x.shape[0] and not given:
+    if receivers < x.shape[0] and not has_given_maps:
         grad_raw[receivers:].zero_()
-    grad_weight = None if weight is None else x.new_empty(weight.shape, dtype=wide)
-    features, grad_attr = call.features, None
+    grad_weight = grad_attr = None
+    if call.edge_weight is not None:
+        grad_weight = x.new_empty(call.edge_weight.shape, dtype=wide)
     if features is not None and features.learns_attr:
         grad_attr = x.new_zeros(features.edge_attr.shape, dtype=wide)
+
     call, grad = _as_read(call), dense(grad, x.dtype)
     if call.terms.own:
-        own = x.new_empty(grad.shape, dtype=wide)
-        _walk("receivers", call, own, (grad, base, grad_raw, None, None))
-        base = own
-    elif not given and grad_raw.shape[2]:
-        _walk("receivers", call, grad_x, (grad, None, grad_raw, None, None))
-    grad_linear = _walk("senders", call, grad_x, (grad, base, grad_raw, grad_weight, grad_attr))
-    if features is None:
-        return grad_x, grad_raw, grad_weight
-    if grad_linear is None:  # the maps have no raw values, or the graph no nodes
+        of_own_term = x.new_empty(grad.shape, dtype=wide)
+        _walk("receivers", call, of_own_term, _BackwardArrays(grad, base, grad_raw))
+        base = of_own_term
+    elif not has_given_maps and grad_raw.shape[2]:
+        _walk("receivers", call, grad_x, _BackwardArrays(grad, None, grad_raw))
+    outputs = _BackwardArrays(grad, base, grad_raw, grad_weight, grad_attr)
+    grad_linear = _walk("senders", call, grad_x, outputs)
+    if features is not None and grad_linear is None:  # there are no raw values, or no nodes
         grad_linear = features.edge_linear.new_zeros(features.edge_linear.shape)
-    return grad_x, grad_raw, grad_weight, grad_attr, grad_linear
+    return AggregateGrads(grad_x, grad_raw, grad_weight, grad_attr, grad_linear)
 
 
 def inverse_root(degree: Tensor, grad: Tensor | None = None) -> Tensor:
     nodes, d = degree.shape[:2]
     _check_limit("d x d maps with d", d, settings.MOST_STALKS)
-    out, launch = degree.new_empty(degree.shape), settings.inverse_root(d)
+    out = degree.new_empty(degree.shape)
+    launch = settings.inverse_root(d)
     arrays = (degree.contiguous(), dense(grad, out.dtype), out)
     settings.run(launch, launch.programs_for(nodes), out.device, arrays, (nodes,))
     return out
@@ -187,44 +232,58 @@ def nsd_fits(stalks: int, f: int) -> bool:
 
 
 def nsd_shares(nodes: int, weights: int) -> int:
-    return min(-(-nodes // 8), settings.UPDATE_PROGRAMS)
+    return min(settings.ceiling(nodes, 8), settings.UPDATE_PROGRAMS)
 
 
 def nsd_nodes(stage: str, arrays: Nodes, dropout: float) -> None:
-    (nodes, d, f), sums = arrays.x.shape, arrays.sums
+    nodes, d, f = arrays.x.shape
     launch = settings.nsd_nodes(stage, dropout, d, f)
-    programs = launch.programs_for(nodes) if sums is None else len(sums)
+    programs = launch.programs_for(nodes) if arrays.sums is None else len(arrays.sums)
     settings.run(launch, programs, arrays.x.device, arrays, (nodes,))
 
 
 def _run_update(
-    call: Update, step: Tensor | None, grad: Tensor | None, outputs: tuple[Tensor | None, ...]
-) -> Any:
-    """A `step` stands in for W1 and W2. In the backward pass, returns the gradients of the weights
-    that the kernel used, end to end."""
-    x, weights = call.x, call.weights if step is None else (None, None, *call.weights[2:])
-    (nodes, d, f), wide = x.shape, sum_type(x.dtype)
+    call: Update,
+    out: Tensor,
+    step: Tensor | None = None,
+    grad: Tensor | None = None,
+    grad_message: Tensor | None = None,
+    grad_step: Tensor | None = None,
+) -> Tensor:
+    """Runs the update's kernel. A `step` stands in for W1 and W2.
+
+    With `grad` it is the backward pass: `out` is then the gradient of x, and it returns those of
+    the weights that the kernel used, end to end. Otherwise it returns `out`.
+    """
+    x, wide = call.x, sum_type(call.x.dtype)
+    nodes, d, f = x.shape
+    padded_channels = padded(d) * padded(f)
     _check_limit(
-        "d · f, each rounded up to a power of two,", padded(d) * padded(f), settings.MOST_CHANNELS
+        "d · f, each rounded up to a power of two,", padded_channels, settings.MOST_CHANNELS
     )
-    size = sum(weight.numel() for weight in weights if weight is not None)
-    launch = settings.update((*call.form, NORM_EPSILON), d, f, size)
+    weights = call.weights._asdict()
+    if step is not None:
+        weights |= {"w1": None, "w2": None}
+    size = sum(weight.numel() for weight in weights.values() if weight is not None)
+    launch = settings.update(call.form, d, f, size)
     programs, sums = launch.programs_for(nodes), None
     if grad is not None:
         programs = min(programs, settings.UPDATE_PROGRAMS)
         sums = x.new_empty((programs, size), dtype=wide)
-    small = [dense(tensor, wide) for tensor in (call.keep, *weights)]
-    states = (x.contiguous(), dense(call.message, x.dtype))
-    arrays = (*states, *small, step, dense(grad, x.dtype), *outputs, sums)
+    arrays = (  # in the order of the kernel's parameters
+        *(x.contiguous(), dense(call.message, x.dtype), dense(call.keep, wide)),
+        *(dense(weight, wide) for weight in weights.values()),
+        *(step, dense(grad, x.dtype), out, grad_message, grad_step, sums),
+    )
     settings.run(launch, programs, x.device, arrays, (nodes,))
-    return None if sums is None else sums.sum(0)
+    return out if sums is None else sums.sum(0)
 
 
-def _wide_step(call: Update) -> tuple[Tensor, Tensor]:
-    """What W2 multiplies, and the step."""
-    message, weights, form = call.message, call.weights, call.form
+def _step_in_torch(call: Update) -> tuple[Tensor, Tensor]:
+    """For sizes at which W1 and W2 do not fit the kernel: what W2 multiplies, and the step."""
+    weights, form = call.weights, call.form
     activation = torch.tanh if form.odd else torch.relu
-    mixed = weights.w1 @ message.to(weights.w1.dtype)
+    mixed = weights.w1 @ call.message.to(weights.w1.dtype)
     if form.as_printed:
         mixed = activation(mixed)
         return mixed, (mixed @ weights.w2).contiguous()
@@ -233,28 +292,35 @@ def _wide_step(call: Update) -> tuple[Tensor, Tensor]:
 
 def update(call: Update) -> Tensor:
     out = call.x.new_empty(call.x.shape)
-    step = None if settings.update_fits(*out.shape[1:]) else _wide_step(call)[1]
-    _run_update(call, step, None, (out, None, None))
-    return out
+    if settings.update_fits(*out.shape[1:]):
+        return _run_update(call, out)
+    _, step = _step_in_torch(call)
+    return _run_update(call, out, step)
 
 
-def update_backward(call: Update, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    x, message, weights, form = call.x, call.message, call.weights, call.form
+def update_backward(call: Update, grad: Tensor) -> UpdateGrads:
+    x, weights, form = call.x, call.weights, call.form
     grad_x = x.new_empty(x.shape)
     if settings.update_fits(*x.shape[1:]):
         grad_message = x.new_empty(x.shape)
-        return grad_x, grad_message, _run_update(call, None, grad, (grad_x, grad_message, None))
+        grad_weights = _run_update(call, grad_x, grad=grad, grad_message=grad_message)
+        return UpdateGrads(grad_x, grad_message, grad_weights)
 
-    def pull(incoming: Tensor, value: Tensor) -> Tensor:
-        return incoming * (1 - value * value) if form.odd else torch.where(value <= 0, 0, incoming)
+    def activation_backward(grad_result: Tensor, result: Tensor) -> Tensor:
+        if form.odd:
+            return grad_result * (1 - result * result)
+        return torch.where(result <= 0, 0, grad_result)
 
-    mixed, step = _wide_step(call)
+    mixed, step = _step_in_torch(call)
     grad_message, grad_step = torch.empty_like(step), torch.empty_like(step)
-    sums = _run_update(call, step, grad, (grad_x, grad_message, grad_step))
-    grad_step = grad_step if form.as_printed else pull(grad_step, step)
+    grad_other_weights = _run_update(call, grad_x, step, grad, grad_message, grad_step)
+    if not form.as_printed:
+        grad_step = activation_backward(grad_step, step)
     grad_mixed = grad_step @ weights.w2.T
-    grad_mixed = pull(grad_mixed, mixed) if form.as_printed else grad_mixed
-    grad_w1 = torch.einsum("nsk,ntk->st", grad_mixed, message.to(step.dtype))
+    if form.as_printed:
+        grad_mixed = activation_backward(grad_mixed, mixed)
+    grad_w1 = torch.einsum("nsk,ntk->st", grad_mixed, call.message.to(step.dtype))
     grad_w2 = mixed.flatten(0, 1).T @ grad_step.flatten(0, 1)
     grad_message += weights.w1.T @ grad_mixed
-    return grad_x, grad_message.to(x.dtype), torch.cat([grad_w1.flatten(), grad_w2.flatten(), sums])
+    grad_weights = torch.cat([grad_w1.flatten(), grad_w2.flatten(), grad_other_weights])
+    return UpdateGrads(grad_x, grad_message.to(x.dtype), grad_weights)

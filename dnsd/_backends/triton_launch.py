@@ -8,13 +8,16 @@ shared memory, which on an NVIDIA H200 made such a walk several times slower.
 import dataclasses
 import functools
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from .interface import Terms
+from .interface import NORM_EPSILON, Terms, UpdateForm
 from .maps import Maps
+
+if TYPE_CHECKING:
+    from triton import JITFunction
 
 SEGMENT = 256  # edges in one piece of a long row
 UPDATE_PROGRAMS = 2048  # each sums its own share of the weights' gradients
@@ -30,6 +33,8 @@ WAVEFRONT = 64
 
 @dataclasses.dataclass(frozen=True)
 class Launch:
+    """A kernel with its compile-time constants, and what has been compiled of it so far."""
+
     kernel: str  # its module in dnsd.kernels has the same name
     constants: dict[str, Any]  # in the order of the kernel's parameters
     warps: int
@@ -40,16 +45,23 @@ class Launch:
         return MOST_THREADS // (WAVEFRONT * self.warps)
 
     def programs_for(self, nodes: int) -> int:
-        """For a kernel whose programs loop over batches of nodes."""
-        return int(min(-(-nodes // self.constants["BATCH"]), self.most_programs))
+        """How many programs a kernel needs whose programs loop over batches of nodes."""
+        return int(min(ceiling(nodes, self.constants["BATCH"]), self.most_programs))
 
     def options(self, nvidia: bool) -> dict[str, Any]:
+        """The options for Triton's compiler."""
         # Unless it is told the limit, ptxas spills a little to fit more warps on a multiprocessor.
         limit = {"maxnreg": min(255, 2**16 // (32 * self.warps))} if nvidia else {}
         return {"num_warps": self.warps, "enable_fp_fusion": True, **limit}
 
 
+def ceiling(count: int, size: int) -> int:
+    """How many parts of that size hold `count` things."""
+    return -(-count // size)
+
+
 def padded(size: int) -> int:
+    """The size of a tile that holds that many: the next power of two."""
     return 1 << max(size - 1, 0).bit_length()
 
 
@@ -64,7 +76,7 @@ def is_diagonal(maps: Maps, d: int, width: int) -> bool:
 
 
 def columns_of(maps: Maps, d: int, width: int) -> int:
-    """In the tile of a map's raw values."""
+    """The number of columns in the tile of a map's raw values."""
     if is_diagonal(maps, d, width):
         return 1
     return 2 * padded(width // (2 * d)) if maps.family == "low_rank" else padded(d)
@@ -74,8 +86,9 @@ def columns_of(maps: Maps, d: int, width: int) -> int:
 def aggregate(
     walk: str, maps: Maps, terms: Terms, d: int, f: int, width: int, edge_dim: int
 ) -> tuple[Launch, Launch]:
-    """One walk, and the adding of its pieces."""
-    dp, fp, forward = padded(d), padded(f), walk == "forward"
+    """The launch of one walk, and the one that adds up the pieces of its long rows."""
+    dp, fp = padded(d), padded(f)
+    forward = walk == "forward"
     columns = columns_of(maps, d, width)
     # The quickest batches have about one entry of a map for each thread.
     if is_diagonal(maps, d, width):
@@ -83,9 +96,11 @@ def aggregate(
     else:
         numbers = 2 * dp * dp * max(fp, columns)
         wanted = min((64 if forward else 32) // (dp * dp), 8)
-    # Both maps' edge_linear and their gradients stay in registers.
-    batch, warps = _fill(numbers + 6 * dp * columns * padded(edge_dim) * bool(edge_dim), wanted)
-    batch, warps = 1 << (batch.bit_length() - 1), padded(warps)
+    if edge_dim:  # both maps' edge_linear and their gradients stay in registers
+        numbers += 6 * dp * columns * padded(edge_dim)
+    batch, warps = _fill(numbers, wanted)
+    batch = 1 << (batch.bit_length() - 1)  # the power of two below
+    warps = padded(warps)
     part = d * f + (0 if forward else 2 * width)
     summing = {
         "WALK": walk,
@@ -120,27 +135,47 @@ def aggregate(
 
 
 def update_fits(d: int, f: int) -> bool:
+    """Whether the products with W1 and W2 fit a program's registers."""
     return padded(d) * padded(f) * padded(max(d, f)) <= WIDEST_TILE
 
 
 @functools.cache
-def update(form: tuple[Any, ...], d: int, f: int, sums: int) -> Launch:
+def update(form: UpdateForm, d: int, f: int, sums: int) -> Launch:
+    """The launch of DNSD's node update, whose weights are `sums` numbers."""
     dp, fp = padded(d), padded(f)
     batch, warps = _fill(2 * dp * fp * (max(dp, fp) if update_fits(d, f) else 2), 8)
-    names = ("ODD", "AS_PRINTED", "NORM", "EPSILON", "D", "F", "DP", "FP", "SUMS", "BATCH")
-    values = (*form, d, f, dp, fp, sums, batch)
-    return Launch("update", dict(zip(names, values, strict=True)), warps)
+    constants = {
+        "ODD": form.odd,
+        "AS_PRINTED": form.as_printed,
+        "NORM": form.norm,
+        "EPSILON": NORM_EPSILON,
+        "D": d,
+        "F": f,
+        "DP": dp,
+        "FP": fp,
+        "SUMS": sums,
+        "BATCH": batch,
+    }
+    return Launch("update", constants, warps)
 
 
 @functools.cache
 def nsd_nodes(stage: str, dropout: float, d: int, f: int) -> Launch:
-    dp, fp, keeps = padded(d), padded(f), dropout < 1
+    """The launch of one of an NSD layer's passes over the nodes."""
+    dp, fp = padded(d), padded(f)
     batch, warps = _fill(2 * dp * fp * max(dp, fp), 8)
-    mask = (int(dropout * 2**32), 1 / (1 - dropout)) if keeps else (0, 0.0)
-    names = ("STAGE", "LEAST", "SCALE", "D", "F", "DP", "FP", "BATCH")
-    return Launch(
-        "nsd_nodes", dict(zip(names, (stage, *mask, d, f, dp, fp, batch), strict=True)), warps
-    )
+    keeps_any = dropout < 1
+    constants = {
+        "STAGE": stage,
+        "LEAST": int(dropout * 2**32) if keeps_any else 0,  # the hash from which an entry is kept
+        "SCALE": 1 / (1 - dropout) if keeps_any else 0.0,
+        "D": d,
+        "F": f,
+        "DP": dp,
+        "FP": fp,
+        "BATCH": batch,
+    }
+    return Launch("nsd_nodes", constants, warps)
 
 
 @functools.cache
@@ -150,23 +185,23 @@ def inverse_root(d: int) -> Launch:
 
 
 @functools.cache
-def kernel(name: str) -> Any:
+def kernel(name: str) -> "JITFunction":
+    """The kernel of that name, whose module, and with it Triton, is imported the first time."""
     return getattr(importlib.import_module(f"dnsd.kernels.{name}"), name)
 
 
-def specialisation(arrays: tuple[Tensor | None, ...], amd: bool) -> list[Any]:
+def specialisation(
+    arrays: tuple[Tensor | None, ...], amd: bool
+) -> list[tuple[torch.dtype, bool, bool] | None]:
     """All that Triton compiles into a kernel about its arrays. On AMD cards it uses 32-bit offsets
     into storage of under 2 GiB."""
-    return [
-        None
-        if array is None
-        else (
-            array.dtype,
-            array.data_ptr() % 16 == 0,
-            amd and array.untyped_storage().size() < 2**31,
-        )
-        for array in arrays
-    ]
+
+    def of_array(array: Tensor) -> tuple[torch.dtype, bool, bool]:
+        is_aligned = array.data_ptr() % 16 == 0
+        has_short_offsets = amd and array.untyped_storage().size() < 2**31
+        return array.dtype, is_aligned, has_short_offsets
+
+    return [None if array is None else of_array(array) for array in arrays]
 
 
 def run(
@@ -176,7 +211,7 @@ def run(
     arrays: tuple[Tensor | None, ...],
     sizes: tuple[int, ...] = (),
 ) -> None:
-    """On the current stream of `device`.
+    """Launches that many programs on the current stream of `device`.
 
     Triton's own dispatch takes longer than most of these kernels run, so after the first launch
     the compiled kernel is called directly.

@@ -7,8 +7,7 @@ from pathlib import Path
 from .._checks import check_count
 from .._sweep import report
 from .._sweep.comparison import Comparison
-from .._sweep.config import read_config
-from .engines import add_engine_flags, changes, start_engine
+from .engines import add_engine_flags, config_of, start_engine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,9 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     check_count("--trials", arguments.trials)
     check_count("--search-splits", arguments.search_splits)
-    config = read_config(arguments.config, arguments.data, changes(arguments))
-    budget = arguments.trials, arguments.search_splits
-    comparison = Comparison(config, arguments.out, *budget, arguments.seed)
+    config = config_of(arguments)
+    comparison = Comparison(
+        config, arguments.out, arguments.trials, arguments.search_splits, arguments.seed
+    )
     with contextlib.closing(start_engine(arguments)) as engine:
         comparison.run(engine, not arguments.quiet, arguments.retry_failed)
     print(comparison.table(), end="")

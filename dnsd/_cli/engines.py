@@ -2,16 +2,15 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from .._backends import choice
 from .._checks import check_count, check_options
-from .._sweep.config import nested
+from .._sweep.config import Config, nested, read_config
 from .._sweep.driver import Engine
 from .._sweep.job import Resources
 from .._sweep.local import LocalEngine
 from .._training.devices import choose_device
-from .._training.recipe import SETTINGS, parse_assignment
+from .._training.settings import SETTINGS, Settings, parse_assignment
 from .shared import add_capture_flag, add_device_flags
 
 
@@ -35,18 +34,20 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     add("--gpus-per-run", type=float, default=0, help="with --ray; may be a fraction (default: 0)")
 
 
-def changes(arguments: argparse.Namespace) -> dict[str, Any]:
+def config_of(arguments: argparse.Namespace) -> Config:
+    """The config that the command names, with the changes of --set."""
     if arguments.data is not None and not arguments.data.is_dir():
         raise ValueError(f"--data {arguments.data} is not a folder")
-    found = nested(dict(parse_assignment("--set", text) for text in arguments.set))
+    changes: Settings = nested(dict(parse_assignment("--set", text) for text in arguments.set))
     try:
-        check_options("--set", found, (*SETTINGS, "seeds", "splits"))
+        check_options("--set", changes, (*SETTINGS, "seeds", "splits"))
     except TypeError as error:
         raise ValueError(str(error)) from error
-    return found
+    return read_config(arguments.config, arguments.data, changes)
 
 
 def start_engine(arguments: argparse.Namespace) -> Engine:
+    """The engine that the flags ask for: worker processes on this machine, or Ray."""
     check_count("--threads", arguments.threads)
     if arguments.workers is not None:
         check_count("--workers", arguments.workers)

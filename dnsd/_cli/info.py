@@ -12,7 +12,7 @@ from .._checks import check_choice
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    """Adds nothing: this command has no flags."""
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -23,12 +23,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     devices = ["cpu", "cuda"] if gpus else ["cpu"]
     for name, backend in choice.BACKENDS.items():
-        reasons = [backend.why_not(device) for device in devices]
-        home = "cpu" if name in choice.PREFERENCE["cpu"] else "cuda"
-        if None in reasons:
+        if any(backend.why_not(device) is None for device in devices):
             print(f"{name:<10} available: {backend.describe()}")
         else:
-            print(f"{name:<10} not available: {backend.why_not(home)}")
+            its_device = "cpu" if name in choice.PREFERENCE["cpu"] else "cuda"
+            print(f"{name:<10} not available: {backend.why_not(its_device)}")
 
     check_choice("DNSD_BACKEND", choice.current(), choice.NAMES)
     picks = ", ".join(f"{choice.fastest(device)[0]} on {device}" for device in devices)

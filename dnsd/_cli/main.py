@@ -2,10 +2,10 @@
 
 import argparse
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 from .. import __version__
 from . import compare, info, predict, report, search, sweep, train
@@ -21,28 +21,32 @@ COMMANDS = {
 }
 
 
-def _one_line(message: Any, *details: Any, **more: Any) -> None:
+def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
+    """Prints a warning as one line, without the place in the source that it comes from."""
     print(f"dnsd: warning: {message}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one of the `COMMANDS`, and returns the exit status."""
     parser = argparse.ArgumentParser("dnsd", description="Train sheaf neural networks.")
     parser.add_argument("--version", action="version", version=f"dnsd {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():
-        command.add_arguments(
-            commands.add_parser(name, help=command.__doc__, description=command.__doc__)
-        )
+        own_parser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(own_parser)
     parsed = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # ids and labels may be in any script
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _one_line
+            warnings.showwarning = _show_warning
             COMMANDS[parsed.command].run(parsed)
     except KeyboardInterrupt:
         print("dnsd: interrupted", file=sys.stderr)
         return 130
+    except BrokenPipeError:  # as under `dnsd predict | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it on exit
+        return 141
     except (ValueError, RuntimeError, OSError, FloatingPointError, MemoryError) as error:
         message = " ".join(str(error).split()) or type(error).__name__
         print(f"dnsd: error: {message}", file=sys.stderr)

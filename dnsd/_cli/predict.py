@@ -2,25 +2,33 @@
 
 import argparse
 import csv
+import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from .._backends.choice import use_backend
-from .._data.files import as_text
+from .._data.csv_writer import as_text, write_rows
+from .._data.dataset import Dataset
+from .._tasks.kind import Query
+from .._tasks.predictions import rows_of
 from .._training.devices import choose_device
-from .._training.folder import replacing
-from .._training.trained import OPTIONS, TrainedModel, load_model
+from .._training.load_model import load_model
+from .._training.stored_files import replacing
+from .._training.trained import FREE_OPTIONS, TrainedModel
 from .shared import add_device_flags, add_table_flags
 
-Rows = Iterable[list[str]]
+Row = list[str]
+START_OF_EMBEDDINGS = ["id", "h_1"]  # of their header, whose length depends on the model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", type=Path, help="a folder written by `dnsd train --out`")
     add("path", help="data of the kind that the run was trained on")
+    add("--model", metavar="NAME", help="for a run of your own model, its FILE.py:CLASS again")
     add("--out", type=Path, help="the CSV to write (default: stdout)")
     add("--overwrite", action="store_true", help="even if that is some other file")
     states = "write the last hidden state instead; or with a FILE, there as well"
@@ -32,70 +40,82 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    model = load_model(arguments.run).to(choose_device(arguments.device))
-    out, states = arguments.out, arguments.embeddings
-    if states is True and (arguments.pairs or arguments.top is not None):
+    model = load_model(arguments.run, arguments.model).to(choose_device(arguments.device))
+    query = Query(arguments.pairs, arguments.top)
+    header = model._kind.columns(model.classes)
+    wants_predictions = arguments.embeddings is not True
+    embeddings_path = arguments.embeddings if wants_predictions else arguments.out
+    if not wants_predictions and query != Query():
         raise ValueError("with --pairs or --top, --embeddings needs a file of its own")
-    if isinstance(states, Path) and out is not None and states.resolve() == out.resolve():
-        raise ValueError("--embeddings and --out name the same file")
-    _check(out, ["id", "h_1"] if states is True else _header(model), arguments)
-    _check(states if isinstance(states, Path) else None, ["id", "h_1"], arguments)
-    dataset = model._read(arguments.path, **{name: getattr(arguments, name) for name in OPTIONS})
-    with use_backend(arguments.backend) as ran:
-        if states is not True:
-            found = model._predict(dataset, arguments.pairs, arguments.top)
-            _write(out, _header(model), _rows(model.task, found))
-        if states is not None:
-            h = model._embed(dataset).numpy()
-            rows = ([as_text(i), *_figures(row)] for i, row in zip(dataset.ids, h, strict=True))
-            header = ["id", *(f"h_{k + 1}" for k in range(h.shape[1]))]
-            _write(out if states is True else states, header, rows)
-    what = f"{len(dataset.ids):,} {'nodes' if dataset.owners is None else 'graphs'}"
+    if wants_predictions and arguments.out is not None:
+        if embeddings_path is not None and embeddings_path.resolve() == arguments.out.resolve():
+            raise ValueError("--embeddings and --out name the same file")
+        _check_can_write(arguments.out, header, arguments)
+    if embeddings_path is not None:
+        _check_can_write(embeddings_path, START_OF_EMBEDDINGS, arguments)
+
+    dataset = model._read(
+        arguments.path, **{name: getattr(arguments, name) for name in FREE_OPTIONS}
+    )
+    with use_backend(arguments.backend) as backends_that_ran:
+        if wants_predictions:
+            _write(arguments.out, header, _predictions(model, dataset, query))
+        if arguments.embeddings is not None:
+            _write_embeddings(embeddings_path, model, dataset)
+    rows = f"{len(dataset.ids):,} {'graphs' if dataset.has_whole_graphs else 'nodes'}"
+    backend = "+".join(sorted(backends_that_ran)) or "torch"
     print(dataset.inferred, file=sys.stderr)
-    print(f"predicted {what} on the {'+'.join(sorted(ran)) or 'torch'} back end", file=sys.stderr)
+    print(f"predicted {rows} on the {backend} back end", file=sys.stderr)
 
 
-def _check(out: Path | None, header: list[str], arguments: argparse.Namespace) -> None:
-    """Only what this command wrote before may be replaced."""
-    if out is not None and not out.parent.is_dir():
-        raise FileNotFoundError(f"{out}: there is no folder {out.parent}")
-    if out is not None and out.exists() and not arguments.overwrite:
-        with out.open(encoding="utf-8", errors="replace", newline="") as old:
-            first = next(csv.reader([old.readline(2**17)]), header) or header
-        inputs = (arguments.path, arguments.nodes, arguments.features, arguments.pairs)
-        is_input = any(name and Path(name).resolve() == out.resolve() for name in inputs)
-        if is_input or (first[:2] if header == ["id", "h_1"] else first) != header:
-            raise FileExistsError(f"{out} holds something else; --overwrite replaces it")
+def _check_can_write(path: Path, header: Row, arguments: argparse.Namespace) -> None:
+    """Without --overwrite, only what this command wrote before may be replaced."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"{path}: there is no folder {path.parent}")
+    if arguments.overwrite or not path.exists():
+        return
+    inputs = (arguments.path, arguments.nodes, arguments.features, arguments.pairs)
+    is_an_input = any(name and Path(name).resolve() == path.resolve() for name in inputs)
+    found = _first_row(path) or header
+    if header == START_OF_EMBEDDINGS:
+        found = found[: len(header)]
+    if is_an_input or found != header:
+        raise FileExistsError(f"{path} holds something else; --overwrite replaces it")
 
 
-def _header(model: TrainedModel) -> list[str]:
-    if model.task == "link":
-        return ["source", "target", "p_link"]
-    if model.task == "regression":
-        return ["id", *(f"predicted_{name}" for name in model.classes)]
-    return ["id", "label", *(f"p_{name}" for name in model.classes)]
+def _first_row(path: Path) -> Row:
+    """Of a CSV, in which a cell may span several lines. It is empty for an empty file."""
+    with path.open(encoding="utf-8", errors="replace", newline="") as stream:
+        try:
+            return next(csv.reader(iter(lambda: stream.readline(2**24), "")), [])
+        except csv.Error:
+            return ["no CSV"]
 
 
-def _figures(values: Any, digits: int = 6) -> list[str]:
+def _predictions(model: TrainedModel, dataset: Dataset, query: Query) -> Iterator[Row]:
+    predictions = model._predict(dataset, query)
+    digits = model._kind.csv_digits
+    return (
+        [*map(as_text, names), *_figures(values, digits)] for names, values in rows_of(predictions)
+    )
+
+
+def _write_embeddings(path: Path | None, model: TrainedModel, dataset: Dataset) -> None:
+    states = model._embed(dataset).numpy()
+    header = ["id", *(f"h_{number + 1}" for number in range(states.shape[1]))]
+    rows = zip(dataset.ids, states, strict=True)
+    _write(path, header, ([as_text(name), *_figures(state, 6)] for name, state in rows))
+
+
+def _figures(values: np.ndarray, digits: int) -> Row:
     return [f"{value:.{digits}g}" for value in values]
 
 
-def _rows(task: str, found: Any) -> Rows:
-    for first, *between, values in zip(*found[:-1], found[-1].numpy(), strict=True):
-        texts = ("|".join(map(str, own)) if isinstance(own, list) else own for own in between)
-        figures = _figures(
-            values.reshape(-1), 6 if task in ("classification", "multilabel") else 12
-        )
-        yield [as_text(first), *map(as_text, texts), *figures]
-
-
-def _write(out: Path | None, header: list[str], rows: Rows) -> None:
-    def write(stream: Any) -> None:
-        writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows(rows)
-
-    if out is None:
-        return write(sys.stdout)
-    with replacing(out) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
-        return write(stream)
+def _write(path: Path | None, header: Row, rows: Iterable[Row]) -> None:
+    """Writes a CSV to the file, or without one to stdout."""
+    table = itertools.chain([header], rows)
+    if path is None:
+        write_rows(sys.stdout, table)
+        return
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
+        write_rows(stream, table)

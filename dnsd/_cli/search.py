@@ -5,9 +5,8 @@ import contextlib
 from pathlib import Path
 
 from .._checks import check_count
-from .._sweep.config import read_config
 from .._sweep.search import Search
-from .engines import add_engine_flags, changes, start_engine
+from .engines import add_engine_flags, config_of, start_engine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     check_count("--trials", arguments.trials)
-    config = read_config(arguments.config, arguments.data, changes(arguments))
+    config = config_of(arguments)
     search = Search(config, arguments.out, arguments.seed)
     with contextlib.closing(start_engine(arguments)) as engine:
         search.run(arguments.trials, engine, not arguments.quiet, arguments.retry_failed)

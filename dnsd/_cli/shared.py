@@ -1,13 +1,13 @@
 """Flags that several commands take."""
 
 import argparse
-from typing import Any
 
 from .._backends.choice import NAMES
-from .._data.reading import LAYOUTS
+from .._data.options import LAYOUTS
 
 
-def add_table_flags(parser: argparse.ArgumentParser) -> Any:
+def add_table_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Adds the reading flags that `train` and `predict` share, and returns their group."""
     group = parser.add_argument_group("tables")
     add = group.add_argument
     add("--nodes", metavar="FILE", help="the table of nodes")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from .._data.yaml_file import shipped
 from .._sweep import report
-from .._sweep.config import BUILT_IN, read_config
+from .._sweep.config import BUILT_IN
 from .._sweep.driver import Graphs, Narrowing, plan_jobs, run_jobs
 from .._sweep.store import Store
-from .engines import add_engine_flags, changes, start_engine
+from .engines import add_engine_flags, config_of, start_engine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,19 +30,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config = read_config(arguments.config, arguments.data, changes(arguments))
+    config = config_of(arguments)
     only = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Narrowing)}
-    graphs, store = Graphs(), Store(arguments.out)
+    graphs = Graphs()
+    store = Store(arguments.out)
     jobs = plan_jobs(config, Narrowing(**only), graphs)
     if arguments.dry_run:
+        store.warn_of_changes(config.fingerprint, jobs)
         left = [job for job in jobs if store.is_due(job, arguments.retry_failed)]
         print(*left, f"{len(left):,} of {len(jobs):,} runs are left", sep="\n")
         return
     with contextlib.closing(start_engine(arguments)) as engine:
-        store.extend_plan(config.fingerprint, jobs)
+        store.request(config.fingerprint, jobs)
         made = run_jobs(jobs, graphs, store, engine, arguments.retry_failed, not arguments.quiet)
     print(report.write(store), end="")
     print(f"made {made:,} of {len(jobs):,} runs; the report is in {store.place}", file=sys.stderr)
-    failed = sum((store.outcome(job) or {}).get("status") == "failed" for job in jobs)
+    failed = sum(map(store.has_failed, jobs))
     if failed:
         raise RuntimeError(f"{failed:,} of the runs failed; --retry-failed runs them again")

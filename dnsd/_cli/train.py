@@ -7,16 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from .._data.named import dataset_name
-from .._data.reading import TASKS
 from .._data.yaml_file import shipped
+from .._json import JsonObject
 from .._nn.factory import FLAGS, MODELS
-from .._nn.network import POOLS
+from .._nn.model_code import is_reference
 from .._ranks.launch import under_torchrun
-from .._tasks.objectives import FRACTIONS, METRICS, WORDS, is_score
+from .._tasks.graphs import POOLS
+from .._tasks.metrics import FRACTIONS, WORDS, is_score
+from .._tasks.table import METRICS, TASKS
 from .._training.fit import fit
-from .._training.recipe import PRESETS, SCHEDULES
+from .._training.presets import PRESETS
+from .._training.recipe import SCHEDULES
 from .shared import add_capture_flag, add_device_flags, add_table_flags
 
+# The words for a score, by the start of its key.
 _WHOSE = {"majority": "majority class", "baseline": "a trivial guess's {}", "test": "test {}"}
 
 
@@ -37,16 +41,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=int, default=120, metavar="SECONDS", help=wait)
 
     add = add_table_flags(parser).add_argument
-    several: Any = {"action": "extend", "nargs": "+", "metavar": "COLUMN"}
+    several: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "COLUMN"}
     add("--label", **several, help="its labels (default: label, class, target or y)")
     add("--unlabelled", action="append", metavar="LABEL", help="a label that means none")
     add("--ignore", **several, help="not features")
+    add("--categorical", **several, help="categories, although they hold numbers or dates")
     add("--graph-labels", metavar="FILE", help="with --graph, a table with a row for each graph")
     add("--weight", metavar="COLUMN", help="the edges' weights")
     add("--edge-features", **several, help="and their features")
 
     add = parser.add_argument_group("model").add_argument
-    add("--model", choices=MODELS, metavar="NAME", help=", ".join(MODELS))
+    own = "your own, as FILE.py:CLASS or MODULE:CLASS"
+    add("--model", type=_model_name, metavar="NAME", help=f"{', '.join(MODELS)}; or {own}")
     add(
         "--layers",
         type=int,
@@ -75,7 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--class-weights", action="store_true", default=None, help="weight a class by its rarity")
     add("--seed", type=int, default=42, help="default: 42")
     add("--seeds", type=int, default=1, help="train with this many, from --seed on")
-    add("--splits", metavar="FILE", help="a JSON of the nodes or graphs in each part")
+    add("--splits", metavar="FILE", help="a JSON or .npz of the rows in each part")
     add("--split", default="0", help="which of the file's splits, or all (default: 0)")
 
     group = parser.add_argument_group("output")
@@ -86,33 +92,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace the run in --out")
 
 
+def _model_name(text: str) -> str:
+    """Checks the value of --model, as argparse's `choices` would if all names could be listed."""
+    if text not in MODELS and not is_reference(text):
+        names = ", ".join(map(repr, MODELS))
+        raise argparse.ArgumentTypeError(
+            f"invalid choice: {text!r} (choose from {names}, or give FILE.py:CLASS)"
+        )
+    return text
+
+
 def run(arguments: argparse.Namespace) -> None:
-    flags = {name: value for name, value in vars(arguments).items() if value is not None}
-    del flags["command"]
-    last = flags.get("label", [])[1:][-1:]  # as in --label kind edges.csv
-    if "path" not in flags and last and (Path(*last).exists() or dataset_name(*last)):
-        flags["path"] = flags["label"].pop()
-    result: Any = fit(**flags).metrics
+    keywords = {name: value for name, value in vars(arguments).items() if value is not None}
+    del keywords["command"]
+    if "path" not in keywords:
+        keywords["path"] = _path_among_the_columns(keywords)
+    metrics = fit(**keywords).metrics
+    assert metrics is not None
     if not under_torchrun() or os.environ["RANK"] == "0":
-        print(json.dumps(result) if arguments.json else _summary(result))
+        print(json.dumps(metrics) if arguments.json else _summary(metrics))
 
 
-def _score(result: dict[str, Any], key: str) -> str:
+def _path_among_the_columns(keywords: dict[str, Any]) -> str | None:
+    """Takes back a path that a flag for several columns swallowed: --label kind edges.csv."""
+    for name in ("label", "ignore", "categorical", "edge_features"):
+        columns = keywords.get(name, [])
+        if len(columns) > 1 and (Path(columns[-1]).exists() or dataset_name(columns[-1])):
+            return str(columns.pop())
+    return None
+
+
+def _summary(metrics: JsonObject) -> str:
+    """Three lines: what was trained and where, for how long, and its scores."""
+    size = f"{metrics['nodes']:,} nodes and {metrics['edges']:,} stored edges"
+    if "graphs" in metrics:
+        size = f"{metrics['graphs']:,} graphs, {size}"
+    place = f"{metrics['backend']} back end on {metrics['device']}"
+    if metrics.get("ranks", 1) > 1:
+        place += f", {metrics['ranks']} ranks"
+    work = f"{metrics['epochs']} epochs (best: {metrics['best_epoch']})"
+    if len(metrics["runs"]) > 1:
+        work = f"{len(metrics['runs'])} runs"
+    means = [
+        key for key in metrics if is_score(key) and "/" not in key and metrics[key] is not None
+    ]
+    scores = ", ".join(_score(metrics, key) for key in means) or "no test part"
+    return f"{metrics['model']} on {size}, {place}\n{work} in {metrics['seconds']:.1f} s\n{scores}"
+
+
+def _score(metrics: JsonObject, key: str) -> str:
+    """A score in words, with its standard deviation if it has one."""
     whose, name = key.split("_", 1)
-    shape = "{:.2%}" if name in FRACTIONS else "{:.4g}"
-    figures = [shape.format(v) for v in (result[key], result[f"{key}_std"]) if v is not None]
-    return f"{_WHOSE[whose].format(WORDS[name])} {' ± '.join(figures)}"
-
-
-def _summary(result: dict[str, Any]) -> str:
-    keys = [key for key in result if is_score(key) and "/" not in key and result[key] is not None]
-    count = len(result["runs"])
-    work = f"{count} runs" if count > 1 else "{epochs} epochs (best: {best_epoch})".format(**result)
-    graphs = f"{result['graphs']:,} graphs, " if "graphs" in result else ""
-    size = "{nodes:,} nodes and {edges:,} stored edges".format(**result)
-    ranks = f", {result['ranks']} ranks" if result.get("ranks", 1) > 1 else ""
-    return (
-        f"{result['model']} on {graphs}{size}, {result['backend']} back end on {result['device']}"
-        f"{ranks}\n{work} in {result['seconds']:.1f} s\n"
-        + (", ".join(_score(result, key) for key in keys) or "no test part")
-    )
+    style = ".2%" if name in FRACTIONS else ".4g"
+    values = metrics[key], metrics[f"{key}_std"]
+    figures = " ± ".join(format(value, style) for value in values if value is not None)
+    return f"{_WHOSE[whose].format(WORDS.get(name, name))} {figures}"

@@ -1,1 +1,1 @@
-"""Graphs: generated, and read from files."""
+"""Graphs: generated, and read from files and objects. `load.py` picks the reader."""

@@ -1,100 +1,143 @@
-"""A `Dataset` from arrays, and the rules that tell a task from its labels."""
+"""A `Dataset` from arrays, in which nodes and classes are numbers."""
 
+import dataclasses
 import hashlib
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from .dataset import MOST_CLASSES, Arrays, Dataset, Labels
+from .dataset import Dataset, Edges, Labels, Name
 from .edges import undirected
-from .files import FileError
-from .reading import Reading
+from .encoding import Encoding
+from .files import FileError, Place, warn
+from .label_rules import MOST_CLASSES, infer_form
+from .options import ReadOptions, Target
 
-RANDOM_FEATURES = 128
-
-
-def task_for(path: Any, values: np.ndarray, labelled: int, columns: int) -> tuple[str, str]:
-    """The task, and why. `values` are the different labels, with NaN for a word."""
-    numbers = values[np.isfinite(values)]
-    if 2 * len(numbers) > len(values) and (numbers % 1 != 0).any():
-        return "regression", ", which has fractions, so a regression"
-    if columns > 1 and np.isin(values, (0, 1)).all():
-        return "multilabel", ", each yes or no, so multilabel"
-    if columns > 1:
-        raise FileError(path, f"has {columns} labels; say --task regression or multilabel")
-    if len(numbers) > max(20, labelled / 2):
-        problem = f"has {len(numbers):,} different whole numbers among {labelled:,} labels"
-        raise FileError(path, f"{problem}; say --task regression or --task classification")
-    return "classification", ""
+FEATURES_FROM_AN_ID = 128
 
 
-def check_classes(path: Any, count: int) -> None:
-    if count > MOST_CLASSES:
-        raise FileError(path, f"has {count:,} different labels; the limit is {MOST_CLASSES:,}")
+class Arrays(NamedTuple):
+    """A graph as a reader of arrays has found it."""
+
+    x: torch.Tensor | None
+    edges: Edges
+    y: np.ndarray | None
+    num_nodes: int
+    note: str  # on the format, for the summary
+    masks: np.ndarray | None = None  # [splits, 3, rows]
+    graph_of_node: np.ndarray | None = None  # if whole graphs are predicted
+    ids: Sequence[Name] | None = None  # by default the rows' numbers
+    categories: list[list[int]] | None = None  # of a Facebook100 file's columns
 
 
-def no_labels(rows: int, task: str | None) -> Labels:
-    return Labels(np.full(rows, -1), [], task or "classification")
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a reader is asked for."""
+
+    options: ReadOptions
+    stored_encoding: Encoding | None = None  # a run's, by which the features must be made
+    with_labels: bool = True  # False where the data is only predicted
+
+    @property
+    def wants_labels(self) -> bool:
+        return self.with_labels and not self.options.learns_edges
 
 
-def stand_in_features(ids: Any, task: str) -> tuple[np.ndarray, str]:
-    """With one constant, alike places in a graph look the same, so links get random features."""
-    if task != "link":
-        return np.ones((len(ids), 1), dtype=np.float32), "no features, so one constant"
-    digests = b"".join(hashlib.sha256(str(node).encode()).digest()[:16] for node in ids)
-    bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(-1, RANDOM_FEATURES)
-    return 2 * bits.astype(np.float32) - 1, f"no features, so {RANDOM_FEATURES} made from each id"
+def dataset_from_arrays(place: Place, arrays: Arrays, request: Request) -> Dataset:
+    """Works out the task, symmetrises the edges, and makes up features if there are none."""
+    options, graph_of_node = request.options, arrays.graph_of_node
+    rows = arrays.num_nodes if graph_of_node is None else int(graph_of_node.max()) + 1
+    ids = arrays.ids or range(rows)
+    labels, reason = Labels.none(rows, options.target), ""
+    if request.wants_labels and arrays.y is not None:
+        labels, reason = _labels(place, arrays.y, options)
 
+    edges = arrays.edges._replace(ends=arrays.edges.ends.astype(np.int64, order="C"))
+    if not options.directed:
+        edges = undirected(edges, arrays.num_nodes, place)
+    notes = [arrays.note + reason, "edges as given" if options.directed else "edges symmetrised"]
 
-def _labels(path: Any, y: np.ndarray, how: Reading) -> tuple[Labels, str]:
-    y, task, why = y.reshape(len(y), -1).astype(np.float64), how.task, ""
-    for name in how.unlabelled:
-        try:
-            y[y == float(name)] = np.nan
-        except ValueError as error:
-            raise FileError(path, f"has numbers for labels, not --unlabelled {name}") from error
-    known = y[~np.isnan(y)]
-    if np.isinf(known).any():
-        raise FileError(path, "has an infinite label")
-    if task is None:
-        task, why = task_for(path, np.unique(known), len(known), y.shape[1])
-    if task == "multilabel" and not np.isin(known, (0, 1)).all():
-        raise FileError(path, "has labels other than 0 and 1, so it is no multilabel task")
-    if task != "classification":
-        names = ["y"] if y.shape[1] == 1 else [f"y{k}" for k in range(y.shape[1])]
-        return Labels(y, names, task), why and f"; label y{why}"
-    if y.shape[1] > 1 or (known % 1 != 0).any():
-        raise FileError(path, "does not have one whole number for each label, as classes are")
-    if (top := int(known.max(initial=-1))) >= MOST_CLASSES:
-        raise FileError(path, f"has the label {top:,}; the limit is {MOST_CLASSES:,} classes")
-    return Labels(np.fmax(y[:, 0], -1).astype(np.int64), list(range(top + 1))), ""
-
-
-def numbered(
-    path: Any, arrays: Arrays, size: int, how: Reading, labelled: bool, said: str, ids: Any = None
-) -> Dataset:
-    """`size` is the number of nodes."""
-    x, edges, y, masks, weight, attr, owners = arrays
-    ids = ids or range(size if owners is None else int(owners.max()) + 1)
-    labels, why = no_labels(len(ids), how.task), ""
-    if labelled and how.task != "link" and y is not None:
-        labels, why = _labels(path, y, how)
-    edges = edges.astype(np.int64, order="C")
-    if not how.directed:
-        edges, weight, attr = undirected(edges, size, weight, attr)
-    notes = [said + why, f"edges {'as given' if how.directed else 'symmetrised'}"]
+    x = arrays.x
     if x is None:
-        block, note = stand_in_features(ids if owners is None else range(size), labels.task)
-        x, notes = torch.from_numpy(block), [*notes, note]
-    encoding = {"source": "arrays", "directed": how.directed} | extras(labels.task, owners)
-    masks = None if labels.task == "link" else masks
+        node_ids = ids if graph_of_node is None else range(arrays.num_nodes)
+        block, note = stand_in_features(node_ids, options.learns_edges)
+        x = torch.from_numpy(block)
+        notes.append(note)
+
+    encoding = Encoding(
+        source="arrays" if arrays.categories is None else "mat",
+        directed=options.directed,
+        task=labels.target.task,
+        whole_graphs=graph_of_node is not None,
+        categories=arrays.categories,
+        has_weights=edges.weight is not None,
+    )
     return Dataset(
-        x, edges, *labels[:2], ids, masks, encoding, "; ".join(notes), weight, attr, owners
+        x,
+        edges,
+        labels.y,
+        labels.names,
+        ids,
+        encoding,
+        notes,
+        masks=None if options.learns_edges else arrays.masks,
+        graph_of_node=graph_of_node,
+        own_ids=ids,
     )
 
 
-def extras(task: str, owners: Any) -> dict[str, Any]:
-    """For an encoding, which has neither where the classes of nodes are predicted."""
-    whole = {} if owners is None else {"whole_graphs": True}
-    return whole | ({} if task == "classification" else {"task": task})
+def stand_in_features(ids: Sequence[Name], must_differ: bool) -> tuple[np.ndarray, str]:
+    """Features for nodes that have none, and a note on them.
+
+    With one constant, alike places in a graph look the same. So where edges are learned, the
+    nodes' features `must_differ`, and each node gets random signs that follow from its id.
+    """
+    if not must_differ:
+        return np.ones((len(ids), 1), dtype=np.float32), "no features, so one constant"
+    size = FEATURES_FROM_AN_ID // 8
+    digests = b"".join(hashlib.sha256(str(node).encode()).digest()[:size] for node in ids)
+    bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(-1, FEATURES_FROM_AN_ID)
+    signs = 2 * bits.astype(np.float32) - 1
+    return signs, f"no features, so {FEATURES_FROM_AN_ID} made from each id"
+
+
+def _labels(place: Place, given: np.ndarray, options: ReadOptions) -> tuple[Labels, str]:
+    """The labels, and the end of a note on their task if that was inferred."""
+    y = given.reshape(len(given), -1).astype(np.float64)
+    for name in options.unlabelled:
+        try:
+            y[y == float(name)] = np.nan
+        except ValueError as error:
+            raise FileError(place, f"has numbers for labels, not --unlabelled {name}") from error
+    present = y[~np.isnan(y)]
+    if np.isinf(present).any():
+        raise FileError(place, "has an infinite label")
+
+    target, reason = options.target, ""
+    if target is None:
+        form, reason = infer_form(place, np.unique(present), len(present), y.shape[1])
+        target = Target.of_labels(form)
+    if target.labels == "classification":
+        return _classes(place, y, target), ""
+    if target.labels == "multilabel" and not np.isin(present, (0, 1)).all():
+        raise FileError(place, "has labels other than 0 and 1, so it is no multilabel task")
+    names = ["y"] if y.shape[1] == 1 else [f"y{k}" for k in range(y.shape[1])]
+    return Labels(y, names, target), f"; label y{reason}" if reason else ""
+
+
+def _classes(place: Place, y: np.ndarray, target: Target) -> Labels:
+    """Classes count from 0. A negative number means that a row has no label."""
+    present = y[~np.isnan(y)]
+    if y.shape[1] > 1 or (present % 1 != 0).any():
+        raise FileError(place, "does not have one whole number for each label, as classes are")
+    highest = int(present.max(initial=-1))
+    if highest >= MOST_CLASSES:
+        raise FileError(place, f"has the label {highest:,}; the limit is {MOST_CLASSES:,} classes")
+    negative = np.unique(present[present < 0])
+    if len(negative) > 1:
+        problem = f"has {len(negative)} different negative labels, which all count as no label"
+        warn(place, f"{problem}; number the classes from 0, or pass --task regression")
+    classes = np.fmax(y[:, 0], -1).astype(np.int64)
+    return Labels(classes, list(range(highest + 1)), target)

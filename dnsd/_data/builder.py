@@ -1,127 +1,230 @@
 """Puts a `Dataset` together from tables of nodes, edges and labels, and notes what it infers."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections import Counter
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from . import labels
-from .arrays import extras, no_labels, stand_in_features
-from .columns import Encoder, listed
-from .dataset import Dataset, Labels, as_features
+from .arrays import Request, stand_in_features
+from .dataset import Dataset, Edges, Labels, Name
+from .edge_doubts import check_for_non_edges
+from .edge_list import EdgeList
 from .edges import undirected
+from .encoding import Encoding
 from .feature_file import read_features
-from .files import FileError, check_claim
-from .node_table import is_index
-from .reading import Reading
-from .table import Table
+from .feature_matrix import Block, as_features, side_by_side
+from .features import FeatureEncoder, NumberReader, notes_on
+from .files import FileError, Place, check_claim, listed
+from .table import Table, is_position
 
 
-@dataclasses.dataclass
+class RowIds(NamedTuple):
+    """The ids of what is predicted."""
+
+    text: Sequence[Name]
+    own_values: pd.Series | Sequence[object] | None = None
+    row_of_input: np.ndarray | None = None  # see `Dataset`
+
+    @classmethod
+    def of(cls, table: Table, position: int, row_of_input: np.ndarray | None = None) -> RowIds:
+        """The ids in that column of a table."""
+        column = table.columns[position]
+        own_values = None if column.own_values is None else column.own_values.infer_objects()
+        return cls(column.text.to_pylist(), own_values, row_of_input)
+
+
 class Builder:
-    """`known` is an earlier graph's encoding, to be used again."""
+    """A reader adds the parts that its format has, and then calls `dataset`.
 
-    how: Reading
-    known: Any
-    labelled: bool
-    notes: list[str] = dataclasses.field(default_factory=list)
-    counts: Counter[str] = dataclasses.field(default_factory=Counter)
+    Attributes:
+        notes: what was inferred, for the summary.
+        counts: how often each oddity was met, for the summary too.
+    """
 
-    def __post_init__(self) -> None:
-        self.encoding: dict[str, Any] = {"source": "tables", "columns": [], "extra": None}
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.options = request.options
+        self.notes: list[str] = []
+        self.counts: Counter[str] = Counter()
         self.labels: Labels | None = None
         self.masks: np.ndarray | None = None
-        self._blocks: list[Any] = []
-        if self.known and (self.known["extra"] is None) != (self.how.features is None):
-            had = "without" if self.known["extra"] is None else "with"
+        self._stored = request.stored_encoding
+        self._encoding = Encoding("tables", self.options.directed)
+        self._blocks: list[Block] = []
+        self._unmatched_categorical = list(self.options.categorical)
+        if self._stored and (self._stored.extra is None) != (self.options.features is None):
+            had = "without" if self._stored.extra is None else "with"
             raise ValueError(f"the run was trained {had} --features, and must predict so too")
 
-    def names_in(self, table: Table, taken: set[int]) -> set[int]:
-        """Those of the other columns that only name or count the rows."""
-        found: set[Any] = {k for k in table.used[:3] if is_index(table, k)}
-        found = (found | {labels.holds_names(table)}) - {None, *taken}
-        self.notes += listed("names left out:", [table.names[k] for k in sorted(found)])
+    def record(self, **fields: Any) -> None:
+        """Sets those fields of the encoding."""
+        self._encoding = dataclasses.replace(self._encoding, **fields)
+
+    def name_columns(self, table: Table, taken: Collection[int]) -> set[int]:
+        """Those of the columns that are not `taken` which only name or count the rows."""
+        found = {position for position in table.used[:3] if table.is_index(position)}
+        if (names := labels.column_of_names(table)) is not None:
+            found.add(names)
+        found -= set(taken)
+        visible = sorted(position for position in found if position >= table.unnumbered)
+        self.notes += listed("names left out:", table.names_of(visible))
         return found
 
-    def add_labels(self, table: Table, taken: set[int]) -> set[int]:
-        """And the table's own split. Returns the columns that are no features, with those taken."""
-        how, named = self.how, table.columns(self.how.label) if self.labelled else []
-        if not self.labelled:
+    def add_labels(self, table: Table, taken: set[int], ignored: Sequence[str] = ()) -> set[int]:
+        """Reads the labels and the table's own split. Returns the columns that are no features:
+        those, the `taken` and `ignored` ones, and any that only name the rows."""
+        if not self.request.with_labels:
             return taken
-        for position in taken.intersection(named):
-            raise FileError(table.path, f"column {table.names[position]} cannot also be the label")
-        aside = self.names_in(table, {*taken, *named})
-        usual = None if named else labels.usual_label(table, taken | aside)
-        positions = named if usual is None else [usual]
-        if how.task == "link":
-            self.notes += listed("links need no label:", [table.names[k] for k in positions])
+        positions = table.positions(self.options.label)
+        if clashes := taken.intersection(positions):
+            raise FileError(
+                table.place, f"column {table.names[min(clashes)]} cannot also be the label"
+            )
+        no_features = taken | self.name_columns(table, {*taken, *positions})
+        if not positions and (usual := labels.usual_label(table, no_features)) is not None:
+            positions = [usual]
+        if self.options.learns_edges:
+            self.notes += listed("links need no label:", table.names_of(positions))
         elif positions:
-            self.labels, note = labels.read_labels(table, positions, how, self.counts)
+            are_categories = bool(self._categorical_among(table, positions))
+            self.labels, note = labels.read_labels(table, positions, self.options, are_categories)
             self.notes.append(note)
-        unused = {*taken, *aside, *positions, *table.columns(how.ignore)}
-        if (split := table.find("split")) is not None and split not in unused:
+        no_features |= {*positions, *table.positions(ignored)}
+
+        split = table.find("split")
+        if split is not None and split not in no_features:
             masks = labels.own_split(table, split)
-            unused |= set() if masks is None else {split}
-            self.masks = None if how.task == "link" else masks
-        return unused
+            if masks is not None:
+                no_features.add(split)
+                self.masks = None if self.options.learns_edges else masks
+        return no_features
 
-    def add_features(self, table: Table, unused: set[int]) -> None:
-        known = self.known and self.known["columns"]
-        positions = [k for k in table.used if k not in unused]
-        if self.known:
-            own, positions = positions, [table.column(column["name"]) for column in known]
-            # Earlier releases took names and row numbers for features.
-            allowed = set(table.used) - set(table.columns(self.how.ignore))
-            if self.labelled and not set(own) <= set(positions) <= allowed:
-                raise FileError(table.path, "its columns of features are not the run's")
-        encoder = Encoder(table, positions, self.how, self.counts)
-        self._blocks, self.encoding["columns"], notes = encoder.encode(known)
-        self.notes += notes
+    def add_features(self, table: Table, no_features: Collection[int]) -> None:
+        """Encodes the other columns of the table of nodes, or those that the run had."""
+        positions = [position for position in table.used if position not in no_features]
+        if self._stored:
+            of_the_run = [table.position(column.name) for column in self._stored.columns]
+            # Format 1 also took names and row numbers for features.
+            allowed = set(table.used) - set(table.positions(self.options.ignore))
+            if self.request.with_labels and not set(positions) <= set(of_the_run) <= allowed:
+                raise FileError(table.place, "its columns of features are not the run's")
+            positions = of_the_run
+        encoder = self._encoder(table, positions)
+        self._blocks, columns = encoder.encode(self._stored.columns if self._stored else None)
+        self.record(columns=columns)
+        self.notes += notes_on(columns)
 
-    def edge_values(self, table: Table, unused: set[Any], names: Any = None) -> tuple[Any, Any]:
-        """The weights and the features; the latter are the columns `names`, or the user's."""
-        how, known = self.how, None if self.labelled else self.known
-        heavy, columns, names = how.weight, None, names or how.edge_features
-        if known:
-            heavy, columns = known.get("weight"), known.get("edge_columns")
-            names = [column["name"] for column in columns or ()]
-        positions, weight, attr = table.columns(names), None, None
-        if heavy:
-            position = table.column(heavy)
-            weight = Encoder(table, [position], how, self.counts).numbers(position)
-            table.refuse(~(np.abs(weight) < 1e30), "is no weight", position)
-            weight, self.encoding["weight"] = weight.astype(np.float32), table.names[position]
-            self.notes.append(f"weight {table.names[position]}")
-            unused = unused | {position}
-        if positions:
-            if not (len(table) or columns):
-                return weight, None
-            blocks, columns, notes = Encoder(table, positions, how, self.counts).encode(columns)
-            width = sum(block.shape[1] for block in blocks)
-            check_claim(table.path, f"its {width:,} edge features", 8 * len(table) * width)
-            attr, self.encoding["edge_columns"] = as_features(blocks).to_dense().numpy(), columns
-            self.notes += [f"edge features {note}" for note in notes]
-        rest = [k for k in table.used if k not in {*unused, *positions} and not is_index(table, k)]
-        self.notes += listed("edge columns not used:", [table.names[k] for k in rest])
-        return weight, attr
+    def edges_of(self, edges: EdgeList, other_roles: Collection[int] = ()) -> Edges:
+        """The edges, with the weights and features that the user or the run names."""
+        table, stored = edges.table, self._stored_for_edges
+        weight_name = stored.weight if stored else self.options.weight
+        names = [c.name for c in stored.edge_columns] if stored else self.options.edge_features
+        features = table.positions(names)
+        if self.options.learns_edges:
+            check_for_non_edges(edges, features, self.request.with_labels)
 
-    def dataset(self, edges: Any, values: Any, ids: list[Any], graphs: Any = None) -> Dataset:
-        """`ids` are the nodes'; `graphs` has each node's graph, and the graphs' ids."""
-        how, known, blocks = self.how, self.known or {}, self._blocks
-        owners, rows = graphs or (None, ids)
-        found = self.labels or no_labels(len(rows), how.task)
-        self.notes.append("edges as given" if how.directed else "edges symmetrised")
-        if not how.directed:
-            edges, *values = undirected(edges, len(ids), *values)
-        if how.features is not None:
-            block, extra = read_features(how.features, ids, known.get("extra"), self.counts)
-            blocks, self.encoding["extra"] = [*blocks, block], extra
-            self.notes.append(f"{extra['width']:,} extra features, read as {extra['kind']}")
-        if not sum(block.shape[1] for block in blocks):
-            block, note = stand_in_features(ids, found.task)
-            blocks, self.notes = [block], [*self.notes, note]
-        encoding = self.encoding | {"directed": how.directed} | extras(found.task, owners)
-        notes = self.notes + [f"{count:,} {what}" for what, count in self.counts.items() if count]
-        x, rest = as_features(blocks), (values[0], values[1], owners)
-        return Dataset(x, edges, *found[:2], rows, self.masks, encoding, "; ".join(notes), *rest)
+        used, weight = {*edges.end_columns, *other_roles, *features}, None
+        if weight_name:
+            used.add(position := table.position(weight_name))
+            weight = self._weights(table, position)
+        attr = self.edge_features(table, features)
+        unused = [k for k in table.used if k not in used and not table.is_index(k)]
+        self.notes += listed("edge columns not used:", table.names_of(unused))
+        return Edges(edges.ends, weight, attr)
+
+    def edge_features(self, table: Table, positions: Sequence[int]) -> np.ndarray | None:
+        """Those columns of a table of edges, encoded as the nodes' are; None if there are none."""
+        stored = self._stored_for_edges.edge_columns if self._stored_for_edges else None
+        if stored is not None:
+            positions = [table.position(column.name) for column in stored]
+        if not positions or not (len(table) or stored):
+            return None
+        blocks, columns = self._encoder(table, positions).encode(stored)
+        width = sum(block.shape[1] for block in blocks)
+        check_claim(table.place, f"its {width:,} edge features", 8 * len(table) * width)
+        self.record(edge_columns=columns)
+        self.notes += [f"edge features {note}" for note in notes_on(columns)]
+        return side_by_side(blocks)
+
+    def dataset(
+        self,
+        place: Place,
+        edges: Edges,
+        node_ids: Sequence[str],
+        rows: RowIds,
+        graph_of_node: np.ndarray | None = None,
+    ) -> Dataset:
+        """`rows` are the nodes, or with `graph_of_node` the graphs. `place` is the edges'."""
+        if self._unmatched_categorical:
+            name = self._unmatched_categorical[0]
+            raise ValueError(f"--categorical names {name!r}, which is no feature or label column")
+        self.notes.append("edges as given" if self.options.directed else "edges symmetrised")
+        if not self.options.directed:
+            edges = undirected(edges, len(node_ids), place)
+        x = as_features(self._all_blocks(node_ids))
+        found = self.labels or Labels.none(len(rows.text), self.options.target)
+        self.record(
+            task=found.target.task,
+            whole_graphs=graph_of_node is not None,
+            label_type=found.own_type,
+        )
+        counted = [f"{count:,} {what}" for what, count in self.counts.items() if count]
+        return Dataset(
+            x,
+            edges,
+            found.y,
+            found.names,
+            rows.text,
+            self._encoding,
+            self.notes + counted,
+            masks=self.masks,
+            graph_of_node=graph_of_node,
+            own_ids=rows.own_values,
+            row_of_input=rows.row_of_input,
+        )
+
+    @property
+    def _stored_for_edges(self) -> Encoding | None:
+        """A run resumed with its stored encoding is of format 1, which had no edge values."""
+        return None if self.request.with_labels else self._stored
+
+    def _encoder(self, table: Table, positions: Sequence[int]) -> FeatureEncoder:
+        categorical = self._categorical_among(table, positions)
+        return FeatureEncoder(table, positions, self.options, self.counts, categorical)
+
+    def _categorical_among(self, table: Table, positions: Sequence[int]) -> set[int]:
+        """Those of the positions that --categorical names. A number counts in one table only."""
+        left = table.split_names(self._unmatched_categorical)
+        by_name = [
+            name for name in table.split_names(self.options.categorical) if not is_position(name)
+        ]
+        self._unmatched_categorical = [name for name in left if table.find(name) not in positions]
+        return {k for k in map(table.find, [*left, *by_name]) if k is not None and k in positions}
+
+    def _weights(self, table: Table, position: int) -> np.ndarray:
+        weights = NumberReader(table, [position], self.options).numbers(position)
+        table.refuse(~(np.abs(weights) < 1e30), "is no weight", position)
+        self.record(weight=table.names[position])
+        self.notes.append(f"weight {table.names[position]}")
+        return weights.astype(np.float32)
+
+    def _all_blocks(self, node_ids: Sequence[str]) -> list[Block]:
+        """The table's features and those of the file of more; or else made-up ones."""
+        blocks = list(self._blocks)
+        if self.options.features is not None:
+            stored = self._stored.extra if self._stored else None
+            block, layout = read_features(self.options.features, node_ids, stored, self.counts)
+            blocks.append(block)
+            self.record(extra=layout)
+            self.notes.append(f"{layout.width:,} extra features, read as {layout.kind}")
+        if any(block.shape[1] for block in blocks):
+            return blocks
+        block, note = stand_in_features(node_ids, self.options.learns_edges)
+        self.notes.append(note)
+        return [block]

@@ -2,9 +2,9 @@
 
 import contextlib
 import math
-import re
+import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -12,40 +12,57 @@ import numpy as np
 
 MOST_BYTES = 16 * 2**30  # of one array
 
+Place = Path | str  # a file, or the words for data in memory; it starts each message
+
 
 class FileError(ValueError):
     """A file that cannot be read as asked. The message is one line, and names the file."""
 
-    def __init__(self, path: object, problem: str) -> None:
-        super().__init__(f"{path}: {' '.join(problem.split())}")
+    def __init__(self, place: Place, problem: str) -> None:
+        super().__init__(f"{place}: {' '.join(problem.split())}")
+        self._arguments = place, problem
+
+    def __reduce__(self) -> tuple[type["FileError"], tuple[Place, str]]:
+        """A pool of processes would hang on an error that it could not unpickle."""
+        return type(self), self._arguments
+
+
+def warn(place: Place, message: str) -> None:
+    """Warns of something in the data that may not be meant as it is read."""
+    warnings.warn(f"{place}: {message}", stacklevel=2)
+
+
+def place_of(source: object, in_memory: str) -> Place:
+    """The path of a file, or else the words `in_memory`."""
+    return source if isinstance(source, Path) else in_memory
 
 
 @contextlib.contextmanager
-def reading(path: object, kind: str) -> Iterator[None]:
+def reading(place: Place, kind: str) -> Iterator[None]:
     """Turns whatever a damaged file makes a library raise into a FileError."""
     try:
         yield
     except FileError:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise FileError(path, error.strerror or str(error)) from error
+        raise FileError(place, error.strerror or str(error)) from error
     except Exception as error:
         cause = str(error) or type(error).__name__
-        raise FileError(path, f"is damaged, or is not {kind} ({cause})") from error
+        raise FileError(place, f"is damaged, or is not {kind} ({cause})") from error
 
 
-def check_claim(path: Path, what: str, size: int) -> None:
+def check_claim(place: Place, what: str, size: int) -> None:
+    """Refuses something of `size` bytes that is past the limit, before it is allocated."""
     if size > MOST_BYTES:
-        raise FileError(
-            path, f"{what} would take {size / 2**30:,.0f} GiB; the limit is {MOST_BYTES >> 30} GiB"
-        )
+        limit = f"the limit is {MOST_BYTES >> 30} GiB"
+        raise FileError(place, f"{what} would take {size / 2**30:,.0f} GiB; {limit}")
 
 
 def read_array(path: Path, what: str, stream: IO[bytes], size: int) -> np.ndarray:
     """Reads the `.npy` of `size` bytes in `stream`, checking its header first. Never unpickles."""
-    major, _ = np.lib.format.read_magic(stream)
-    formats = np.lib.format
-    read_header = formats.read_array_header_1_0 if major == 1 else formats.read_array_header_2_0
+    npy = np.lib.format
+    major_version, _ = npy.read_magic(stream)
+    read_header = npy.read_array_header_1_0 if major_version == 1 else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
     if dtype.hasobject:
         raise FileError(path, f"{what} holds pickled objects, which are never loaded")
@@ -54,10 +71,10 @@ def read_array(path: Path, what: str, stream: IO[bytes], size: int) -> np.ndarra
     if claimed > size:
         raise FileError(path, f"is truncated: {what} claims {claimed:,} bytes but has {size:,}")
     stream.seek(0)
-    return formats.read_array(stream, allow_pickle=False)
+    return npy.read_array(stream, allow_pickle=False)
 
 
-def read_archive(path: Path, wanted: tuple[str, ...]) -> tuple[dict[str, np.ndarray], list[str]]:
+def read_archive(path: Path, wanted: Iterable[str]) -> tuple[dict[str, np.ndarray], list[str]]:
     """Those of the `wanted` arrays that an `.npz` has, and the names of all its arrays."""
     arrays = {}
     with reading(path, "a NumPy .npz archive"), zipfile.ZipFile(path) as archive:
@@ -69,8 +86,9 @@ def read_archive(path: Path, wanted: tuple[str, ...]) -> tuple[dict[str, np.ndar
     return arrays, list(members)
 
 
-def as_text(value: object) -> str:
-    """A spreadsheet would run some cells as formulas; an apostrophe keeps them text."""
-    text = str(value)
-    is_formula = text.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{text}" if is_formula and not re.fullmatch(r"[+-]\d*\.?\d*", text) else text
+def listed(what: str, names: list[str]) -> list[str]:
+    """A note for the summary that lists some names; no note if there are none."""
+    if not names:
+        return []
+    more = f" and {len(names) - 6} more" if len(names) > 6 else ""
+    return [f"{what} {', '.join(names[:6])}{more}"]

@@ -1,170 +1,199 @@
-"""The formats of tables and graphs other than delimited text. Each reader gives the edges, as a
-`Table` or a `Matrix`, and the nodes if the format holds them."""
+"""Opens a table of any format, or an object that stands for one."""
+
+from __future__ import annotations
 
 import functools
 import importlib.util
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
+import pandas as pd
+import torch
 
-from .files import FileError, check_claim, reading
+from .column import Kind
+from .files import FileError, check_claim, reading, warn
+from .frames import from_frame, from_sheet, is_list
 from .matrix import Matrix, as_matrix
-from .reading import Reading
-from .table import TEXT, Table, plain
-from .text import normalised, read_delimited, read_text
-
-Found = tuple[Table | Matrix, Table | None]
-_SHEETS = {"edges": ("edges", "links"), "nodes": ("nodes", "vertices")}
-_DRAWING = ("viz", "graphics")  # how a program drew the graph
+from .options import GraphSource, ReadOptions
+from .table import Table, plain
+from .text_file import EDGE_IN_EACH_COLUMN, read_delimited
 
 
-def from_frame(path: Any, kind: str, frame: Any, named: bool = True) -> Table:
-    """A DataFrame. If its columns are `named`, its index comes first, as pandas writes it."""
-    columns = [frame.iloc[:, k] for k in range(frame.shape[1])]
-    if not named:
-        table = Table.of(path, kind, list(map(_as_text, columns)), None)
-        return table.without([""] * len(columns))
-    levels = [frame.index.get_level_values(k) for k in range(frame.index.nlevels)]
-    names = ["" if name is None else str(name) for name in (*frame.index.names, *frame.columns)]
-    header = [normalised(name).strip() for name in names]
-    return Table.of(path, kind, list(map(_as_text, levels + columns)), header)
+class Opened(NamedTuple):
+    main: Table | Matrix  # the edges, in a file that holds a whole graph
+    nodes: Table | None = None  # if the file holds them too
 
 
-def _as_text(column: Any) -> Any:
-    def text(value: Any) -> str:
-        if hasattr(value, "__iter__") and not isinstance(value, (str, bytes, dict)):
-            return f"[{', '.join(map(str, value))}]"
-        return normalised(str(value)).strip()
-
-    if column.dtype.kind in "iuf":
-        values = pa.array(column, from_pandas=True)
-        filled = column.dropna()
-        if column.dtype.kind == "f" and ((filled % 1 == 0) & (abs(filled) < 2**53)).all():
-            values = values.cast(pa.int64())  # as ids with a gap are
-        return pc.fill_null(values.cast(TEXT), "")
-    cells = ("" if gone else text(value) for value, gone in zip(column, column.isna(), strict=True))
-    return pa.array(cells, TEXT)
+class Format(NamedTuple):
+    words: str  # for messages
+    # It is also given the role of the table that is wanted: "edges", "nodes", "pairs" and so on.
+    read: Callable[[Path, str], Opened]
 
 
-def _parquet(path: Path, role: str) -> Found:
-    import pandas as pd
-
-    return from_frame(path, "Parquet", pd.read_parquet(path, dtype_backend="numpy_nullable")), None
+_SHEET_NAMES = {"edges": ("edges", "links"), "nodes": ("nodes", "vertices")}
 
 
-def _excel(path: Path, role: str) -> Found:
-    import pandas as pd
+def _read_parquet(path: Path, role: str) -> Opened:
+    frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    return Opened(from_frame(path, "Parquet", frame))
 
+
+def _read_spreadsheet(path: Path, role: str) -> Opened:
     if not importlib.util.find_spec("python_calamine"):
         advice = 'pip install ".[excel]" in the source of dnsd'
         raise FileError(path, f"is a spreadsheet, which needs python-calamine: {advice}")
     with pd.ExcelFile(path, engine="calamine") as book:
         names = list(map(str, book.sheet_names))
-        sheet = next((name for name in names if plain(name) in _SHEETS.get(role, [role])), names[0])
+        fitting = [name for name in names if plain(name) in _SHEET_NAMES.get(role, [role])]
+        sheet = (fitting or names)[0]
         frame = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
     if frame.empty:
         raise FileError(path, f"has nothing in its sheet {sheet!r}")
-    table = from_frame(path, f"sheet {sheet}", frame, named=False)
-    if len(names) > 1 and plain(sheet) not in _SHEETS.get(role, [role]):
-        table.warn(f"only its first sheet is read, as none is called {role}")
-    return table, None
+    if len(names) > 1 and not fitting:
+        warn(path, f"only its first sheet is read, as none is called {role}")
+    return Opened(from_sheet(path, f"sheet {sheet}", frame))
 
 
-def _matrix_market(path: Path, role: str) -> Found:
+def _read_matrix_market(path: Path, role: str) -> Opened:
     from scipy import io, sparse
 
     rows, _, entries, *_ = io.mminfo(path)
     check_claim(path, "the matrix", 16 * (rows + entries))
-    return Matrix(path, "Matrix Market", sparse.coo_matrix(io.mmread(path)), first=1), None
+    return Opened(Matrix(path, "Matrix Market", sparse.coo_matrix(io.mmread(path)), first_id=1))
 
 
-def _graph_file(kind: str, path: Path, role: str) -> Found:
-    import networkx as nx
+def _read_graph_file(format: str, path: Path, role: str) -> Opened:
+    from .networkx_graphs import read_graph_file
 
-    if kind == "GML":  # NetworkX refuses a repeated edge unless the file announces such
-        text = re.sub(r"(?m)^\s*multigraph\s+\d", "", read_text(path))
-        graph = nx.parse_gml(re.sub(r"\bgraph\s*\[", r"\g<0> multigraph 1 ", text, count=1), "id")
-    else:
-        graph = (nx.read_gexf if kind == "GEXF" else nx.read_graphml)(path)
-    return from_networkx(path, kind, graph)
+    return Opened(*read_graph_file(format, path))
 
 
-def from_networkx(path: Any, kind: str, graph: Any) -> Found:
-    import pandas as pd
-
-    def table(own: dict[str, Any], attributes: Any, role: str) -> Table:
-        defaults = graph.graph.get(f"{role}_default", {})
-        frame = pd.DataFrame([defaults | found for found in attributes], dtype=object)
-        frame = frame.drop(columns=[*_DRAWING], errors="ignore").rename(columns={"id": "own id"})
-        for name, values in reversed(own.items()):
-            frame.insert(0, name, [str(value) for value in values], allow_duplicates=True)
-        return from_frame(path, kind, frame)
-
-    # An undirected edge goes both ways, also under --directed.
-    edges = list(graph.to_directed(as_view=True).edges(data=True))
-    ends = {"source": [edge[0] for edge in edges], "target": [edge[1] for edge in edges]}
-    nodes = table({"id": graph.nodes}, graph.nodes.values(), "node")
-    return table(ends, [edge[2] for edge in edges], "edge"), nodes
-
-
-FORMATS: dict[str, tuple[str, Callable[[Path, str], Found]]] = {
-    **dict.fromkeys((".parquet", ".pq"), ("a Parquet file", _parquet)),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ("a spreadsheet", _excel)),
-    ".mtx": ("a Matrix Market file", _matrix_market),
-    **{
-        f".{kind.lower()}": (kind, functools.partial(_graph_file, kind))
-        for kind in ("GraphML", "GML", "GEXF")
-    },
+# By a file's ending. A file with any other is delimited text.
+FORMATS = {
+    **dict.fromkeys([".parquet", ".pq"], Format("a Parquet file", _read_parquet)),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], Format("a spreadsheet", _read_spreadsheet)),
+    ".mtx": Format("a Matrix Market file", _read_matrix_market),
+    ".graphml": Format("GraphML", functools.partial(_read_graph_file, "GraphML")),
+    ".gml": Format("GML", functools.partial(_read_graph_file, "GML")),
+    ".gexf": Format("GEXF", functools.partial(_read_graph_file, "GEXF")),
 }
 
 
-def _in_memory(source: Any, role: str) -> Found:
+def ending_of(path: Path) -> str:
+    """A file's ending in lower case, before any `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def open_edges(source: GraphSource, options: ReadOptions) -> Opened:
+    """The edges, as a table or a matrix, and the nodes if the source holds them too."""
+    edges, nodes = _open(source, "edges", options)
+    if isinstance(edges, Table) and nodes is None:
+        return Opened(as_matrix(edges, options) or edges)
+    for name in ("ends", "header", "layout"):
+        if name in options.given():
+            raise FileError(edges.place, f"is no table of edges, so --{name} does not apply")
+    return Opened(edges, nodes)
+
+
+def open_table(source: GraphSource, role: str, options: ReadOptions) -> Table:
+    """A table of nodes, graphs, molecules or pairs. Of a whole graph, that of its nodes."""
+    table, nodes = _open(source, role, options)
+    if isinstance(table, Matrix):
+        raise FileError(table.place, f"is a matrix, not a table of {role}")
+    return table if nodes is None else nodes
+
+
+def _open(source: GraphSource, role: str, options: ReadOptions) -> Opened:
+    layout = options.layout if role == "edges" else None
+    if isinstance(source, Path):
+        main, nodes = _open_file(source, role, layout)
+    else:
+        main, nodes = _open_object(source, role, layout)
+    # By saying how numbers or dates are written, a user asks for text to be read as such.
+    inferred = [Kind.TEXT] if options.decimal or options.dates else []
+    if options.all_as_text:
+        inferred = list(Kind)
+    if isinstance(main, Table):
+        main = main.as_written(inferred)
+    return Opened(main, None if nodes is None else nodes.as_written(inferred))
+
+
+def _open_file(path: Path, role: str, layout: str | None) -> Opened:
+    format = FORMATS.get(ending_of(path))
+    if format is None:
+        with reading(path, "a text table"):
+            return Opened(read_delimited(path, transposed=layout == "columns"))
+    with reading(path, format.words):
+        path.open("rb").close()  # for the usual message, if it cannot be opened
+        return format.read(path, role)
+
+
+def _open_object(source: GraphSource, role: str, layout: str | None) -> Opened:
     import networkx as nx
-    import pandas as pd
     from scipy import sparse
 
+    from .networkx_graphs import from_networkx
+
+    if isinstance(source, pd.DataFrame):
+        return Opened(from_frame(f"the table of {role}", "DataFrame", source))
     if isinstance(source, nx.Graph):
-        return from_networkx("the NetworkX graph", "NetworkX", source)
+        return Opened(*from_networkx("the NetworkX graph", "NetworkX", source))
     if sparse.issparse(source):
-        return Matrix("the matrix", "SciPy matrix", sparse.coo_matrix(source.tocsr())), None
-    if hasattr(source, "shape") or isinstance(source, (list, tuple)):
-        if not isinstance(source, pd.DataFrame):
-            source = pd.DataFrame(source.cpu().numpy() if hasattr(source, "cpu") else source)
-            if len(source) == 2 != source.shape[1] and role in ("edges", "pairs"):
-                source = source.T  # an edge_index
-            source.columns = [str(k + 1) for k in range(source.shape[1])]
-        return from_frame(f"the table of {role}", "DataFrame", source), None
-    kinds = "a path, a DataFrame, a NetworkX graph, a SciPy matrix, or PyG's Data or data set"
-    raise ValueError(f"the {role} must be {kinds}, not a {type(source).__name__}")
+        return Opened(Matrix("the matrix", "SciPy matrix", sparse.csr_matrix(source).tocoo()))
+    if isinstance(source, (list, tuple)):
+        _check_items(source, role)
+    elif not hasattr(source, "shape"):
+        kinds = "a path, a DataFrame, a NetworkX graph, a SciPy matrix, or PyG's Data or data set"
+        raise ValueError(f"the {role} must be {kinds}, not a {type(source).__name__}")
+    return Opened(_from_rows(source, role, layout))  # type: ignore[arg-type]
 
 
-def _open(source: Any, role: str, transposed: bool = False) -> Found:
-    if not isinstance(source, Path):
-        return _in_memory(source, role)
-    ending = Path(source.name.lower().removesuffix(".gz")).suffix
-    if ending not in FORMATS:
-        with reading(source, "a text table"):
-            return read_delimited(source, transposed), None
-    with reading(source, FORMATS[ending][0]):
-        source.open("rb").close()  # for the usual message
-        return FORMATS[ending][1](source, role)
+def _check_items(rows: Sequence[object], role: str) -> None:
+    """A list must be of rows. Graphs and tables can be iterated over too, but are no rows."""
+    import networkx as nx
+
+    first = rows[0] if rows else ()
+    if isinstance(first, nx.Graph):
+        advice = "make each a PyG Data with torch_geometric.utils.from_networkx"
+        raise ValueError(f"a list of NetworkX graphs is not read; {advice}")
+    if is_list(first) and len(getattr(first, "shape", ())) > 1:
+        problem = f"a list of {type(first).__name__}s is no table of {role}"
+        raise ValueError(f"{problem}; many graphs are a list of PyG's Data, or tables with --graph")
 
 
-def open_edges(source: Any, how: Reading) -> Found:
-    edges, nodes = _open(source, "edges", how.layout == "columns")
-    if isinstance(edges, Table) and nodes is None:
-        return as_matrix(edges, how) or edges, None
-    if given := [name for name in ("ends", "header", "layout") if name in how.given()]:
-        raise FileError(edges.path, f"is no table of edges, so --{given[0]} does not apply")
-    return edges, nodes
+def _from_rows(
+    source: Sequence[object] | np.ndarray | torch.Tensor, role: str, layout: str | None
+) -> Table:
+    """An array, a tensor or a list of rows, whose columns have only their numbers as names."""
+    place = f"the table of {role}"
+    frame = pd.DataFrame(source.cpu().numpy() if isinstance(source, torch.Tensor) else source)
+    format = "DataFrame"
+    if (
+        role in ("edges", "pairs")
+        and len(frame) == 2
+        and _is_edge_index(source, frame, layout, place)
+    ):
+        frame, format = frame.T, EDGE_IN_EACH_COLUMN
+    frame.columns = [str(position + 1) for position in range(frame.shape[1])]
+    return from_frame(place, format, frame)
 
 
-def open_table(source: Any, role: str) -> Table:
-    table, nodes = _open(source, role)
-    if isinstance(table, Matrix):
-        raise FileError(table.path, f"is a matrix, not a table of {role}")
-    return table if nodes is None else nodes
+def _is_edge_index(source: object, frame: pd.DataFrame, layout: str | None, place: str) -> bool:
+    """Whether two rows are the sources and the targets, and not two edges."""
+    if layout == "list" and frame.shape[1] > 3 and hasattr(source, "shape"):
+        warn(place, "its two long rows are read as an edge_index, so layout='list' is not used")
+        return True
+    if layout is not None:
+        return layout == "columns"
+    if frame.shape[1] != 2:
+        return True
+    is_tensor = isinstance(source, torch.Tensor)
+    if hasattr(source, "shape") and frame.iat[0, 1] != frame.iat[1, 0]:
+        taken = "columns, as in an edge_index" if is_tensor else "rows"
+        advice = "a list of pairs is not ambiguous"
+        warn(
+            place, f"its two pairs could be its rows or columns, and are taken as {taken}; {advice}"
+        )
+    return is_tensor

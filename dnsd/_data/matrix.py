@@ -1,87 +1,127 @@
 """Graphs that come as an adjacency matrix, and tables that may be one."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
-from .cells import as_whole, is_number, numbers, proven_mark
-from .files import FileError
-from .reading import Reading
-from .table import TEXT, Table
+from .cells import TEXT, Cells, as_cells, as_whole, is_number, proven_mark
+from .column import Column
+from .files import FileError, Place
+from .frames import FrameColumn
+from .options import ReadOptions
+from .table import Table
+from .text_file import EDGE_IN_EACH_COLUMN
 
 
 class Matrix(NamedTuple):
-    path: Any
-    kind: str
-    entries: Any  # SciPy's COO; a row is a source
-    first: int = 0  # the first row's number
-    names: Any = None  # of the rows, if the file has them
+    place: Place
+    format: str
+    entries: sparse.coo_matrix  # a row is a source
+    first_id: int = 0  # the number of the first row
+    names: Cells | None = None  # of the rows, if the file has them
 
-    def as_table(self, ids: Any) -> tuple[Table, Any]:
-        """Its edges, and the nodes' ids. Rows without names go by the `ids` of a table of nodes:
-        by their numbers if those count from 0 or 1, and else in the table's order."""
-        (size, other), names, kind = self.entries.shape, self.names, self.kind
-        if size != other:
-            raise FileError(self.path, f"is {size} by {other}, but an adjacency matrix is square")
+    def as_table(self, ids: Cells | None) -> tuple[Table, Cells]:
+        """Its edges, and the nodes' ids. `ids` are those of the table of nodes, if there is one."""
+        rows, columns = self.entries.shape
+        if rows != columns:
+            raise FileError(
+                self.place, f"is {rows} by {columns}, but an adjacency matrix is square"
+            )
+        names, format = self.names, self.format
         if names is None:
-            if ids is not None and len(ids) != size:
-                raise FileError(self.path, f"has {size} rows, but there are {len(ids)} nodes")
-            for first in (self.first, 1 - self.first):
-                names = pa.array(np.arange(size) + first).cast(TEXT)
-                if ids is None or pc.all(pc.is_in(names, as_whole(ids))).as_py():
-                    break
-            else:
-                names, kind = ids, f"{kind}, in the order of the table of nodes"
-        kept = self.entries.data != 0
-        columns = [names.take(ends[kept]) for ends in (self.entries.row, self.entries.col)]
-        columns.append(pa.array(self.entries.data[kept] + 0).cast(TEXT))
-        table = Table.of(self.path, kind, columns, ["source", "target", "weight"])
+            names = self._row_numbers(ids)
+        if names is None:
+            assert ids is not None
+            names, format = ids, f"{format}, in the order of the table of nodes"
+        is_edge = self.entries.data != 0
+        sources = Column(names.take(self.entries.row[is_edge]))
+        targets = Column(names.take(self.entries.col[is_edge]))
+        weights = FrameColumn.of(pd.Series(self.entries.data[is_edge] + 0))  # True becomes 1
+        table = Table.of(
+            self.place, format, [sources, targets, weights], ["source", "target", "weight"]
+        )
         return table, names if ids is None else ids
 
-
-def as_matrix(table: Table, how: Reading) -> Matrix | None:
-    """None for a list of edges. It raises where the table could be either, or an `edge_index`."""
-    from scipy import sparse
-
-    width, asked = table.cells.num_columns, how.layout == "matrix"
-    if how.layout == "columns" and table.kind != "an edge in each column":
-        raise FileError(table.path, "--layout columns is for text files")
-    if not asked and (how.layout or how.ends or not 2 <= len(table) <= width + 1):
+    def _row_numbers(self, ids: Cells | None) -> Cells | None:
+        """The rows' numbers as their names, from 0 or from 1; None if those are not the ids."""
+        size = self.entries.shape[0]
+        if ids is not None and len(ids) != size:
+            raise FileError(self.place, f"has {size} rows, but there are {len(ids)} nodes")
+        for first in (self.first_id, 1 - self.first_id):
+            numbers = pa.array(np.arange(size) + first).cast(TEXT)
+            if ids is None or pc.all(pc.is_in(numbers, as_whole(ids))).as_py():
+                return numbers
         return None
-    head, body = table.header or table.rows(slice(1))[0], table.only(slice(not table.header, None))
-    names, first = None, 0
-    # In a symmetric matrix without names, the first row equals the first column too.
-    if width > 3 - asked and not is_number(head[0]) and head[1:] == body.cells[0].to_pylist():
-        names, first, asked = body.cells[0], 1, True
-    elif table.header:
-        first = int(not head[0])
-    elif len(table) == width + 1:
-        names = pa.array(head, TEXT)
-    else:
-        body = table
-    every = body.stacked(columns := range(first, width))
-    values = numbers(every, how.decimal or proven_mark(every) or ".").reshape(len(columns), -1)
-    if asked:
-        values[np.reshape(pc.equal(every, ""), values.shape)] = 0
-        for position, wrong in enumerate(~np.isfinite(values), first):
-            body.refuse(wrong, "is not a number", position)
-        return Matrix(table.path, "adjacency matrix", sparse.coo_matrix(values.T), names=names)
 
-    is_square = len(body) == len(columns) > 2 and np.isfinite(values).all()
-    is_named = names is not None and not all(map(is_number, head)) and width < 10
-    if is_square and not is_named and (width > 4 or np.isin(values, (0, 1)).all()):
+
+class _Grid(NamedTuple):
+    """A table seen as a matrix."""
+
+    body: Table  # its rows of values
+    first_column: int  # of the values
+    names: Cells | None = None
+    is_certain: bool = False  # its rows have the names of its columns
+
+
+def as_matrix(table: Table, options: ReadOptions) -> Matrix | None:
+    """The table as a matrix, or None for a list of edges. It raises where it could be either."""
+    is_asked = options.layout == "matrix"
+    if options.layout == "columns" and table.format != EDGE_IN_EACH_COLUMN:
+        raise FileError(table.place, "--layout columns is for text files and arrays of two rows")
+    could_be_square = 2 <= len(table) <= table.width + 1
+    if not is_asked and (options.layout or options.ends or not could_be_square):
+        return None
+
+    grid = _grid_of(table, is_asked)
+    positions = range(grid.first_column, table.width)
+    text = grid.body.stacked(positions)
+    mark = options.decimal or proven_mark(text) or "."
+    by_column = np.array([grid.body.columns[position].numbers(mark) for position in positions])
+    if not (is_asked or grid.is_certain):
+        _refuse_if_in_doubt(table, grid, by_column)
+        return None
+    by_column[np.reshape(pc.equal(text, ""), by_column.shape)] = 0
+    for position, values in zip(positions, by_column, strict=True):
+        grid.body.refuse(~np.isfinite(values), "is not a number", position)
+    return Matrix(table.place, "adjacency matrix", sparse.coo_matrix(by_column.T), names=grid.names)
+
+
+def _grid_of(table: Table, is_asked: bool) -> _Grid:
+    top = table.header or table.rows(slice(1))[0]
+    below = table if table.header else table.only(slice(1, None))
+    # In a symmetric matrix without names, the first row equals the first column too.
+    has_names = not is_number(top[0]) and top[1:] == below.text(0).to_pylist()
+    if has_names and table.width > (2 if is_asked else 3):
+        return _Grid(below, 1, below.text(0), is_certain=True)
+    if table.header:
+        return _Grid(below, 0 if top[0] else 1)
+    if len(table) == table.width + 1:
+        return _Grid(below, 0, as_cells(top))
+    return _Grid(table, 0)
+
+
+def _refuse_if_in_doubt(table: Table, grid: _Grid, by_column: np.ndarray) -> None:
+    """Raises if what would be read as a few edges looks like a matrix or an `edge_index`."""
+    is_square = len(grid.body) == len(by_column) > 2 and np.isfinite(by_column).all()
+    has_worded_names = grid.names is not None and not all(map(is_number, grid.names.to_pylist()))
+    has_an_ordinary_header = has_worded_names and table.width < 10
+    is_wide_or_binary = table.width > 4 or np.isin(by_column, (0, 1)).all()
+    is_two_long_rows = len(table) == 2 and table.width > 3 and not table.header
+    if is_square and is_wide_or_binary and not has_an_ordinary_header:
         guess = "an adjacency matrix, which --layout matrix reads"
-    elif len(table) == 2 and width > 3 and not table.header and _are_alike(table, values):
+    elif is_two_long_rows and _are_rows_of_ids(table, by_column):
         guess = "an edge_index with an edge in each column, which --layout columns reads"
     else:
-        return None
-    raise FileError(table.path, f"could be {guess}; --layout list takes each row as an edge")
+        return
+    raise FileError(table.place, f"could be {guess}; --layout list takes each row as an edge")
 
 
-def _are_alike(table: Table, values: np.ndarray) -> bool:
-    """Two rows of whole numbers, or of words that both rows use."""
+def _are_rows_of_ids(table: Table, values: np.ndarray) -> bool:
+    """Whether its two rows are whole numbers, or words that both of them use."""
     first, second = map(set, table.rows())
-    worded = np.isnan(values).all() and len(first & second) > len(first) / 2 > 1
-    return bool(worded or (np.rint(values) == values).all())
+    share_words = np.isnan(values).all() and len(first & second) > len(first) / 2 > 1
+    return bool(share_words or (np.rint(values) == values).all())

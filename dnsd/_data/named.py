@@ -7,12 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from .dataset import SPLITS, Arrays
+from .arrays import Arrays
+from .dataset import Edges
+from .drawn_splits import PARTS
 from .files import FileError
 from .npz import read_npz
 
-# A name's PyG class, and what that takes after the folder.
+NOTE = "PyG's copy"
 HETEROPHILOUS = ("roman-empire", "amazon-ratings", "minesweeper", "tolokers", "questions")
+# A name's PyG class, and what that takes after the folder.
 NAMES: dict[str, tuple[str, ...]] = {
     **{name: ("HeterophilousGraphDataset", name) for name in HETEROPHILOUS},
     **{name: ("WikipediaNetwork", name) for name in ("chameleon", "squirrel")},
@@ -26,21 +29,24 @@ NAMES: dict[str, tuple[str, ...]] = {
 
 
 def dataset_name(text: str) -> str | None:
+    """The key in `NAMES` that the text spells, or None."""
     name = text.lower().replace("_", "-")
     return name if name in NAMES else None
 
 
-def read_named(name: str) -> Arrays:
+def read_named(text: str) -> Arrays:
+    """Reads that data set from PyG's cache, into which it is downloaded the first time."""
     from torch_geometric import datasets, get_home_dir
     from torch_geometric.data import download_url
 
+    name = dataset_name(text) or text
     kind, *arguments = NAMES[name]
     folder = Path(os.path.expanduser(get_home_dir()), "datasets", kind)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             if name.endswith("-filtered"):
                 address = f"{getattr(datasets, kind).url}/{name.replace('-', '_')}.npz"
-                return read_npz(Path(download_url(address, str(folder))))
+                return read_npz(Path(download_url(address, str(folder))))._replace(note=NOTE)
             data = getattr(datasets, kind)(str(folder), *arguments)[0]
     except FileError:
         raise
@@ -49,6 +55,7 @@ def read_named(name: str) -> Arrays:
             f"{name} is not in PyG's cache at {folder}, and could not be downloaded ({error}); "
             "if you are offline, copy that folder from another machine or pass a file"
         ) from error
-    size, edges, y = data.num_nodes, data.edge_index.numpy(), data.y.numpy()
-    masks = np.stack([data[f"{split}_mask"].reshape(size, -1).T.bool() for split in SPLITS], axis=1)
-    return Arrays(data.x.float(), edges, y, masks)
+    size = data.num_nodes
+    masks = np.stack([data[f"{part}_mask"].reshape(size, -1).T.bool() for part in PARTS], axis=1)
+    edges = Edges(data.edge_index.numpy())
+    return Arrays(data.x.float(), edges, data.y.numpy(), size, NOTE, masks)

@@ -5,25 +5,24 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from .dataset import Arrays
+from .arrays import Arrays
+from .dataset import Edges
 from .files import FileError, read_archive
 
 REQUIRED = ("node_features", "node_labels", "edges")
 MASKS = ("train_masks", "val_masks", "test_masks")
 
 
-def read_npz(
-    path: Path,
-) -> Arrays:
-    """The file has each undirected edge once."""
+def read_npz(path: Path) -> Arrays:
+    """Reads and checks the arrays. Such a file has each undirected edge once."""
     arrays, names = read_archive(path, REQUIRED + MASKS)
-    lacking = [name for name in REQUIRED if name not in arrays]
-    if any(name in arrays for name in MASKS):
-        lacking += [name for name in MASKS if name not in arrays]
-    if lacking:
+    has_masks = any(name in arrays for name in MASKS)
+    needed = REQUIRED + MASKS if has_masks else REQUIRED
+    if lacking := [name for name in needed if name not in arrays]:
         raise FileError(path, f"lacks {', '.join(lacking)}; it has {', '.join(names) or 'nothing'}")
 
-    def checked(name: str, kinds: str, *shape: int | str) -> np.ndarray:
+    def checked(name: str, dtype_kinds: str, *shape: int | str) -> np.ndarray:
+        """That array, if it has the shape, in which a word stands for any size."""
         array = arrays[name]
         fits = array.ndim == len(shape) and all(
             isinstance(wanted, str) or size == wanted
@@ -32,25 +31,26 @@ def read_npz(
         if not fits:
             expected = ", ".join(map(str, shape))
             raise FileError(path, f"{name} must have shape [{expected}], not {list(array.shape)}")
-        if array.dtype.kind not in kinds:
+        if array.dtype.kind not in dtype_kinds:
             raise FileError(path, f"{name} cannot be of type {array.dtype}")
         return array
 
     x = checked("node_features", "biuf", "N", "features").astype(np.float32)
     size = len(x)
-    y = checked("node_labels", "biuf", size, *["labels"] * (arrays["node_labels"].ndim == 2))
+    label_columns = ["labels"] if arrays["node_labels"].ndim == 2 else []
+    y = checked("node_labels", "biuf", size, *label_columns)
     edges = checked("edges", "iu", "E", 2)
     if not np.isfinite(x).all():
         node = np.flatnonzero(~np.isfinite(x).all(1))[0]
         raise FileError(path, f"node_features has NaN or infinity at node {node}")
-    outside = np.flatnonzero(((edges < 0) | (edges >= size)).any(1))
-    if len(outside):
-        row = outside[0]
+    is_outside = ((edges < 0) | (edges >= size)).any(1)
+    if is_outside.any():
+        row = is_outside.argmax()
         raise FileError(path, f"edges[{row}] is {edges[row].tolist()}, but there are {size} nodes")
 
     masks = None
-    if MASKS[0] in arrays:
+    if has_masks:
         arrays.update({name: np.atleast_2d(arrays[name]) for name in MASKS})
         splits = len(arrays[MASKS[0]])
         masks = np.stack([checked(name, "biu", splits, size) for name in MASKS], 1).astype(bool)
-    return Arrays(torch.from_numpy(x), edges.T, y, masks)
+    return Arrays(torch.from_numpy(x), Edges(edges.T), y, size, "heterophily .npz format", masks)

@@ -1,117 +1,183 @@
 """PyG's `Data`, and lists and data sets of them."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from .arrays import numbered
-from .dataset import SPLITS, Arrays, Dataset
-from .files import FileError
-from .reading import Reading
+from .arrays import Arrays, Request, dataset_from_arrays
+from .dataset import Dataset, Edges
+from .drawn_splits import PARTS, repeat_groups
+from .files import FileError, warn
 
-NAME = "the PyG data"
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+PLACE = "the PyG data"
 
 
-def is_pyg(source: Any) -> bool:
+def is_pyg(source: object) -> bool:
     from torch_geometric.data import Data, HeteroData
 
     first = source[0] if isinstance(source, (list, tuple)) and source else source
     return isinstance(first, (Data, HeteroData, torch.utils.data.Dataset))
 
 
-def read_pyg(source: Any, how: Reading, known: Any, labelled: bool) -> Dataset:
-    """Whole graphs are predicted if each has one row of `y`."""
+def read_pyg(source: Data | Iterable[Data], request: Request) -> Dataset:
+    """Joins the graphs into one. Whole graphs are predicted if each has one row of `y`."""
+    graphs = _as_list(source)
+    node_counts = [graph.num_nodes for graph in graphs]
+    is_whole = _has_labels_of_graphs(graphs, node_counts, request)
+    label_counts = None if is_whole else node_counts
+
+    y = _joined(graphs, "y", label_counts) if request.wants_labels else None
+    masks = [_joined(graphs, f"{part}_mask", label_counts) for part in PARTS if request.with_labels]
+    only_graph = graphs[0] if len(graphs) == 1 and not is_whole else {}
+    edge_values = [name for name in ("edge_weight", "edge_attr") if name in graphs[0]]
+    arrays = Arrays(
+        x=_finite("x", _joined(graphs, "x", node_counts)),
+        edges=_edges(graphs, np.array(node_counts)),
+        y=None if y is None else y.double().numpy(),
+        num_nodes=sum(node_counts),
+        note=", ".join(["PyG data", *edge_values]),
+        masks=_stacked(masks),
+        graph_of_node=np.repeat(np.arange(len(graphs)), node_counts) if is_whole else None,
+        ids=list(only_graph["node_ids"]) if "node_ids" in only_graph else None,
+    )
+    dataset = dataset_from_arrays(PLACE, arrays, request)
+
+    if "classes" in only_graph and len(only_graph["classes"]) >= len(dataset.classes) > 0:
+        dataset.classes = list(only_graph["classes"])  # as `load_graph` leaves them
+    if is_whole and y is not None:
+        _check_negative_classes(y, dataset)
+    if is_whole and all(isinstance(graph.get("smiles"), str) for graph in graphs):
+        dataset.groups = repeat_groups([graph.smiles for graph in graphs])
+    return dataset
+
+
+def _as_list(source: Data | Iterable[Data]) -> list[Data]:
     from torch_geometric.data import Batch, Data
 
-    graphs = [source] if hasattr(source, "stores") else list(source)
-    graphs = source.to_data_list() if isinstance(source, Batch) else graphs
+    if isinstance(source, Batch):
+        graphs = source.to_data_list()
+    else:
+        graphs = [source] if hasattr(source, "stores") else list(source)
     for position, graph in enumerate(graphs):
         if not isinstance(graph, Data) or graph.edge_index is None:
-            raise FileError(NAME, f"its item {position} is no Data with an edge_index")
+            raise FileError(PLACE, f"its item {position} is no Data with an edge_index")
     if not graphs:
-        raise FileError(NAME, "is empty")
-    sizes = np.array([graph.num_nodes for graph in graphs])
-    lengths = [graph.edge_index.shape[-1] for graph in graphs]
-    if known:
-        is_whole = known.get("whole_graphs", False)
-    else:
-        rows: Any = [len(torch.atleast_1d(torch.as_tensor(g.y))) for g in graphs if g.y is not None]
-        is_whole = len(graphs) > 1 and bool(rows) and rows != sizes.tolist() and how.task != "link"
+        raise FileError(PLACE, "is empty")
+    return list(graphs)
 
-    def joined(name: str, rows: Any) -> Any:
-        return _joined(name, [graph.get(name) for graph in graphs], rows)
 
-    edges = _joined("edge_index", [graph.edge_index.T for graph in graphs], lengths).numpy()
-    owners = np.repeat(np.arange(len(graphs)), lengths)
-    if edges.dtype.kind != "i" or edges.shape[1:] != (2,):
-        raise FileError(NAME, "edge_index must be whole numbers of shape [2, E]")
-    for row in np.flatnonzero(((edges < 0) | (edges >= sizes[owners, None])).any(1))[:1]:
-        problem = f"has the edge {edges[row].tolist()}, but {sizes[owners[row]]} nodes"
-        raise FileError(NAME, f"graph {owners[row]} {problem}")
-    edges = edges + (sizes.cumsum() - sizes)[owners, None]
-    x, weight, attr = (
-        _finite(name, joined(name, rows))
-        for name, rows in (("x", sizes), ("edge_weight", lengths), ("edge_attr", lengths))
-    )
+def _has_labels_of_graphs(graphs: list[Data], node_counts: list[int], request: Request) -> bool:
+    if request.stored_encoding is not None:
+        return request.stored_encoding.whole_graphs
+    if len(graphs) == 1 or request.options.learns_edges:
+        return False
+    labels = [torch.as_tensor(graph.y) for graph in graphs if graph.y is not None]
+    label_counts = [len(torch.atleast_1d(y)) for y in labels]
+    return bool(labels) and label_counts != node_counts
+
+
+def _check_negative_classes(y: Tensor, dataset: Dataset) -> None:
+    """Nodes without a label are usual. Among whole graphs, -1 is more often a class."""
+    count = int((y < 0).any(1).sum())
+    if count and dataset.y.ndim == 1 and len(np.unique(dataset.y[dataset.is_labelled])) > 1:
+        problem = f"{count:,} graphs have a negative label, which counts as no label"
+        warn(PLACE, f"{problem}; if it is a class, number the classes from 0")
+
+
+def _edges(graphs: list[Data], node_counts: np.ndarray) -> Edges:
+    """All graphs' edges, with their nodes numbered one graph after the other."""
+    tables = [_edge_table(position, graph.edge_index) for position, graph in enumerate(graphs)]
+    edge_counts = [len(table) for table in tables]
+    ends = torch.cat(tables).numpy()
+    graph_of_edge = np.repeat(np.arange(len(graphs)), edge_counts)
+    is_outside = ((ends < 0) | (ends >= node_counts[graph_of_edge, None])).any(1)
+    if is_outside.any():
+        edge = is_outside.argmax()
+        graph = graph_of_edge[edge]
+        problem = f"has the edge {ends[edge].tolist()}, but {node_counts[graph]} nodes"
+        raise FileError(PLACE, f"graph {graph} {problem}")
+    first_nodes = node_counts.cumsum() - node_counts
+    ends = ends + first_nodes[graph_of_edge, None]
+
+    weight = _finite("edge_weight", _joined(graphs, "edge_weight", edge_counts))
+    attr = _finite("edge_attr", _joined(graphs, "edge_attr", edge_counts))
     if weight is not None and weight.shape[1] != 1:
-        raise FileError(NAME, "edge_weight must have one number for each edge")
-    rows = [None] * len(graphs) if is_whole else sizes
-    y = joined("y", rows) if labelled and how.task != "link" else None
-    masks = [joined(f"{split}_mask", rows) if labelled else None for split in SPLITS]
-    arrays = Arrays(
-        x,
-        edges.T,
-        None if y is None else y.double().numpy(),
-        _stacked(masks),
+        raise FileError(PLACE, "edge_weight must have one number for each edge")
+    return Edges(
+        ends.T,
         None if weight is None else weight[:, 0].numpy(),
         None if attr is None else attr.numpy(),
-        np.repeat(np.arange(len(graphs)), sizes) if is_whole else None,
     )
-    own: Any = graphs[0] if len(graphs) == 1 and not is_whole else {}
-    ids = list(own["node_ids"]) if "node_ids" in own else None
-    said = "PyG data" + "".join(f", {n}" for n in ("edge_weight", "edge_attr") if n in graphs[0])
-    found = numbered(NAME, arrays, int(sizes.sum()), how, labelled, said, ids)
-    if "classes" in own and len(own["classes"]) >= len(found.classes) > 0:
-        found.classes = list(own["classes"])  # as `load_graph` leaves them
-    return found
 
 
-def _joined(name: str, parts: list[Any], rows: Any) -> Any:
-    """[all rows, width], or None. Where `rows` has None, the part is one row."""
-    if all(part is None for part in parts):
+def _edge_table(position: int, edge_index: Tensor) -> Tensor:
+    """One graph's edges as [E, 2]. A tensor made of an empty list has any shape and type."""
+    edge_index = torch.as_tensor(edge_index).cpu()
+    if not edge_index.numel():
+        return torch.empty(0, 2, dtype=torch.int64)
+    is_whole = edge_index.dtype in (torch.int8, torch.int16, torch.int32, torch.int64)
+    if not is_whole or edge_index.dim() != 2 or len(edge_index) != 2:
+        found = f"graph {position} has {edge_index.dtype} of shape {list(edge_index.shape)}"
+        raise FileError(PLACE, f"edge_index must be whole numbers of shape [2, E], but {found}")
+    return torch.stack(edge_index.unbind(), dim=1).long()
+
+
+def _joined(graphs: list[Data], name: str, row_counts: Sequence[int] | None) -> Tensor | None:
+    """That attribute of all graphs as [rows, width], or None if no graph has a row of it.
+
+    `row_counts` says how many rows each graph must have. Without it, each has one.
+    """
+    values = [graph.get(name) for graph in graphs]
+    if all(value is None for value in values):
         return None
-    tensors: list[Any] = []
-    for position, (part, count) in enumerate(zip(parts, rows, strict=True)):
-        if part is None:
-            raise FileError(NAME, f"graph {position} has no {name}, unlike others")
-        part = torch.as_tensor(part).detach().cpu()
-        if count is None:
-            part, count = part.reshape(1, -1), 1
+    parts: list[Tensor] = []
+    for position, value in enumerate(values):
+        rows = 1 if row_counts is None else row_counts[position]
+        if value is None and rows:
+            raise FileError(PLACE, f"graph {position} has no {name}, unlike others")
+        part = torch.as_tensor([] if value is None else value).detach().cpu()
+        if not rows and not part.numel():
+            continue
+        if part.is_complex():
+            raise FileError(PLACE, f"{name} of graph {position} is complex, but must be real")
+        if row_counts is None:
+            part = part.reshape(1, -1)
         elif part.dim() < 2:
             part = part.reshape(-1, 1)
-        expected = [int(count), (tensors[0] if tensors else part).shape[-1]]
-        if list(part.shape) != expected and (count or part.numel()):
+        expected = [rows, (parts[0] if parts else part).shape[-1]]
+        if list(part.shape) != expected:
             problem = f"{name} of graph {position} is {list(part.shape)}, not {expected}"
-            raise FileError(NAME, problem)
-        tensors += [part] if part.numel() or len(parts) == 1 else []
-    return tensors[0] if len(tensors) == 1 else torch.cat([t.to_dense() for t in tensors or [part]])
+            raise FileError(PLACE, problem)
+        parts.append(part)
+    if len(parts) <= 1:
+        return parts[0] if parts else None
+    return torch.cat([part.to_dense() for part in parts])
 
 
-def _finite(name: str, values: Any) -> Any:
+def _finite(name: str, values: Tensor | None) -> Tensor | None:
+    """The values in float32, dense or CSR, if all are finite."""
     if values is None:
         return None
-    values = values.float() if values.layout == torch.strided else values.float().to_sparse_csr()
-    if not (values if values.layout == torch.strided else values.values()).isfinite().all():
-        raise FileError(NAME, f"{name} has NaN or infinity")
+    is_dense = values.layout == torch.strided
+    values = values.float() if is_dense else values.float().to_sparse_csr()
+    if not (values if is_dense else values.values()).isfinite().all():
+        raise FileError(PLACE, f"{name} has NaN or infinity")
     return values
 
 
-def _stacked(masks: list[Any]) -> np.ndarray | None:
-    """[splits, 3, rows]. A mask of one column serves every split."""
-    if masks[0] is None:
+def _stacked(masks: list[Tensor | None]) -> np.ndarray | None:
+    """The three parts' masks as [splits, 3, rows]. A mask of one column serves every split."""
+    if not masks or masks[0] is None:
         return None
     parts = [torch.zeros_like(masks[0]) if mask is None else mask for mask in masks]
     if len({part.shape[1] for part in parts} - {1}) > 1:
-        raise FileError(NAME, "its masks have different numbers of splits")
+        raise FileError(PLACE, "its masks have different numbers of splits")
     return torch.stack(torch.broadcast_tensors(*parts)).bool().permute(2, 0, 1).numpy()

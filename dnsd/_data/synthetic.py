@@ -1,14 +1,20 @@
 """The DNSD paper's synthetic communities, levels G0 to G10."""
 
+from __future__ import annotations
+
 import dataclasses
 import re
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from .._checks import check_choice
 from .edges import symmetrised
+from .encoding import Encoding
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 # As the authors' generator has them; the paper's text says (0, 0), (1, 0), (0, 1).
 CENTRES = np.array([[0.0, 0.0], [0.0, 1.0], [1.0, 1.0]])
@@ -31,13 +37,18 @@ class Communities:
     base: str = BASES[0]
 
     split_count = 1
+    num_features = CENTRES.shape[1]
+    edge_dim = None
 
     @classmethod
-    def named(cls, name: str) -> "Communities | None":
-        """From G5, G5-within, G5-sbm or G5-anywhere-sbm."""
+    def named(cls, name: str) -> Communities | None:
+        """The task with a name such as G5, G5-within or G5-anywhere-sbm; None for another name."""
         pattern = rf"g(10|[0-9])(?:-({'|'.join(POLICIES)}))?(?:-({'|'.join(BASES)}))?"
         found = re.fullmatch(pattern, name.lower())
-        return cls(int(found[1]), found[2] or POLICIES[0], found[3] or BASES[0]) if found else None
+        if found is None:
+            return None
+        level, policy, base = found.groups()
+        return cls(int(level), policy or POLICIES[0], base or BASES[0])
 
     @property
     def name(self) -> str:
@@ -45,14 +56,23 @@ class Communities:
         return "-".join([f"G{self.level}", *unusual])
 
     @property
-    def classes(self) -> list[Any]:
+    def classes(self) -> list[int]:
         return list(range(len(CENTRES)))
 
     @property
-    def encoding(self) -> dict[str, Any]:
-        return {"source": "arrays", "directed": False}
+    def encoding(self) -> Encoding:
+        return Encoding(source="arrays", directed=False)
 
-    def draw(self, seed: int) -> tuple[Any, Any]:
+    @property
+    def task(self) -> str:
+        return self.encoding.task
+
+    def digest(self) -> str:
+        """What a sweep stores in place of a digest of the data."""
+        return f"communities/{self.level}/{self.policy}/{self.base}"
+
+    def draw(self, seed: int) -> tuple[Data, Data]:
+        """That seed's graphs to train on, and to test on."""
         return community_task(self.level, seed, self.policy, self.base)
 
 
@@ -80,6 +100,7 @@ def community_graph(
 
 
 def _nearest(points: np.ndarray) -> np.ndarray:
+    """The edges from each point to its nearest neighbours."""
     from scipy.spatial import KDTree
 
     _, nearest = KDTree(points).query(points, k=NEIGHBOURS + 1)
@@ -87,6 +108,7 @@ def _nearest(points: np.ndarray) -> np.ndarray:
 
 
 def _random_block(rng: np.random.Generator) -> np.ndarray:
+    """The edges of one community in which each pair is joined by chance."""
     pairs = np.stack(np.triu_indices(COMMUNITY_SIZE, 1))
     return pairs[:, rng.random(pairs.shape[1]) < BLOCK_DENSITY]
 
@@ -103,13 +125,13 @@ def _new_pairs(
 
 def community_task(
     level: int, seed: int, policy: str = "between", base: str = "knn"
-) -> tuple[Any, Any]:
+) -> tuple[Data, Data]:
     """Six graphs as one `Data` with a random 80/20 split, and three others to test on."""
     from torch_geometric.data import Data
 
     rng = np.random.default_rng(seed)
 
-    def batch(count: int) -> Any:
+    def batch(count: int) -> Data:
         graphs = [community_graph(level, rng, policy, base) for _ in range(count)]
         x, edges, y = zip(*graphs, strict=True)
         shifted = [part + position * len(y[0]) for position, part in enumerate(edges)]
@@ -119,7 +141,8 @@ def community_task(
             y=torch.from_numpy(np.concatenate(y)),
         )
 
-    train, test = batch(TRAINING_GRAPHS), batch(TEST_GRAPHS)
+    train = batch(TRAINING_GRAPHS)
+    test = batch(TEST_GRAPHS)
     train.val_mask = torch.from_numpy(rng.permutation(train.num_nodes) < train.num_nodes // 5)
     train.train_mask = ~train.val_mask
     return train, test

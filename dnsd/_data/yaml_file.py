@@ -6,12 +6,13 @@ from typing import Any
 
 import yaml
 
+from .._json import JsonObject
 from .files import FileError, reading
 
 
 class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        """PyYAML would keep the last of two equal keys in silence."""
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Refuses a repeated key, of which PyYAML would keep the last in silence."""
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
@@ -27,7 +28,8 @@ _Loader.add_implicit_resolver(
 )
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> JsonObject:
+    """The settings in a file, by name."""
     with reading(path, "YAML"):
         content = yaml.load(path.read_bytes(), _Loader)
     if not isinstance(content, dict) or not all(isinstance(name, str) for name in content):

@@ -1,7 +1,8 @@
 """The baselines: the DNSD paper's three, and the classic GCN and GraphSAGE."""
 
 import itertools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,7 @@ from .._checks import (
     check_probability,
     check_tensor,
 )
+from .._declaration import BuiltInModel
 from .._tensors import add_up, pairs, sum_type
 from ..ops import Graph, dropout, edge_ends, weighted_degree, weighted_graph
 from .between import BETWEEN_NAMES
@@ -29,14 +31,21 @@ IGNORED = tuple(
 )
 
 
-class _Baseline(nn.Module):
+class _Baseline(BuiltInModel):
+    _ignored_options = IGNORED
+
     def __init__(
-        self, input_dim: int, hidden_dim: int, output_dim: int, num_layers: int, ignored: Any
+        self,
+        input_dim: int,
+        hidden_dim: int,
+        output_dim: int,
+        num_layers: int,
+        sheaf_options: dict[str, object],
     ) -> None:
         super().__init__()
         check_counts(input_dim=input_dim, hidden_dim=hidden_dim, output_dim=output_dim)
         check_counts(num_layers=num_layers)
-        check_options(type(self).__name__, ignored, IGNORED)
+        check_options(type(self).__name__, sheaf_options, IGNORED)
         self.input_dim = input_dim
 
     def reset_parameters(self) -> None:
@@ -45,6 +54,7 @@ class _Baseline(nn.Module):
                 module.reset_parameters()  # type: ignore[operator]
 
     def _checked(self, x: Tensor) -> Tensor:
+        """The features as a dense tensor, once they are known to fit the model."""
         check_tensor("x", x, "N", self.input_dim, sparse=True)
         check_fits("x", x, "the model", self)
         return x if x.layout == torch.strided else x.to_dense()
@@ -68,11 +78,22 @@ class MLP(_Baseline):
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(widths))
         self.dropout = dropout
 
+    @property
+    def _output_layer(self) -> str:
+        return f"layers.{len(self.layers) - 1}"
+
     def forward(self, x: Tensor, edge_index: Tensor | Graph | None = None) -> Tensor:
-        x, chance = self._checked(x), self.dropout if self.training else 0.0
+        """Features [N, input_dim] to logits [N, output_dim]."""
+        x = self._checked(x)
+        rate = self.dropout if self.training else 0.0
         for position, layer in enumerate(self.layers):
-            x = layer(dropout(x.relu(), chance) if position else x)
+            if position:
+                x = dropout(x.relu(), rate)
+            x = layer(x)
         return x
+
+    def _differs_in_training(self) -> bool:
+        return self.dropout > 0
 
 
 class GAT(_Baseline):
@@ -101,11 +122,18 @@ class GAT(_Baseline):
         )
         self.convs.append(GATConv(widths[-1], output_dim))
 
+    @property
+    def _output_layer(self) -> str:
+        return f"convs.{len(self.convs) - 1}"
+
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
+        """Features [N, input_dim] to logits [N, output_dim]."""
         x = self._checked(x)
-        edges = edge_ends(edge_index, x).flip(0)
+        senders_first = edge_ends(edge_index, x).flip(0)
         for position, conv in enumerate(self.convs):
-            x = conv(F.elu(x) if position else x, edges)
+            if position:
+                x = F.elu(x)
+            x = conv(x, senders_first)
         return x
 
 
@@ -114,6 +142,8 @@ class MPNN(_Baseline):
 
     Messages go from `edge_index[0]` to `edge_index[1]`, as in PyG.
     """
+
+    _output_layer = "lin_out"
 
     def __init__(
         self,
@@ -133,10 +163,12 @@ class MPNN(_Baseline):
         self.lin_out = nn.Linear(hidden_dim, output_dim)
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
+        """Features [N, input_dim] to logits [N, output_dim]."""
         x = self._checked(x)
-        i, j = edge_ends(edge_index, x)
-        for message in self.messages:
-            x = add_up(message(pairs(x, i, j)), i, x.shape[0]).relu()
+        receivers, senders = edge_ends(edge_index, x)
+        for mlp in self.messages:
+            messages = mlp(pairs(x, receivers, senders))
+            x = add_up(messages, receivers, x.shape[0]).relu()
         return self.lin_out(x)
 
 
@@ -151,7 +183,8 @@ class _Classic(_Baseline):
         norm: `"layer"`, `"batch"` or None.
     """
 
-    _conv: str
+    _output_layer = "lin_out"
+    _conv: ClassVar[str]  # the name of its class in zoo/_pyg.py
 
     def __init__(
         self,
@@ -170,38 +203,57 @@ class _Classic(_Baseline):
         check_probability("dropout", dropout)
         check_flags(residual=residual)
         check_choice("norm", norm, _NORMS)
-        widths, conv = [input_dim, *[hidden_dim] * (num_layers - 1)], getattr(_pyg, self._conv)
-        self.convs = nn.ModuleList(conv(width, hidden_dim) for width in widths)
+        widths = [input_dim, *[hidden_dim] * (num_layers - 1)]
+        conv_class = getattr(_pyg, self._conv)
+        self.convs = nn.ModuleList(conv_class(width, hidden_dim) for width in widths)
         self.skips = nn.ModuleList(nn.Linear(width, hidden_dim) for width in widths if residual)
         self.norms = nn.ModuleList(_NORMS[norm](hidden_dim) for _ in widths)
-        self.lin_out, self.dropout = nn.Linear(hidden_dim, output_dim), dropout
+        self.lin_out = nn.Linear(hidden_dim, output_dim)
+        self.dropout = dropout
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
-        x, chance = self._checked(x), self.dropout if self.training else 0.0
+        """Features [N, input_dim] to logits [N, output_dim]."""
+        x = self._checked(x)
+        rate = self.dropout if self.training else 0.0
         graph, weights = weighted_graph(edge_index, x)
         if weights is not None:
             raise ValueError(f"{type(self).__name__} takes no weights, but the adjacency has them")
         edges = self._edges(graph, x)
         for layer, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
-            x = conv(x, edges) + self.skips[layer](x) if len(self.skips) else conv(x, edges)
-            x = dropout(norm(x).relu(), chance)
+            h = conv(x, edges)
+            if len(self.skips):
+                h = h + self.skips[layer](x)
+            x = dropout(norm(h).relu(), rate)
         return self.lin_out(x)
 
-    def _edges(self, graph: Graph, x: Tensor) -> Any:
-        """As the convs take them."""
+    def _edges(self, graph: Graph, x: Tensor) -> Graph | tuple[Graph, Tensor]:
+        """The edges in the form that the convs take."""
         return graph
 
+    def _differs_in_training(self) -> bool:
+        return self.dropout > 0 or super()._differs_in_training()
 
-_NORMS: dict[str | None, Any] = {None: nn.Identity, "layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
+
+_NORMS: dict[str | None, Callable[[int], nn.Module]] = {
+    None: nn.Identity,
+    "layer": nn.LayerNorm,
+    "batch": nn.BatchNorm1d,
+}
 
 
 class GCN(_Classic):
+    """The graph convolutional network of Kipf and Welling (2017), in the classic form."""
+
     _conv = "GCNConv"
 
-    def _edges(self, graph: Graph, x: Tensor) -> Any:
-        is_loop = torch.eq(*edge_ends(graph, x)).to(sum_type(x.dtype))
-        return graph, weighted_degree(graph, x.shape[0], edge_weight=is_loop).unsqueeze(1)
+    def _edges(self, graph: Graph, x: Tensor) -> tuple[Graph, Tensor]:
+        receivers, senders = edge_ends(graph, x)
+        is_loop = (receivers == senders).to(sum_type(x.dtype))
+        loop_counts = weighted_degree(graph, x.shape[0], edge_weight=is_loop)
+        return graph, loop_counts.unsqueeze(1)
 
 
 class SAGE(_Classic):
+    """GraphSAGE (Hamilton, Ying and Leskovec, 2017) with the mean, in the classic form."""
+
     _conv = "SAGEConv"

@@ -10,7 +10,7 @@ from .._parts import reset_parts
 
 @dataclasses.dataclass(frozen=True)
 class Between:
-    """`DeepNeuralSheafDiffusion` documents each field."""
+    """The options for what lies between layers. `DeepNeuralSheafDiffusion` documents each."""
 
     dropout: float = 0.0
     node_mlp: int = 0
@@ -33,7 +33,9 @@ class NodeMLP(nn.Module):
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        self.inner, self.outer = nn.Linear(channels, width), nn.Linear(width, channels)
+        self.inner = nn.Linear(channels, width)
+        self.outer = nn.Linear(width, channels)
 
     def forward(self, state: Tensor) -> Tensor:
-        return state + self.outer(self.inner(state.flatten(1)).relu()).view_as(state)
+        hidden = self.inner(state.flatten(1)).relu()
+        return state + self.outer(hidden).view_as(state)

@@ -1,81 +1,112 @@
-"""Calls any model, ours or a user's, with what it takes of a graph."""
+"""Calls any model, ours or a user's, with those parts of a graph that it takes."""
 
 import contextlib
-import functools
-import inspect
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
+from .._declaration import declared_output_layers, logits_method, takes, takes_graph
 from ..ops import Graph
-
-_OUTPUT_LAYERS = ("lin_out", "decoder", "lin2", "output_linear", "mlp", "layers", "convs")
 
 
 class Inputs(NamedTuple):
+    """All that a model may be given of one graph, or of one batch of graphs."""
+
     x: Tensor
     graph: Graph
-    edge_index: Any  # as it was given
+    edge_index: Tensor | Graph  # as it was given, for a model that takes no `Graph`
     edge_weight: Tensor | None = None
     edge_attr: Tensor | None = None
     batch: Tensor | None = None  # each node's graph, where whole graphs are predicted
-    graphs: int = 0
+    num_graphs: int = 0
 
 
-def is_ours(model: nn.Module) -> bool:
-    return type(model).forward.__module__.startswith("dnsd.")
-
-
-@functools.cache
-def _parameters(forward: Any) -> frozenset[str]:
-    return frozenset(inspect.signature(forward).parameters)
-
-
-def takes(model: nn.Module, name: str) -> bool:
-    """`edge_weight`, `edge_attr` or `batch`. PyG's models have all three as arguments, and say
-    apart which they use."""
-    model = getattr(model, "_orig_mod", model)  # under torch.compile
-    if name not in _parameters(type(model).forward) or not getattr(model, f"supports_{name}", True):
-        return False
-    first = next(iter(getattr(model, "convs", ())), None) if not is_ours(model) else None
-    edge_dim = getattr(model, "edge_dim", getattr(first, "edge_dim", 0))
-    return name != "edge_attr" or edge_dim is not None
-
-
-def call(model: nn.Module, inputs: Inputs) -> Tensor:
-    """A `forward` that is not ours may not know a `Graph`, so it gets the edges as given."""
-    names = [n for n in ("edge_weight", "edge_attr", "batch") if getattr(inputs, n) is not None]
-    more = {name: getattr(inputs, name) for name in names if takes(model, name)}
-    out = model(inputs.x, inputs.graph if is_ours(model) else inputs.edge_index, **more)
+def call(model: nn.Module, inputs: Inputs, as_logits: bool = False) -> Tensor:
+    """The model's output, with two dimensions. `as_logits` uses its `logits` method, if any."""
+    optional = {
+        "edge_weight": inputs.edge_weight,
+        "edge_attr": inputs.edge_attr,
+        "batch": inputs.batch,
+    }
+    keywords = {
+        name: value for name, value in optional.items() if value is not None and takes(model, name)
+    }
+    edges = inputs.graph if takes_graph(model) else inputs.edge_index
+    function: Callable[..., object] = model
+    if as_logits:
+        function = logits_method(model) or model
+    out = function(inputs.x, edges, **keywords)
+    if not isinstance(out, Tensor):
+        raise ValueError(f"{type(model).__name__} must return a tensor, not a {type(out).__name__}")
     return out.unsqueeze(1) if out.dim() == 1 else out
 
 
-class LastCall(NamedTuple):
+def ends_in_log_softmax(
+    model: nn.Module, inputs: Inputs, out: Tensor, as_logits: bool = False
+) -> bool:
+    """Whether each row of `out`, which `call` gave for those inputs, is that of a log-softmax."""
+    if not len(out) or not out.is_floating_point() or (out > 0).any():
+        return False
+    tolerance = max(1e-5, 4 * torch.finfo(out.dtype).eps)
+    if not (out.float().logsumexp(1).abs() < tolerance).all():
+        return False
+    # One column of zeros may also come from a last layer that starts at zero.
+    return out.shape[1] > 1 or not _has_a_gradient(model, inputs, as_logits)
+
+
+@torch.enable_grad()
+def _has_a_gradient(model: nn.Module, inputs: Inputs, as_logits: bool) -> bool:
+    out = call(model, inputs, as_logits)
+    if not out.requires_grad:
+        return False
+    learned = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    grads = torch.autograd.grad(out.sum(), learned, materialize_grads=True)
+    return any(grad.any() for grad in grads)
+
+
+def has_lazy_parts(model: nn.Module) -> bool:
+    """Whether some of its weights get their shape only in its first call."""
+    return any(map(nn.parameter.is_lazy, itertools.chain(model.parameters(), model.buffers())))
+
+
+class LayerCall(NamedTuple):
     layer: nn.Module
     input: Tensor
-    output: Any
+    output: object
 
 
 @contextlib.contextmanager
-def watching_the_last_layer(model: nn.Module) -> Iterator[list[LastCall]]:
-    """Afterwards the list holds the last call of one of the model's layers, if there was one."""
-    layers = list(_layers(model))
-    if is_ours(model):  # a hook on any other part would undo its fusion
-        name = next(name for name in _OUTPUT_LAYERS if hasattr(model, name))
-        layers = list(_layers(nn.Sequential(getattr(model, name))))[-1:]
-    seen: list[LastCall] = []
+def watching_the_output_layer(model: nn.Module) -> Iterator[list[LayerCall]]:
+    """Yields a list, which after a forward pass holds the last call of the model's output layer.
 
-    def keep(layer: nn.Module, given: Any, output: Any) -> None:
-        seen[:] = [LastCall(layer, given[0], output)] if given else seen
+    That is the layer that the model names in `output_layer`. If it declares none, it is whichever
+    of its layers is called last. The list stays empty for a model that is itself one layer.
+    """
+    last_call: list[LayerCall] = []
 
-    with contextlib.ExitStack() as stack:
-        for layer in layers:
-            stack.enter_context(layer.register_forward_hook(keep))
-        yield seen
+    def remember(layer: nn.Module, arguments: tuple[object, ...], output: object) -> None:
+        if arguments and torch.is_tensor(arguments[0]):
+            last_call[:] = [LayerCall(layer, arguments[0], output)]
+
+    with contextlib.ExitStack() as hooks:
+        for layer in _possible_output_layers(model):
+            hooks.enter_context(layer.register_forward_hook(remember))
+        yield last_call
+
+
+def _possible_output_layers(model: nn.Module) -> list[nn.Module]:
+    from torch_geometric.nn import MessagePassing
+
+    if (declared := declared_output_layers(model)) is not None:
+        return declared
+    return [] if isinstance(model, MessagePassing) else list(_layers(model))
 
 
 def _layers(model: nn.Module) -> Iterator[nn.Module]:
+    """The model's parts that have weights, with containers opened."""
     for child in model.children():
         if isinstance(child, (nn.ModuleList, nn.ModuleDict, nn.Sequential)):
             yield from _layers(child)

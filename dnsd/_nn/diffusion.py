@@ -1,12 +1,13 @@
 """The parts of one DNSD layer, named as in published checkpoints."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .. import ops
+from .._bipartite import Bipartite
 from .._checks import check_choice, check_count, check_flags, check_options, check_probability
 from .._parts import is_plain, reset_parts
 from .._tensors import pairs, square, sum_type
@@ -45,12 +46,12 @@ class Options:
         check_probability("stalk_dropout", self.stalk_dropout)
         if self.edge_dim is not None:
             check_count("edge_dim", self.edge_dim)
-        fields = dataclasses.fields(self)
-        check_flags(**{f.name: getattr(self, f.name) for f in fields if f.type is bool})
+        flags = [field.name for field in dataclasses.fields(self) if field.type is bool]
+        check_flags(**{name: getattr(self, name) for name in flags})
 
     @classmethod
     def parse(cls, owner: str, **given: Any) -> "Options":
-        """From a user's keywords. A flag is on if it is on under either of its names."""
+        """Reads a user's keywords. A flag is on if it is on under either of its names."""
         check_options(owner, given, OPTION_NAMES)
         for alias, name in ALIASES.items():
             value = given.pop(alias, None)
@@ -65,24 +66,12 @@ class Options:
 
     @property
     def family(self) -> str:
+        """The name of the maps' family in `dnsd.ops`."""
         orthogonal = self.map_type == "orthogonal"
         return ORTHOGONAL_FAMILIES[self.ortho_method] if orthogonal else self.map_type
 
 
 OPTION_NAMES = (*(field.name for field in dataclasses.fields(Options)), *ALIASES)
-
-
-def stalk_width(name: str, channels: int, num_stalks: int) -> int:
-    check_count(name, channels)
-    check_count("num_stalks", num_stalks)
-    if channels % num_stalks:
-        counts = [count for count in range(2, min(channels, 1024) + 1) if channels % count == 0]
-        nearest = min(reversed(counts), key=lambda count: abs(count - num_stalks), default=1)
-        raise ValueError(
-            f"{name} ({channels}) must be divisible by num_stalks ({num_stalks}); "
-            f"{nearest} would divide it"
-        )
-    return channels // num_stalks
 
 
 class Builder(nn.Module):
@@ -109,8 +98,18 @@ class Builder(nn.Module):
 
 
 def make_norm(d: int, f: int, options: Options) -> nn.LayerNorm | None:
-    mode = options.layer_norm_mode
-    return None if mode is None else nn.LayerNorm(f if mode == "stalk" else d * f)
+    """The norm that `layer_norm_mode` asks for."""
+    if options.layer_norm_mode is None:
+        return None
+    return nn.LayerNorm(f if options.layer_norm_mode == "stalk" else d * f)
+
+
+class LayerParts(NamedTuple):
+    """The parts of a layer that its owner holds, as in published checkpoints."""
+
+    source_builder: nn.Module
+    target_builder: nn.Module
+    norm: nn.Module | None
 
 
 class Diffusion(nn.Module):
@@ -128,10 +127,12 @@ class Diffusion(nn.Module):
             c = d * f
             self.diff_mlp = nn.Sequential(nn.Linear(c, c), nn.LeakyReLU(0.01), nn.Linear(c, c))
         if options.edge_dim is not None:
-            sizes = options.edge_dim, ops.Maps(options.family).width(d)
-            self.edge_lins = nn.ModuleList(nn.Linear(*sizes, bias=False) for _ in range(builders))
+            width = ops.Maps(options.family).width(d)
+            self.edge_lins = nn.ModuleList(
+                nn.Linear(options.edge_dim, width, bias=False) for _ in range(builders)
+            )
             self.edge_lins.requires_grad_(not options.freeze_restriction_maps)
-        self._mask: Any = edge_mask_holder()
+        self._mask = edge_mask_holder()
         self.reset_parameters()
 
     @torch.no_grad()
@@ -139,40 +140,57 @@ class Diffusion(nn.Module):
         for weight in (self.W1, self.W2):
             weight.normal_(std=0.01).diagonal().add_(1)
         self.eps.zero_()
-        for parameter in self.gate_lin.parameters() if self.gate_lin is not None else ():
-            parameter.zero_()
+        if self.gate_lin is not None:
+            for parameter in self.gate_lin.parameters():
+                parameter.zero_()
         if self.diff_mlp is not None:
             reset_parts(self.diff_mlp)
         if self.options.edge_dim is not None:
             reset_parts(self.edge_lins)
 
     def maps_of(
-        self, x: Tensor, graph: ops.Graph, edges: Any, edge_attr: Any, flow: str, builders: Any
+        self,
+        x: Tensor,
+        graph: ops.Graph,
+        edges: Tensor | None,
+        edge_attr: Tensor | None,
+        flow: str,
+        parts: LayerParts,
     ) -> tuple[Tensor, Tensor]:
-        """A and B, [n, d, d], of a state [N, d, f], for those edges."""
-        both = pairs(x.flatten(1), *ops.edge_ends(graph, x, edges, flow=flow))
-        raws = [part(both).to(sum_type(x.dtype)) for part in builders]
-        if edge_attr is not None:
-            attr = chosen_attr(edge_attr, graph, edges)
-            raws = [raw + self.edge_lins[k](attr) for raw, k in zip(raws, (0, -1), strict=True)]
-        a, b = (square(ops.Maps(self.options.family).build(raw, x.shape[1])) for raw in raws)
-        return a.to(x.dtype), b.to(x.dtype)
+        """A and B, [n, d, d], for those edges (or all) and the state x [N, d, f]."""
+        receivers, senders = ops.edge_ends(graph, x, edges, flow=flow)
+        both_ends = pairs(x.flatten(1), receivers, senders)
+
+        def build(builder: nn.Module, side: int) -> Tensor:
+            raw = builder(both_ends).to(sum_type(x.dtype))
+            if edge_attr is not None:
+                raw = raw + self.edge_lins[side](chosen_attr(edge_attr, graph, edges))
+            return square(ops.Maps(self.options.family).build(raw, x.shape[1])).to(x.dtype)
+
+        # With one builder for both maps, the first of `edge_lins` is also the last.
+        return build(parts.source_builder, 0), build(parts.target_builder, -1)
 
     def forward(
-        self, x: Any, graph: Any, edge_weight: Any, flow: str, parts: Any, edge_attr: Any = None
+        self,
+        x: Tensor | tuple[Tensor, Tensor],
+        graph: ops.Graph | Bipartite,
+        edge_weight: Tensor | None,
+        flow: str,
+        parts: LayerParts,
+        edge_attr: Tensor | None = None,
     ) -> Tensor:
-        """x is [N, d, f], or two such. The `parts` are the source builder, the target builder and
-        the norm."""
-        options, edge_linear = self.options, None
+        """The next state, from the state [N, d, f] or from the two of a bipartite graph."""
+        options = self.options
+        source_builder, target_builder, norm = parts
+        edge_linear = None
         if edge_attr is not None:
             edge_attr, linears = edge_terms(list(self.edge_lins), edge_attr)
             edge_linear = linears[0], linears[-1]
-        source, target = (part.lin if is_plain(part, Builder) else part for part in parts[:2])
         return ops.dnsd_layer(
             x,
             graph,
-            source,
-            target,
+            _fusable(source_builder),
+            _fusable(target_builder),
             self.W1,
             self.W2,
             self.eps.expand(self.W1.shape[0]) if options.as_printed else self.eps,
@@ -182,7 +200,7 @@ class Diffusion(nn.Module):
             as_printed=bool(options.as_printed),
             gate=self.gate_lin,
             mlp=self.diff_mlp,
-            norm=parts[2],
+            norm=norm,
             norm_stalks=options.layer_norm_mode == "stalk",
             stalk_dropout=options.stalk_dropout if self.training else 0.0,
             edge_weight=self._mask.weights(edge_weight, graph.num_edges),
@@ -190,3 +208,8 @@ class Diffusion(nn.Module):
             edge_linear=edge_linear,
             flow=flow,
         )
+
+
+def _fusable(builder: nn.Module) -> nn.Module:
+    """The builder's `Linear`, which the op can fuse, unless the builder itself must be called."""
+    return builder.lin if is_plain(builder, Builder) else builder

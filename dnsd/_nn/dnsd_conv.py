@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._checks import check_choice, check_fits, check_tensor
+from .._checks import check_choice, check_fits, check_tensor, stalk_width
+from .._declaration import FLOWS
 from .._parts import reset_parts
 from ..ops import Graph, bipartite_graph, weighted_graph
-from .diffusion import ALIASES, Builder, Diffusion, Options, make_norm, stalk_width
+from .diffusion import ALIASES, Builder, Diffusion, LayerParts, Options, make_norm
 from .inputs import weight_and_attr
 
 
@@ -43,6 +44,7 @@ class DNSDConv(nn.Module):
     """
 
     edge_dim: int | None = None
+    _output_layer = None  # it is one layer, so its output is its embedding
 
     def __init__(
         self,
@@ -58,15 +60,18 @@ class DNSDConv(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
-        check_choice("flow", flow, ("source_to_target", "target_to_source"))
-        d, f = num_stalks, stalk_width("channels", channels, num_stalks)
+        check_choice("flow", flow, FLOWS)
+        d = num_stalks
+        f = stalk_width("channels", channels, num_stalks)
         for alias, name in ALIASES.items():
             if alias in options:
                 raise TypeError(f"DNSDConv has no option {alias!r}; here it is called {name!r}")
         parsed = Options.parse(
             "DNSDConv", map_type=map_type, adj=adj, odd=odd, gate=gate, edge_dim=edge_dim, **options
         )
-        self.channels, self.num_stalks, self.flow = int(channels), int(num_stalks), flow
+        self.channels = int(channels)
+        self.num_stalks = int(num_stalks)
+        self.flow = flow
         self.edge_dim = edge_dim
         self.source_builder = Builder(d, f, parsed)
         self.target_builder = Builder(d, f, parsed)
@@ -89,16 +94,16 @@ class DNSDConv(nn.Module):
         `edge_weight` [E] scales each edge's message. It does not enter the degrees r. With
         bipartite input, a receiver's r counts the edges that it receives.
         """
-        conv, parts = self.conv, (self.source_builder, self.target_builder, self.norm)
         edge_weight, edge_attr = weight_and_attr(self.edge_dim, edge_weight, edge_attr)
-        graph: Any
         if isinstance(x, (tuple, list)):
-            graph, edge_weight = bipartite_graph(edge_index, x, edge_weight)
-            state: Any = self._state(x[0]), self._state(x[1])
+            two_sided, edge_weight = bipartite_graph(edge_index, x, edge_weight)
+            states = self._state(x[0]), self._state(x[1])
+            out = self.conv(states, two_sided, edge_weight, self.flow, self._parts(), edge_attr)
         else:
             state = self._state(x)
             graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
-        return conv(state, graph, edge_weight, self.flow, parts, edge_attr).flatten(1)
+            out = self.conv(state, graph, edge_weight, self.flow, self._parts(), edge_attr)
+        return out.flatten(1)
 
     def restriction_maps(
         self,
@@ -109,12 +114,16 @@ class DNSDConv(nn.Module):
         edge_attr: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The learned A and B, [n, d, d], of the columns `edges` of `edge_index` (default: all)."""
-        state, (graph, _) = self._state(x), weighted_graph(edge_index, x)
+        state = self._state(x)
+        graph, _ = weighted_graph(edge_index, x)
         _, edge_attr = weight_and_attr(self.edge_dim, None, edge_attr)
-        builders = self.source_builder, self.target_builder
-        return self.conv.maps_of(state, graph, edges, edge_attr, self.flow, builders)
+        return self.conv.maps_of(state, graph, edges, edge_attr, self.flow, self._parts())
+
+    def _parts(self) -> LayerParts:
+        return LayerParts(self.source_builder, self.target_builder, self.norm)
 
     def _state(self, x: Tensor) -> Tensor:
+        """Checks features [N, channels], and views them as a state [N, d, f]."""
         check_tensor("x", x, "N", self.channels)
         check_fits("x", x, "the layer", self.conv)
         return torch.unflatten(x, 1, (self.num_stalks, self.channels // self.num_stalks))

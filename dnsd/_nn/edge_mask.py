@@ -12,7 +12,7 @@ class EdgeMask(MessagePassing):
     It passes no messages, and skips the code generation with which that class starts.
     """
 
-    explain: Any = None
+    explain: bool | None = None
 
     def __init__(self) -> None:
         nn.Module.__init__(self)
@@ -26,7 +26,7 @@ class EdgeMask(MessagePassing):
         raise RuntimeError("torch.jit.script cannot compile dnsd's layers; use torch.export")
 
     def reset_parameters(self) -> None:
-        """It has none of its own."""
+        """Does nothing: the mask belongs to the explainer."""
 
     def weights(self, edge_weight: Tensor | None, edges: int) -> Tensor | None:
         """`edge_weight` times the mask, if one is set."""

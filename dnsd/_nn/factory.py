@@ -1,115 +1,63 @@
 """The table of models, and `create_model`, which builds one by name."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import nn
 
 from .. import zoo
-from .._checks import check_choice, check_options
-from .baselines import GAT, GCN, IGNORED, MLP, MPNN, SAGE
-from .diffusion import stalk_width
+from .._checks import check_choice
+from .._declaration import BuiltInModel
+from .baselines import GAT, GCN, MLP, MPNN, SAGE
 from .nsd_model import NSDModel, NSDVariant
-from .paper_models import FLOW, DeepNeuralSheafDiffusion, NeuralSheafDiffusion
+from .paper_models import DeepNeuralSheafDiffusion, NeuralSheafDiffusion
 
 FLAGS = ("adj", "odd", "gate")
 
 
-class ModelKind(NamedTuple):
-    """All that the command, sweeps and ranks know of a model."""
+class NamedModel(NamedTuple):
+    """What a name stands for. The class declares all else about itself."""
 
-    build: Callable[..., nn.Module]  # (input_dim, hidden_dim, output_dim, num_layers=, num_stalks=)
-    fixed: dict[str, Any]  # the options that its name decides
-    # The options that can make it differ in training from evaluation, with their defaults.
-    dropouts: dict[str, float]
-    flow: str = "source_to_target"
-    layers: int | None = 2  # the command's default; None: the DNSD paper's for that graph
-    has_flags: bool = False  # the FLAGS, which the command turns on
-    ignored: tuple[str, ...] = ()  # options that it accepts without effect
-    spans_ranks: bool = True
-    takes_loops: bool = True  # otherwise a file's are left out
-    takes_edges: bool = True  # their weights and features
-    takes_signs: bool = True  # negative weights
+    model_class: type[BuiltInModel]
+    fixed_options: dict[str, str]
 
 
-def _nsd_model(
-    inputs: int, hidden: int, outputs: int, num_stalks: int, num_layers: int = 2, **options: Any
-) -> nn.Module:
-    known = list(inspect.signature(NSDModel).parameters)[5:]
-    check_options(f"sheaf_{options['variant']}", options, known)
-    width = stalk_width("hidden_dim", hidden, num_stalks)
-    return NSDModel(inputs, outputs, num_stalks, width, num_layers, **options)
-
-
-def _zoo_model(
-    name: str, inputs: int, hidden: int, outputs: int, /, num_stalks: int, **options: Any
-) -> nn.Module:
-    if name == "BUNNModel":
-        depth, sizes = "num_layers", {"hidden_dim": hidden, "num_bundles": num_stalks}
-    else:
-        width = stalk_width("hidden_dim", hidden, num_stalks)
-        depth, sizes = "layers", {"d": num_stalks, "hidden_channels": width}
-    if "num_layers" in options:
-        sizes[depth] = options.pop("num_layers")
-    for option in options.keys() & sizes.keys():
-        raise ValueError(f"{name}'s {option} follows from hidden, stalks and layers; set those")
-    return getattr(zoo, name)(input_dim=inputs, output_dim=outputs, **sizes, **options)
-
-
-def _zoo(name: str) -> ModelKind:
-    rates: dict[str, float] = {"dropout": 0, "input_dropout": 0}
-    kind = ModelKind(
-        functools.partial(_zoo_model, name), {}, rates, spans_ranks=False, takes_edges=False
-    )
-    if name == "BUNNModel":
-        return kind._replace(dropouts={"dropout": 0.2}, layers=5)
-    if name == "CSNN":
-        return kind._replace(dropouts=rates | {"batch_norm": 0, "gnn_layers": 0}, flow=FLOW)
-    return kind._replace(takes_loops=False, ignored=() if "Discrete" in name else ("layers",))
-
-
-_PAPER_MAPS = {"diag": "diagonal", "full": "full", "ortho": "orthogonal"}
-_paper = functools.partial(
-    ModelKind, dropouts={"dropout": 0, "stalk_dropout": 0}, flow=FLOW, layers=None
-)
-_baseline = functools.partial(
-    ModelKind, fixed={}, dropouts={}, ignored=IGNORED, spans_ranks=False, takes_edges=False
-)
-_sheaf = functools.partial(
-    ModelKind, _nsd_model, dropouts={"dropout": 0, "input_dropout": 0}, takes_signs=False
-)
 MODELS = {
-    **{
-        f"dnsd_{name}": _paper(DeepNeuralSheafDiffusion, {"map_type": maps}, has_flags=True)
-        for name, maps in _PAPER_MAPS.items()
-    },
-    **{
-        f"nsd_{name}": _paper(NeuralSheafDiffusion, {"map_type": maps})
-        for name, maps in _PAPER_MAPS.items()
-    },
-    "mlp": _baseline(MLP, dropouts={"dropout": 0.5}),
-    "gat": _baseline(GAT),
-    "mpnn": _baseline(MPNN),
-    "gcn": _baseline(GCN, dropouts={"dropout": 0, "norm": 0}),
-    "sage": _baseline(SAGE, dropouts={"dropout": 0, "norm": 0}),
-    **{f"sheaf_{variant.value}": _sheaf({"variant": variant.value}) for variant in NSDVariant},
-    **{name: _zoo(name) for name in zoo.__all__},
+    "dnsd_diag": NamedModel(DeepNeuralSheafDiffusion, {"map_type": "diagonal"}),
+    "dnsd_full": NamedModel(DeepNeuralSheafDiffusion, {"map_type": "full"}),
+    "dnsd_ortho": NamedModel(DeepNeuralSheafDiffusion, {"map_type": "orthogonal"}),
+    "nsd_diag": NamedModel(NeuralSheafDiffusion, {"map_type": "diagonal"}),
+    "nsd_full": NamedModel(NeuralSheafDiffusion, {"map_type": "full"}),
+    "nsd_ortho": NamedModel(NeuralSheafDiffusion, {"map_type": "orthogonal"}),
+    "mlp": NamedModel(MLP, {}),
+    "gat": NamedModel(GAT, {}),
+    "mpnn": NamedModel(MPNN, {}),
+    "gcn": NamedModel(GCN, {}),
+    "sage": NamedModel(SAGE, {}),
+    **{f"sheaf_{v.value}": NamedModel(NSDModel, {"variant": v.value}) for v in NSDVariant},
+    **{name: NamedModel(getattr(zoo, name), {}) for name in zoo.__all__},
 }
 
 
-def kind_of(name: str) -> ModelKind:
+def class_of(name: str) -> type[BuiltInModel]:
+    """The class of the built-in model of that name."""
     check_choice("the model", name, MODELS)
-    return MODELS[name]
+    return MODELS[name].model_class
 
 
-def build_model(name: str, /, *sizes: int, **options: Any) -> nn.Module:
-    kind = kind_of(name)
-    for option, value in kind.fixed.items():
+def has_flags(model: object) -> bool:
+    """Whether `model` is the name of a built-in model to which the `FLAGS` apply."""
+    return isinstance(model, str) and model in MODELS and class_of(model)._has_flags
+
+
+def build_model(
+    name: str, input_dim: int, hidden_dim: int, output_dim: int, /, **options: Any
+) -> BuiltInModel:
+    """`create_model` without its defaults. The options must include `num_stalks`."""
+    model_class = class_of(name)
+    for option, value in MODELS[name].fixed_options.items():
         if options.setdefault(option, value) != value:
             raise ValueError(f"{name} has {option}={value!r}, not {options[option]!r}")
-    return kind.build(*sizes, **options)
+    return model_class._from_sizes(input_dim, hidden_dim, output_dim, **options)
 
 
 def create_model(

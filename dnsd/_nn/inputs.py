@@ -2,7 +2,7 @@
 and edge masks."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -11,32 +11,40 @@ from .. import ops
 from .._checks import check_tensor
 from .._parts import is_plain, warn_called, weight_and_bias
 
+if TYPE_CHECKING:
+    from .edge_mask import EdgeMask
 
-def dropped(layer: Any, x: Tensor) -> Tensor:
-    """layer(x), by the quicker `ops.dropout` where that is a plain `Dropout`. None passes x on."""
+
+def dropped(layer: nn.Module, x: Tensor) -> Tensor:
+    """layer(x), by the quicker `ops.dropout` where the layer is a plain `Dropout`."""
     if is_plain(layer, nn.Dropout) and not layer.inplace:
         return ops.dropout(x, layer.p) if layer.training else x
-    return x if layer is None else layer(x)
+    return layer(x)
 
 
-def encode(linear: Any, x: Tensor, dropout: Any = None) -> Tensor:
-    """linear(dropout(x)), where x may be a sparse tensor and `dropout` is a module."""
-    if dropout is None or is_plain(dropout, nn.Dropout):
-        return ops.encode(linear, x, dropout.p if dropout is not None and dropout.training else 0.0)
+def encode(linear: nn.Module, x: Tensor, dropout: nn.Module | None = None) -> Tensor:
+    """linear(dropout(x)), where x may be a sparse tensor."""
+    if dropout is None:
+        return ops.encode(linear, x)
+    if is_plain(dropout, nn.Dropout):
+        return ops.encode(linear, x, dropout.p if dropout.training else 0.0)
     if x.layout != torch.strided:
         warn_called("the input layer's dropout", "on a dense copy of the sparse features")
     return linear(dropout(x.to_dense()))
 
 
-def edge_mask_holder() -> nn.Module:
-    """PyG takes seconds to import, so that waits until a layer is built."""
+def edge_mask_holder() -> "EdgeMask":
+    """A new `EdgeMask`. PyG takes seconds to import, so that waits until a layer is built."""
     from .edge_mask import EdgeMask
 
     return EdgeMask()
 
 
-def weight_and_attr(edge_dim: int | None, edge_weight: Any, edge_attr: Any) -> tuple[Any, Any]:
-    """As a layer or model was given them. PyG's layers take edge_attr third, so it may be there."""
+def weight_and_attr(
+    edge_dim: int | None, edge_weight: Tensor | None, edge_attr: Tensor | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """Sorts out the `edge_weight` and `edge_attr` that a layer or model was given, and checks the
+    latter. PyG's layers take `edge_attr` third, so it may have come in the weights' place."""
     if edge_dim is None:
         if edge_attr is not None:
             raise TypeError("edge_attr needs a layer that was built with edge_dim")
@@ -51,8 +59,11 @@ def weight_and_attr(edge_dim: int | None, edge_weight: Any, edge_attr: Any) -> t
     return edge_weight, edge_attr
 
 
-def edge_terms(parts: Sequence[Any], edge_attr: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
-    """An operator's `edge_attr`, and an `edge_linear` for each part, that give part(edge_attr)."""
+def edge_terms(parts: Sequence[nn.Module], edge_attr: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+    """An operator's `edge_attr`, and an `edge_linear` for each part, that give part(edge_attr).
+
+    Parts that cannot be fused are called here, and identity matrices pick out their results.
+    """
     if all(is_plain(part, nn.Linear) and part.bias is None for part in parts):
         return edge_attr, [weight_and_bias(part)[0] for part in parts]
     warn_called("a layer's linear map of edge_attr")
@@ -61,7 +72,7 @@ def edge_terms(parts: Sequence[Any], edge_attr: Tensor) -> tuple[Tensor, Sequenc
     return terms, eye.chunk(len(parts))
 
 
-def chosen_attr(edge_attr: Tensor, graph: ops.Graph, edges: Any) -> Tensor:
+def chosen_attr(edge_attr: Tensor, graph: ops.Graph, edges: Tensor | None) -> Tensor:
     """The rows of those edges, which `ops.edge_ends` has checked; None stands for all."""
     check_tensor("edge_attr", edge_attr, graph.num_edges, "edge_dim")
     if edges is None:

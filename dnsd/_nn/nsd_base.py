@@ -1,7 +1,5 @@
 """What the NSD layers share."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -69,7 +67,7 @@ class BaseNSDConv(nn.Module):
         if edge_dim is not None:
             check_counts(edge_dim=edge_dim)
         self.edge_dim = edge_dim
-        self._signs = (-1.0,) * bool(add_lp) + (1.0,) * bool(add_hp)
+        self._signs = (-1.0,) * bool(add_lp) + (1.0,) * bool(add_hp)  # of the fixed stalks
         stalks = stalk_dim + len(self._signs)
         context_dim = stalks * in_channels if context_dim is None else context_dim
         check_counts(context_dim=context_dim)
@@ -78,23 +76,31 @@ class BaseNSDConv(nn.Module):
                 f"sparse_learner needs context_dim = {stalks} stalks x {in_channels} channels, "
                 f"not {context_dim}"
             )
-        self.stalk_dim, self.in_channels, self.hidden_dim = stalk_dim, in_channels, hidden_dim
-        self.context_dim, self.add_self_loops, self.dropout = context_dim, add_self_loops, dropout
-        self.add_eps, self.add_lp, self.add_hp = add_eps, add_lp, add_hp
-        self.sparse_learner, self._first_alpha = sparse_learner, float(alpha)
+        self.stalk_dim = stalk_dim
+        self.in_channels = in_channels
+        self.hidden_dim = hidden_dim
+        self.context_dim = context_dim
+        self.add_self_loops = add_self_loops
+        self.dropout = dropout
+        self.add_eps = add_eps
+        self.add_lp = add_lp
+        self.add_hp = add_hp
+        self.sparse_learner = sparse_learner
+        self._first_alpha = float(alpha)
 
         self.W1 = nn.Parameter(torch.empty(stalks, stalks))
         self.W2 = nn.Parameter(torch.empty(in_channels, in_channels))
         self.alpha = nn.Parameter(torch.empty(()))
         self.eps = nn.Parameter(torch.empty(stalks)) if add_eps else None
-        self._mask: Any = edge_mask_holder()
+        self._mask = edge_mask_holder()
         BaseNSDConv.reset_parameters(self)
 
     def _learn_maps(self, maps: Maps) -> None:
+        """Adds the generators, which are the linear layers that give the maps' raw values."""
         # The limit is kept as text: torch.compile(dynamic=True) would make a float symbolic.
         self._maps = (maps.family, repr(maps.limit), maps.gated)
-        pair = 2 * (self.in_channels if self.sparse_learner else self.context_dim)
-        self.map_generator: Any = nn.Sequential(_Generator(pair, self._width(), bias=False))
+        pair_width = 2 * (self.in_channels if self.sparse_learner else self.context_dim)
+        self.map_generator = nn.Sequential(_Generator(pair_width, self._width(), bias=False))
         if maps.gated:
             self.weight_generator = nn.Linear(2 * self.context_dim, 1, bias=False)
         if self.edge_dim is not None:
@@ -137,26 +143,64 @@ class BaseNSDConv(nn.Module):
             if edge_attr is not None:
                 edge_attr = F.pad(edge_attr, (0, 0, 0, graph.num_nodes))
 
-        weights: Any = self.W1, self.W2, self.alpha
-        step: dict[str, Any] = {"eps": self.eps, "dropout": self.dropout if self.training else 0.0}
-        edges: dict[str, Any] = {"clamp": self._clamps, "edge_weight": edge_weight}
-        if self._can_fuse():
-            weight, bias = self._generator()
-            fixed = {"add_lp": -1.0 in self._signs, "add_hp": 1.0 in self._signs}
-            options: Any = step | edges | fixed | {"bias": bias, "maps": self._family()}
-            if edge_attr is not None:
-                edge_attr, (linear,) = edge_terms([self.edge_generator], edge_attr)
-                options |= {"edge_attr": edge_attr, "edge_linear": linear}
-            return ops.nsd_layer(x_stalk, graph, x_feat, weight, *weights, **options)
+        step = self._fused_step if self._can_fuse() else self._step_by_edge
+        return step(x_feat, x_stalk, graph, edge_weight, edge_attr)
 
-        more = {} if edge_attr is None else {"edge_attr": edge_attr}
-        own, cross = self.get_map_products(graph.extend(x_feat), graph.edge_index, **more)
-        edges["edge_weight"] = cast(edge_weight, sum_type(x_stalk.dtype))
+    def _fused_step(
+        self,
+        x_feat: Tensor,
+        x_stalk: Tensor,
+        graph: Graph,
+        edge_weight: Tensor | None,
+        edge_attr: Tensor | None,
+    ) -> Tensor:
+        """The layer as one operator, which reads the generators' weights."""
+        weight, bias = self._generator()
+        edge_linear = None
+        if edge_attr is not None:
+            edge_attr, (edge_linear,) = edge_terms([self.edge_generator], edge_attr)
+        return ops.nsd_layer(
+            x_stalk,
+            graph,
+            x_feat,
+            weight,
+            self.W1,
+            self.W2,
+            self.alpha,
+            eps=self.eps,
+            bias=bias,
+            maps=self._family(),
+            add_lp=-1.0 in self._signs,
+            add_hp=1.0 in self._signs,
+            clamp=self._clamps,
+            dropout=self.dropout if self.training else 0.0,
+            edge_weight=edge_weight,
+            edge_attr=edge_attr,
+            edge_linear=edge_linear,
+        )
+
+    def _step_by_edge(
+        self,
+        x_feat: Tensor,
+        x_stalk: Tensor,
+        graph: Graph,
+        edge_weight: Tensor | None,
+        edge_attr: Tensor | None,
+    ) -> Tensor:
+        """The layer through `get_map_products`, with memory for each edge."""
+        features = {} if edge_attr is None else {"edge_attr": edge_attr}  # an override may lack it
+        own, cross = self.get_map_products(graph.extend(x_feat), graph.edge_index, **features)
+        edge_weight = cast(edge_weight, sum_type(x_stalk.dtype))
 
         def laplacian(z: Tensor) -> Tensor:
-            return ops.laplacian_from_products(z, graph, own, cross, **edges)
+            return ops.laplacian_from_products(
+                z, graph, own, cross, clamp=self._clamps, edge_weight=edge_weight
+            )
 
-        return ops.nsd_step(x_stalk, laplacian, *weights, **step)
+        rate = self.dropout if self.training else 0.0
+        return ops.nsd_step(
+            x_stalk, laplacian, self.W1, self.W2, self.alpha, eps=self.eps, dropout=rate
+        )
 
     def get_map_products(
         self, x_feat: Tensor, edge_index: Tensor | Graph, *, edge_attr: Tensor | None = None
@@ -168,7 +212,8 @@ class BaseNSDConv(nn.Module):
         """
         raw_a, raw_b = self._edge_raw(x_feat, edge_index, None, edge_attr)
         own, cross = self._family().products(raw_a, raw_b, self.stalk_dim)
-        own, cross = _append(own, (1.0,) * len(self._signs)), _append(cross, self._signs)
+        own = _append(own, (1.0,) * len(self._signs))
+        cross = _append(cross, self._signs)
         return own.to(x_feat.dtype), cross.to(x_feat.dtype)
 
     def restriction_maps(
@@ -189,6 +234,7 @@ class BaseNSDConv(nn.Module):
         check_fits("x_feat", x_feat, "the layer", self)
 
     def _stalks(self) -> int:
+        """d', the number of learned and fixed stalks."""
         return self.stalk_dim + len(self._signs)
 
     def _family(self) -> Maps:
@@ -202,29 +248,32 @@ class BaseNSDConv(nn.Module):
         return gate_is_plain and plain_layers(self.map_generator, nn.Linear)
 
     def _can_fuse(self) -> bool:
-        inherited = type(self).get_map_products is BaseNSDConv.get_map_products
-        if not inherited or "get_map_products" in self.__dict__:
+        """Whether nobody could tell the fused operator from calls of the layer's own parts."""
+        is_inherited = type(self).get_map_products is BaseNSDConv.get_map_products
+        if not is_inherited or "get_map_products" in self.__dict__:
             return False
-        if not (plain := self._generators_are_plain()):
+        if not self._generators_are_plain():
             warn_called("a layer's map_generator or weight_generator")
-        return plain
+            return False
+        return True
 
-    def _generator(self) -> tuple[Tensor, Any]:
+    def _generator(self) -> tuple[Tensor, Tensor | None]:
         """The plain generators as one weight and bias, from [u_i ; u_j] to the raw values."""
-        (linear,), repeats = self.map_generator, self._repeats()
-        weight, bias = weight_and_bias(linear)
+        repeats = self._repeats()
+        weight, bias = weight_and_bias(self.map_generator[0])
         check_tensor("map_generator's weight", weight, "width", 2 * self.context_dim // repeats)
-        weight = weight.repeat(1, repeats) if repeats > 1 else weight
+        if repeats > 1:
+            weight = weight.repeat(1, repeats)
         if not self._family().gated:
             return weight, bias
         gate, gate_bias = weight_and_bias(self.weight_generator)
         check_tensor("weight_generator's weight", gate, "width", 2 * self.context_dim)
         if bias is not None or gate_bias is not None:
-            parts = (weight, bias), (gate, gate_bias)
-            bias = torch.cat([w.new_zeros(w.shape[0]) if b is None else b for w, b in parts])
+            bias = torch.cat([_or_zeros(bias, weight), _or_zeros(gate_bias, gate)])
         return torch.cat([weight, gate]), bias
 
     def _width(self) -> int:
+        """The number of raw values of one map."""
         maps = self._family()
         return maps.width(self.stalk_dim) * (self.rank if maps.family == "low_rank" else 1)
 
@@ -232,17 +281,26 @@ class BaseNSDConv(nn.Module):
         """How many rows of [u_i ; u_j] are summed before G."""
         return self._stalks() if self.sparse_learner else 1
 
-    def _edge_raw(self, x_feat: Tensor, edge_index: Any, edges: Any, edge_attr: Any) -> Any:
+    def _edge_raw(
+        self,
+        x_feat: Tensor,
+        edge_index: Tensor | Graph,
+        edges: Tensor | None,
+        edge_attr: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """The raw values of A and of B, for those edges or all."""
         self._check_features(x_feat)
         _, edge_attr = weight_and_attr(self.edge_dim, None, edge_attr)
         graph, _ = weighted_graph(edge_index, x_feat)
-        raws = self._raw_of_ends(x_feat, *edge_ends(graph, x_feat, edges))
+        receivers, senders = edge_ends(graph, x_feat, edges)
+        raw_a, raw_b = self._raw_of_ends(x_feat, receivers, senders)
         if edge_attr is None:
-            return raws
+            return raw_a, raw_b
         term = self.edge_generator(chosen_attr(edge_attr, graph, edges))
-        return raws[0] + term, raws[1] + term
+        return raw_a + term, raw_b + term
 
     def _raw_of_ends(self, x_feat: Tensor, i: Tensor, j: Tensor) -> tuple[Tensor, Tensor]:
+        """G [u_i ; u_j] and G [u_j ; u_i], for receivers i and senders j."""
         if self._generators_are_plain():
             p, q = node_raw(cast(x_feat, sum_type(x_feat.dtype)), *self._generator())
             return take(p, i) + take(q, j), take(p, j) + take(q, i)
@@ -268,6 +326,10 @@ class _Generator(nn.Linear):
     def reset_parameters(self) -> None:
         if self.out_features:
             super().reset_parameters()
+
+
+def _or_zeros(bias: Tensor | None, weight: Tensor) -> Tensor:
+    return weight.new_zeros(weight.shape[0]) if bias is None else bias
 
 
 def _append(blocks: Tensor, values: tuple[float, ...]) -> Tensor:

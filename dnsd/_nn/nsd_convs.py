@@ -33,8 +33,20 @@ class DiagonalNSDConv(BaseNSDConv):
         sparse_learner: bool = False,
         edge_dim: int | None = None,
     ) -> None:
-        first = (stalk_dim, in_channels, hidden_dim, alpha, context_dim, add_self_loops)
-        super().__init__(*first, add_eps, dropout, add_lp, add_hp, sparse_learner, edge_dim)
+        super().__init__(
+            stalk_dim,
+            in_channels,
+            hidden_dim,
+            alpha,
+            context_dim,
+            add_self_loops,
+            add_eps,
+            dropout,
+            add_lp,
+            add_hp,
+            sparse_learner,
+            edge_dim,
+        )
         self._learn_maps(Maps("diagonal"))
 
 
@@ -65,8 +77,20 @@ class GeneralNSDConv(BaseNSDConv):
         sparse_learner: bool = False,
         edge_dim: int | None = None,
     ) -> None:
-        first = (stalk_dim, in_channels, hidden_dim, alpha, context_dim, add_self_loops)
-        super().__init__(*first, add_eps, dropout, add_lp, add_hp, sparse_learner, edge_dim)
+        super().__init__(
+            stalk_dim,
+            in_channels,
+            hidden_dim,
+            alpha,
+            context_dim,
+            add_self_loops,
+            add_eps,
+            dropout,
+            add_lp,
+            add_hp,
+            sparse_learner,
+            edge_dim,
+        )
         check_flags(use_attention=use_attention)
         self.use_attention = use_attention
         self._learn_maps(Maps("attention" if use_attention else "full"))
@@ -94,8 +118,20 @@ class LowRankNSDConv(BaseNSDConv):
         sparse_learner: bool = False,
         edge_dim: int | None = None,
     ) -> None:
-        first = (stalk_dim, in_channels, hidden_dim, alpha, context_dim, add_self_loops)
-        super().__init__(*first, add_eps, dropout, add_lp, add_hp, sparse_learner, edge_dim)
+        super().__init__(
+            stalk_dim,
+            in_channels,
+            hidden_dim,
+            alpha,
+            context_dim,
+            add_self_loops,
+            add_eps,
+            dropout,
+            add_lp,
+            add_hp,
+            sparse_learner,
+            edge_dim,
+        )
         check_count("rank", rank)
         self.rank = rank
         self._learn_maps(Maps("low_rank"))
@@ -130,16 +166,31 @@ class OrthogonalNSDConv(BaseNSDConv):
         use_edge_weights: bool = False,
         edge_dim: int | None = None,
     ) -> None:
-        first = (stalk_dim, in_channels, hidden_dim, alpha, context_dim, add_self_loops)
-        super().__init__(*first, add_eps, dropout, add_lp, add_hp, sparse_learner, edge_dim)
+        super().__init__(
+            stalk_dim,
+            in_channels,
+            hidden_dim,
+            alpha,
+            context_dim,
+            add_self_loops,
+            add_eps,
+            dropout,
+            add_lp,
+            add_hp,
+            sparse_learner,
+            edge_dim,
+        )
         check_choice("orth_strategy", orth_strategy, STRATEGIES)
         check_flags(use_attention=use_attention, use_edge_weights=use_edge_weights)
         if not clamp_val >= 0:
             raise ValueError(f"clamp_val must be at least 0, not {clamp_val!r}")
-        self.clamp_val, self.use_attention = clamp_val, use_attention
-        self.orth_strategy, self.use_edge_weights = orth_strategy, use_edge_weights
+        self.clamp_val = clamp_val
+        self.use_attention = use_attention
+        self.orth_strategy = orth_strategy
+        self.use_edge_weights = use_edge_weights
         family = "attention_cayley" if use_attention else STRATEGIES[orth_strategy]
-        self._learn_maps(Maps(family, min(float(clamp_val), 1.0), bool(use_edge_weights)))
+        limit = min(float(clamp_val), 1.0)  # the parameters come from a tanh
+        self._learn_maps(Maps(family, limit, gated=bool(use_edge_weights)))
 
 
 LAYERS = {

@@ -10,7 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .._checks import check_choice, check_counts, check_flags, check_probability
+from .._checks import (
+    check_choice,
+    check_counts,
+    check_flags,
+    check_options,
+    check_probability,
+    stalk_width,
+)
 from . import nsd_convs
 from .inputs import dropped, encode
 from .stack import Edges, SheafStack
@@ -28,13 +35,15 @@ class NSDVariant(enum.Enum):
 
     @property
     def layer_class(self) -> type[nn.Module]:
+        """The class of this variant's layers."""
         return nsd_convs.LAYERS[self.value.removesuffix("_attention")]
 
     @property
     def layer_kwargs(self) -> dict[str, Any]:
         """`use_attention`, where the layer has it."""
-        has_it = self._takes("use_attention")
-        return {"use_attention": self.value.endswith("_attention")} if has_it else {}
+        if not self._takes("use_attention"):
+            return {}
+        return {"use_attention": self.value.endswith("_attention")}
 
     def build_kwargs(self, orth_strategy: str = "cayley", rank: int = 1) -> dict[str, Any]:
         """`layer_kwargs`, and whichever of these two the layer takes."""
@@ -46,11 +55,12 @@ class NSDVariant(enum.Enum):
 
 
 def _features(edges: Edges) -> dict[str, Tensor]:
-    """A layer of the user's need not know the argument."""
+    """The keyword `edge_attr`, only if there are any: a user's layer need not know it."""
     return {} if edges.attr is None else {"edge_attr": edges.attr}
 
 
-def _rate_of(layer: str) -> Any:
+def _rate_of(layer: str) -> property:
+    """A property that reads and sets the rate of the model's `Dropout` of that name."""
     return property(
         lambda model: getattr(model, layer).p,
         lambda model, rate: setattr(getattr(model, layer), "p", rate),
@@ -74,8 +84,11 @@ class NSDModel(SheafStack):
         learn_alpha: train each layer's step size.
     """
 
+    supports_negative_weights = False
+    _output_layer = "decoder"
     _input_layer = "encoder"
-    input_dropout, dropout = _rate_of("input_dropout_layer"), _rate_of("dropout_layer")
+    input_dropout = _rate_of("input_dropout_layer")
+    dropout = _rate_of("dropout_layer")
 
     def __init__(
         self,
@@ -113,28 +126,53 @@ class NSDModel(SheafStack):
         if not isinstance(variant, NSDVariant):
             check_choice("variant", str(variant).lower(), [known.value for known in NSDVariant])
             variant = NSDVariant(variant.lower())
-        self.stalk_dim, self.hidden_dim, self.num_layers = stalk_dim, hidden_dim, num_layers
-        self.variant, self.out_channels, self.rank = variant, out_channels, rank
-        self.normalize_output, self.jknet, self.edge_dim = normalize_output, jknet, edge_dim
+        self.stalk_dim = stalk_dim
+        self.hidden_dim = hidden_dim
+        self.num_layers = num_layers
+        self.variant = variant
+        self.out_channels = out_channels
+        self.rank = rank
+        self.normalize_output = normalize_output
+        self.jknet = jknet
+        self.edge_dim = edge_dim
 
-        layer, own = variant.layer_class, variant.build_kwargs(orth_strategy, rank)
+        layer_options = variant.build_kwargs(orth_strategy, rank) | {
+            "add_self_loops": add_self_loops,
+            "add_eps": add_eps,
+            "dropout": dropout,
+            "add_lp": add_lp,
+            "add_hp": add_hp,
+            "sparse_learner": sparse_learner,
+            "edge_dim": edge_dim,
+        }
         if variant._takes("use_edge_weights"):
-            own["use_edge_weights"] = use_edge_weights
+            layer_options["use_edge_weights"] = use_edge_weights
         elif use_edge_weights:
             warnings.warn(f"{variant} ignores use_edge_weights", stacklevel=2)
-        own |= dict(add_self_loops=add_self_loops, add_eps=add_eps, dropout=dropout)
-        own |= dict(add_lp=add_lp, add_hp=add_hp, sparse_learner=sparse_learner, edge_dim=edge_dim)
 
         width = (stalk_dim + bool(add_lp) + bool(add_hp)) * hidden_dim
         self.encoder = nn.Linear(in_channels, width)
         self.encoder2 = nn.Linear(width, width) if second_linear else None
         self.layers: Any = nn.ModuleList(
-            layer(stalk_dim, hidden_dim, hidden_dim, alpha, **own) for _ in range(num_layers)
+            variant.layer_class(stalk_dim, hidden_dim, hidden_dim, alpha, **layer_options)
+            for _ in range(num_layers)
         )
         self.decoder = nn.Linear(width * (num_layers if jknet else 1), out_channels)
         for conv in self.layers:
             conv.alpha.requires_grad_(bool(learn_alpha))
-        self.input_dropout_layer, self.dropout_layer = map(nn.Dropout, (input_dropout, dropout))
+        self.input_dropout_layer = nn.Dropout(input_dropout)
+        self.dropout_layer = nn.Dropout(dropout)
+
+    @classmethod
+    def _from_sizes(
+        cls, input_dim: int, hidden_dim: int, output_dim: int, num_stalks: int, **options: Any
+    ) -> "NSDModel":
+        """`hidden_dim` is d · f there, and f in this class."""
+        sizes = ("in_channels", "out_channels", "stalk_dim", "hidden_dim")
+        known = [name for name in inspect.signature(cls).parameters if name not in sizes]
+        check_options(f"sheaf_{options['variant']}", options, known)
+        f = stalk_width("hidden_dim", hidden_dim, num_stalks)
+        return cls(input_dim, output_dim, num_stalks, f, **options)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Release 1 pickled the rates as numbers, and neither `out_channels` nor `rank`."""
@@ -147,25 +185,29 @@ class NSDModel(SheafStack):
             self.rank = getattr(self.layers[0], "rank", 1)
 
     def _states(self, x: Tensor, edges: Edges) -> Iterator[Tensor]:
-        flat = dropped(self.dropout_layer, F.elu(encode(self.encoder, x, self.input_dropout_layer)))
+        flat = F.elu(encode(self.encoder, x, self.input_dropout_layer))
+        flat = dropped(self.dropout_layer, flat)
         if self.encoder2 is not None:
             flat = self.encoder2(flat)
         state = flat.unflatten(1, (flat.shape[1] // self.hidden_dim, self.hidden_dim))
         weights = () if edges.weight is None else (edges.weight,)
         yield state
         for position, layer in enumerate(self.layers):
-            context = dropped(self.dropout_layer if position else None, state.flatten(1))
+            context = state.flatten(1)
+            if position:
+                context = dropped(self.dropout_layer, context)
             state = layer(context, state, edges.graph, *weights, **_features(edges))
             yield state
 
     def _read_out(self, states: Iterator[Tensor]) -> Tensor:
-        kept: list[Tensor] = []
-        for state in states:
-            kept = [*kept, state] if self.jknet else [state]
-        parts = [state.flatten(1) for state in (kept[1:] if self.jknet else kept)]
-        if self.jknet and self.normalize_output:
-            parts = [F.normalize(part) for part in parts]
-        flat = torch.cat(parts, dim=1) if self.jknet else parts[0]
+        if self.jknet:
+            layer_outputs = [state.flatten(1) for state in states][1:]
+            if self.normalize_output:
+                layer_outputs = [F.normalize(output) for output in layer_outputs]
+            flat = torch.cat(layer_outputs, dim=1)
+        else:
+            for state in states:  # each is let go as the next comes
+                flat = state.flatten(1)
         return self.decoder(F.normalize(flat) if self.normalize_output else flat)
 
     def _maps_of(

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from .._checks import check_choice, check_count, check_counts, check_options
+from .._checks import check_choice, check_count, check_counts, check_options, stalk_width
 from ..ops import dropout
 from .between import BETWEEN_NAMES, Between, NodeMLP
-from .diffusion import OPTION_NAMES, Builder, Diffusion, Options, make_norm, stalk_width
+from .diffusion import OPTION_NAMES, Builder, Diffusion, LayerParts, Options, make_norm
 from .inputs import encode
 from .stack import Edges, SheafStack
 
@@ -20,8 +20,12 @@ FLOW = "target_to_source"  # edge_index[0] receives
 class _SheafModel(SheafStack):
     """`lin_in`, the layers, `lin_out`."""
 
-    _between, _input_layer = Between(), "lin_in"
+    flow = FLOW
+    _output_layer = "lin_out"
+    _default_layers = None
+    _input_layer = "lin_in"
     _builder_count = 2
+    _between = Between()  # for pickles from before these options
 
     def __init__(
         self,
@@ -36,31 +40,39 @@ class _SheafModel(SheafStack):
         super().__init__()
         check_counts(input_dim=input_dim, output_dim=output_dim)
         check_count("num_layers", num_layers, least=0)
-        self._stalks = int(num_stalks), int(stalk_width("hidden_dim", hidden_dim, num_stalks))
-        self.hidden_dim, self.num_layers, self.num_stalks = hidden_dim, num_layers, num_stalks
+        f = stalk_width("hidden_dim", hidden_dim, num_stalks)
+        self._stalks = int(num_stalks), int(f)
+        self.hidden_dim = hidden_dim
+        self.num_layers = num_layers
+        self.num_stalks = num_stalks
+        self.edge_dim = options.edge_dim
+        self._between = between
+
         self.lin_in = nn.Linear(input_dim, hidden_dim)
         self.lin_out = nn.Linear(hidden_dim, output_dim)
-        self._between, self.edge_dim = between, options.edge_dim
-        distinct = range(min(num_layers, 1) if between.share_layers else num_layers)
+        distinct_layers = range(min(num_layers, 1) if between.share_layers else num_layers)
         self.convs: Any = nn.ModuleList(
-            Diffusion(*self._stalks, options, self._builder_count) for _ in distinct
+            Diffusion(*self._stalks, options, self._builder_count) for _ in distinct_layers
         )
         if between.node_mlp:
-            self.node_mlps = nn.ModuleList(NodeMLP(hidden_dim, between.node_mlp) for _ in distinct)
+            self.node_mlps = nn.ModuleList(
+                NodeMLP(hidden_dim, between.node_mlp) for _ in distinct_layers
+            )
 
-    def _parts(self, layer: int) -> tuple[Any, Any, Any]:
-        """That layer's source builder, target builder and norm."""
+    def _parts(self, layer: int) -> LayerParts:
+        """That layer's builders and norm."""
         raise NotImplementedError
 
     def _states(self, x: Tensor, edges: Edges) -> Iterator[Tensor]:
-        first = state = encode(self.lin_in, x).unflatten(1, self._stalks)
         between = self._between
+        first = state = encode(self.lin_in, x).unflatten(1, self._stalks)
         yield state
         for position in range(self.num_layers if between.share_layers else len(self.convs)):
             layer = 0 if between.share_layers else position
-            seen = state + first if between.input_skip else state
+            if between.input_skip:
+                state = state + first
             parts = self._parts(layer)
-            state = self.convs[layer](seen, edges.graph, edges.weight, FLOW, parts, edges.attr)
+            state = self.convs[layer](state, edges.graph, edges.weight, FLOW, parts, edges.attr)
             if between.dropout and self.training:
                 state = dropout(state, between.dropout)
             if between.node_mlp:
@@ -68,20 +80,27 @@ class _SheafModel(SheafStack):
             yield state
 
     def _read_out(self, states: Iterator[Tensor]) -> Tensor:
-        for state in states:
+        for state in states:  # each is let go as the next comes
             last = state
         return self.lin_out(last.flatten(1))
 
     def _maps_of(
         self, layer: int, first: Tensor, state: Tensor, edges: Edges, chosen: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        layer = 0 if self._between.share_layers else layer
-        state = state + first if self._between.input_skip else state
-        builders = self._parts(layer)[:2]
-        return self.convs[layer].maps_of(state, edges.graph, chosen, edges.attr, FLOW, builders)
+        if self._between.share_layers:
+            layer = 0
+        if self._between.input_skip:
+            state = state + first
+        parts = self._parts(layer)
+        return self.convs[layer].maps_of(state, edges.graph, chosen, edges.attr, FLOW, parts)
+
+    def _differs_in_training(self) -> bool:
+        drops_stalks = any(conv.options.stalk_dropout for conv in self.convs)
+        return drops_stalks or self._between.dropout > 0
 
 
 def _parse(owner: str, options: dict[str, Any]) -> tuple[Options, Between]:
+    """Divides a model's keywords into those of its layers, and those of what lies between."""
     check_options(owner, options, (*OPTION_NAMES, *BETWEEN_NAMES))
     between = Between(**{name: options.pop(name) for name in BETWEEN_NAMES if name in options})
     return Options.parse(owner, **options), between
@@ -101,6 +120,8 @@ class DeepNeuralSheafDiffusion(_SheafModel):
             share_layers: all layers have the same weights.
     """
 
+    _has_flags = True
+
     def __init__(
         self,
         input_dim: int,
@@ -119,9 +140,9 @@ class DeepNeuralSheafDiffusion(_SheafModel):
         norms = [make_norm(*self._stalks, parsed) for _ in layers]
         self.norms = nn.ModuleList(norm for norm in norms if norm is not None)
 
-    def _parts(self, layer: int) -> tuple[Any, Any, Any]:
+    def _parts(self, layer: int) -> LayerParts:
         norm = self.norms[layer] if len(self.norms) else None
-        return self.source_builders[layer], self.target_builders[layer], norm
+        return LayerParts(self.source_builders[layer], self.target_builders[layer], norm)
 
 
 class NeuralSheafDiffusion(_SheafModel):
@@ -148,18 +169,22 @@ class NeuralSheafDiffusion(_SheafModel):
         )
         # Scripts pass one set of options to every model, so these are not errors.
         ignored = [name for name in ("adj", "odd", "gate") if getattr(asked, name)]
-        ignored += ["layer_norm_mode"] if options.get("layer_norm_mode") else []
-        ignored += ["ortho_method"] if asked.ortho_method != "qr" else []
+        if options.get("layer_norm_mode"):
+            ignored.append("layer_norm_mode")
+        if asked.ortho_method != "qr":
+            ignored.append("ortho_method")
         if ignored:
             warnings.warn(f"the NSD baseline ignores {', '.join(ignored)}", stacklevel=2)
         super().__init__(input_dim, hidden_dim, output_dim, num_layers, num_stalks, parsed, between)
         self.builders = nn.ModuleList(Builder(*self._stalks, parsed, gain=1.0) for _ in self.convs)
 
-    def _parts(self, layer: int) -> tuple[Any, Any, Any]:
-        return self.builders[layer], self.builders[layer], None
+    def _parts(self, layer: int) -> LayerParts:
+        return LayerParts(self.builders[layer], self.builders[layer], None)
 
 
 class _WithMaps:
+    """Fixes the `map_type` of the model that follows it among a class's bases."""
+
     _map_type: ClassVar[str]
 
     def __init_subclass__(cls, maps: str | None = None, **rest: Any) -> None:
@@ -167,7 +192,8 @@ class _WithMaps:
         cls._map_type = maps or cls._map_type
 
     def __init__(self, *sizes: Any, **options: Any) -> None:
-        check_choice("map_type", options.setdefault("map_type", self._map_type), [self._map_type])
+        options.setdefault("map_type", self._map_type)
+        check_choice("map_type", options["map_type"], [self._map_type])
         super().__init__(*sizes, **options)
 
 

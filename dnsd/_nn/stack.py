@@ -1,49 +1,63 @@
 """What the sheaf models share: their entry points, and the ways to look inside them."""
 
-import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._checks import check_choice, check_fits, check_tensor
+from .._declaration import BuiltInModel
 from .._parts import reset_parts
 from ..ops import Graph, dirichlet_energy, weighted_graph
 from .inputs import weight_and_attr
 
 
 class Edges(NamedTuple):
+    """A model's checked edges, with their weights and features."""
+
     graph: Graph
     weight: Tensor | None
     attr: Tensor | None
 
 
-class SheafStack(nn.Module):
+class SheafStack(BuiltInModel):
+    """A model of sheaf layers. A subclass gives the states, the read-out and the maps."""
+
     num_layers: int
     edge_dim: int | None = None
-    _input_layer: str  # its attribute
+    _spans_ranks = True
+    _input_layer: ClassVar[str]  # the name of its first layer
 
     def _states(self, x: Tensor, edges: Edges) -> Iterator[Tensor]:
-        """[N, d, f] before the first layer and after each."""
+        """Yields the state [N, d, f] before the first layer and after each."""
         raise NotImplementedError
 
     def _read_out(self, states: Iterator[Tensor]) -> Tensor:
+        """The logits, from all that `_states` yields."""
         raise NotImplementedError
 
     def _maps_of(
         self, layer: int, first: Tensor, state: Tensor, edges: Edges, chosen: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """From the states before the first layer and before this one."""
+        """That layer's A and B, from the states before the first layer and before this one."""
         raise NotImplementedError
 
-    def _checked(self, x: Tensor, edge_index: Any, edge_weight: Any, edge_attr: Any) -> Edges:
+    def _checked(
+        self,
+        x: Tensor,
+        edge_index: Tensor | Graph,
+        edge_weight: Tensor | None,
+        edge_attr: Tensor | None,
+    ) -> Edges:
+        """Checks a call's arguments, and builds the `Graph` once for all layers."""
         first = getattr(self, self._input_layer)
         width = getattr(first, "in_features", 0) or "inputs"  # a replaced one may not say
         check_tensor("x", x, "N", width, sparse=True)
         check_fits("x", x, "the model", first)
         edge_weight, edge_attr = weight_and_attr(self.edge_dim, edge_weight, edge_attr)
-        return Edges(*weighted_graph(edge_index, x, edge_weight), edge_attr)
+        graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
+        return Edges(graph, edge_weight, edge_attr)
 
     def reset_parameters(self) -> None:
         reset_parts(self)
@@ -57,7 +71,8 @@ class SheafStack(nn.Module):
         edge_attr: Tensor | None = None,
     ) -> Tensor:
         """Features [N, inputs], dense or sparse, to logits [N, outputs]."""
-        return self._read_out(self._states(x, self._checked(x, edge_index, edge_weight, edge_attr)))
+        edges = self._checked(x, edge_index, edge_weight, edge_attr)
+        return self._read_out(self._states(x, edges))
 
     def forward_with_intermediates(
         self,
@@ -68,7 +83,8 @@ class SheafStack(nn.Module):
         edge_attr: Tensor | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The logits, and the states [N, d, f] from `"layer_0"` (before any layer) to the last."""
-        states = list(self._states(x, self._checked(x, edge_index, edge_weight, edge_attr)))
+        edges = self._checked(x, edge_index, edge_weight, edge_attr)
+        states = list(self._states(x, edges))
         named = {f"layer_{layer}": state for layer, state in enumerate(states)}
         return self._read_out(iter(states)), named
 
@@ -99,6 +115,7 @@ class SheafStack(nn.Module):
         check_choice("layer", layer, range(self.num_layers))
         given = self._checked(x, edge_index, edge_weight, edge_attr)
         states = self._states(x, given)
-        first = next(states)
-        state = next(itertools.islice(states, layer - 1, None)) if layer else first
+        first = state = next(states)
+        for _ in range(layer):
+            state = next(states)
         return self._maps_of(layer, first, state, given, edges)

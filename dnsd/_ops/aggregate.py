@@ -1,14 +1,14 @@
 """The aggregate's routes: fused, streamed, or with a user's own map function."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from .._backends import choice, reference, streamed
-from .._backends.interface import FEATURE_GRADIENTS, Aggregate, Backend, Features, Rows
+from .._backends.interface import Aggregate, Backend, Features, Rows
 from .._backends.maps import GIVEN
 from .._backends.streamed import Stream
 from .._tensors import cast, sum_type, take
@@ -17,33 +17,37 @@ from .group import group_rows, is_symmetric
 from .operator import Operator
 
 
-def _run(backend: Backend, call: Aggregate) -> Tensor:
+def _forward(backend: Backend, call: Aggregate) -> Tensor:
     return backend.aggregate(call)
 
 
-def _pull(backend: Backend, call: Aggregate, grad: Tensor) -> dict[str, Any]:
-    names = "x", "raw", "edge_weight", *FEATURE_GRADIENTS
-    return dict(zip(names, backend.aggregate_backward(call, grad), strict=False))
+def _backward(backend: Backend, call: Aggregate, grad: Tensor) -> dict[str, Tensor | None]:
+    return backend.aggregate_backward(call, grad)._asdict()
 
 
-def _pull_neighbours(backend: Backend, call: Aggregate, grad: Tensor) -> dict[str, Any]:
-    """Any dense array of its shape can stand in for the state."""
-    return _pull(backend, call._replace(x=grad) if grad.shape == call.x.shape else call, grad)
+def _neighbours_backward(
+    backend: Backend, call: Aggregate, grad: Tensor
+) -> dict[str, Tensor | None]:
+    """The state was not saved, and is not read. Any dense array of its shape can stand in."""
+    if grad.shape == call.x.shape:
+        call = call._replace(x=grad)
+    return _backward(backend, call, grad)
 
 
 def _visited(call: Stream) -> Rows:
+    """The edges that a streamed call must visit: all, or none where its clamp cannot bind."""
     rows = call.incidence.by_receiver
-    bare = call.edge_weight is None and call.features is None
-    if call.recipe == "clamp" and bare and is_symmetric(call.incidence):
-        return rows._replace(other=rows.other[:0])  # the clamp cannot bind
+    has_no_edge_values = call.edge_weight is None and call.features is None
+    if call.recipe == "clamp" and has_no_edge_values and is_symmetric(call.incidence):
+        return rows._replace(other=rows.other[:0])
     return rows
 
 
 _RESULTS = {"out": "receivers d f"}
-AGGREGATE = Operator("aggregate", Aggregate, _run, _pull, _RESULTS, listed=True)
+AGGREGATE = Operator("aggregate", Aggregate, _forward, _backward, _RESULTS, listed=True)
 # Identity maps and nothing that is learned.
 NEIGHBOURS = Operator(
-    "neighbours", Aggregate, _run, _pull_neighbours, _RESULTS, listed=True, linear=True
+    "neighbours", Aggregate, _forward, _neighbours_backward, _RESULTS, listed=True, linear=True
 )
 # An op of its own, so that the compiler does not unroll the loop over chunks.
 STREAM = Operator(
@@ -56,50 +60,56 @@ STREAM = Operator(
 )
 
 
-def stream(call: Aggregate, recipe: str, extras: Sequence[Any] = ()) -> Tensor:
-    named: dict[str, Any] = {f"extra{k}": extras[k] if k < len(extras) else None for k in range(4)}
-    return STREAM(Stream(**call._asdict(), **named, recipe=recipe))
+def stream(call: Aggregate, recipe: str, extras: Sequence[Tensor | None] = ()) -> Tensor:
+    """The aggregate on the streamed route, by one of its recipes with up to four extras."""
+    first, second, third, fourth = [*extras, None, None, None, None][:4]
+    return STREAM(
+        Stream(
+            **call._asdict(),
+            extra0=first,
+            extra1=second,
+            extra2=third,
+            extra3=fourth,
+            recipe=recipe,
+        )
+    )
 
 
-def run_aggregate(call: Aggregate, mlp: Sequence[Any] = ()) -> Tensor:
-    """`mlp` holds the weights of an MLP for each edge's flat bracket, before Aᵀ."""
+def run_aggregate(call: Aggregate, mlp: Sequence[Tensor | None] = ()) -> Tensor:
+    """The aggregate by the fastest route. `mlp` has the weights of `reference.edge_mlp`, if any."""
     if callable(call.maps):
-        return _with_map_function(call, call.maps)
+        return _with_map_function(call, call.maps)  # type: ignore[arg-type]
     backend = choice.resolve(call.x)
     if not mlp:
-        bare = call.edge_weight is None and call.features is None and not call.maps.gated
-        return (NEIGHBOURS if bare and call.maps.family == "identity" else AGGREGATE)(call, backend)
+        learns_nothing = call.edge_weight is None and call.features is None and not call.maps.gated
+        operator = NEIGHBOURS if learns_nothing and call.maps.family == "identity" else AGGREGATE
+        return operator(call, backend)
     if backend != "reference":
         return stream(call, "mlp", mlp)
     net = functools.partial(reference.edge_mlp, [cast(w, sum_type(call.x.dtype)) for w in mlp])
     return AGGREGATE.in_torch(call, lambda wide: reference.aggregate(wide, net))
 
 
-def _with_map_function(call: Aggregate, build: Any) -> Tensor:
-    """Streamed by plain autograd with checkpoints, not by an op, so that the function may hold
-    parameters and draw random numbers."""
-    backend, rows, d = choice.resolve(call.x), call.incidence.by_receiver, call.x.shape[1]
+def _with_map_function(call: Aggregate, build: Callable[[Tensor], Tensor]) -> Tensor:
+    """The aggregate with a user's function for the maps. It is streamed by plain autograd with
+    checkpoints, not by an op, so that the function may hold parameters and draw random numbers."""
+    backend = choice.resolve(call.x)
+    rows = call.incidence.by_receiver
     check_features(call.features, call.raw.shape[2])
 
-    def run_chunk(first: int, end: int, x: Tensor, raw: Tensor, weights: Any, *more: Any) -> Tensor:
+    def run_chunk(
+        first: int, end: int, x: Tensor, raw: Tensor, weights: Tensor | None, *of_features: Any
+    ) -> Tensor:
         chunk = streamed.chunk_of(rows, first, end)
-        features = Features(*more) if more else None
+        features = Features(*of_features) if of_features else None
         values = reference.edge_raw(raw, chunk.i, chunk.j, features, chunk.edge).flatten(0, 1)
-        maps, count = build(values), values.shape[0]
-        if not isinstance(maps, Tensor) or maps.shape not in ((count, d), (count, d, d)):
-            got = list(maps.shape) if isinstance(maps, Tensor) else type(maps).__name__
-            raise ValueError(
-                f"the map function must turn {list(values.shape)} into "
-                f"[{count}, {d}, {d}] or [{count}, {d}], not {got}"
-            )
-        if maps.device != x.device:
-            raise ValueError(f"the map function's result is on {maps.device}, but x on {x.device}")
-        weights = None if weights is None else take(weights, chunk.edge)
+        maps = _checked_maps(build(values), values, x)
         pairs = maps.flatten(1).unflatten(0, (end - first, 2))
-        local = chunk.incidence(group_rows, x.shape[0], chunk.j)
-        return AGGREGATE(Aggregate(x, pairs, weights, None, local, GIVEN, call.terms), backend)
+        weights = None if weights is None else take(weights, chunk.edge)
+        graph = chunk.incidence(group_rows, x.shape[0], chunk.j)
+        return AGGREGATE(Aggregate(x, pairs, weights, None, graph, GIVEN, call.terms), backend)
 
-    inputs: Any = call.x, call.raw, call.edge_weight, *(call.features or ())
+    inputs: tuple[Any, ...] = (call.x, call.raw, call.edge_weight, *(call.features or ()))
     spans = streamed.spans(rows, call.x)
     if backend == "reference" or len(spans) <= 1:
         return run_chunk(0, rows.other.shape[0], *inputs)
@@ -107,3 +117,19 @@ def _with_map_function(call: Aggregate, build: Any) -> Tensor:
     for span in spans:
         out = out + checkpoint(run_chunk, *span, *inputs, use_reentrant=False)
     return out
+
+
+def _checked_maps(maps: Tensor, values: Tensor, x: Tensor) -> Tensor:
+    """What a user's function has made of those raw values, if it can be maps for the state x."""
+    count, d = values.shape[0], x.shape[1]
+    if not isinstance(maps, Tensor) or maps.shape not in ((count, d), (count, d, d)):
+        got = list(maps.shape) if isinstance(maps, Tensor) else type(maps).__name__
+        raise ValueError(
+            f"the map function must turn {list(values.shape)} into "
+            f"[{count}, {d}, {d}] or [{count}, {d}], not {got}"
+        )
+    if maps.is_complex():
+        raise TypeError(f"the map function's result is complex ({maps.dtype}), but maps are real")
+    if maps.device != x.device:
+        raise ValueError(f"the map function's result is on {maps.device}, but x on {x.device}")
+    return maps

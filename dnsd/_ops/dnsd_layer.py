@@ -1,7 +1,7 @@
 """`dnsd_layer`: a whole DNSD layer, by the fastest route that its parts allow."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +28,16 @@ from .dropout import dropout
 from .features import check_features, features_of
 
 Part = Callable[[Tensor], Tensor]
-_ABSENT: Any = (None, None)
+
+
+class _Weights(NamedTuple):
+    """The weight and the bias of a part that is fused. Both are None for any other."""
+
+    weight: Any = None
+    bias: Any = None
+
+
+_NOT_FUSED = _Weights()
 
 
 def dnsd_layer(
@@ -69,72 +78,86 @@ def dnsd_layer(
         edge_attr: with `edge_linear`, as in `aggregate`.
     """
     check_flags(laplacian=laplacian, odd=odd, as_printed=as_printed, norm_stalks=norm_stalks)
-    graph: Any
+    graph: Graph | Bipartite
     if isinstance(x, (tuple, list)):
         graph, edge_weight = bipartite_graph(edge_index, x, edge_weight)
         x, senders = x[receiver_row(flow)], x[1 - receiver_row(flow)]
         check_state(x)
         check_tensor("the senders' x", senders, "N", *x.shape[1:])
-        seen = torch.cat([x, cast(senders, x.dtype)])
+        all_nodes = torch.cat([x, cast(senders, x.dtype)])
     else:
         check_state(x)
-        graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
-        seen = graph.extend(x)
+        graph, edge_weight = weighted_graph(edge_index, x, edge_weight)  # type: ignore[arg-type]
+        all_nodes = graph.extend(x)
     check_choice("maps", maps, PUBLIC)
     features = features_of(edge_attr, edge_linear, graph.num_edges, x, paired=True)
     keep = dropout(w1.new_ones(x.shape[:2]), stalk_dropout) if stalk_dropout else None
-    gate_weights = _linear(gate, sum_type(x.dtype)) if is_plain(gate, nn.Linear) else _ABSENT
-    norm_weights, net = _layer_norm(norm), _mlp(mlp)
-    by_node = is_plain(source, nn.Linear) and is_plain(target, nn.Linear) and net is not None
-    a = _linear(source, x.dtype) if by_node else _ABSENT
-    b = _linear(target, x.dtype) if by_node and target is not source else a
-    mode = "none" if norm_weights[0] is None else "stalk" if norm_stalks else "embedding"
-    weights = UpdateWeights(w1, w2, eps, *gate_weights, *norm_weights)
-    terms, form = LAPLACIAN if laplacian else ADJACENCY, UpdateForm(odd, as_printed, mode)
+
+    # Which parts are fused. The builders are so only together, and with any MLP.
+    fused_gate = _linear(gate, sum_type(x.dtype)) if is_plain(gate, nn.Linear) else _NOT_FUSED
+    fused_norm = _layer_norm(norm)
+    mlp_weights = _mlp_weights(mlp)
+    a = b = _NOT_FUSED
+    if is_plain(source, nn.Linear) and is_plain(target, nn.Linear) and mlp_weights is not None:
+        a = _linear(source, x.dtype)
+        b = a if target is source else _linear(target, x.dtype)
+    called_gate = gate if fused_gate.weight is None else None
+    is_one_op = a.weight is not None and mlp is None and called_gate is None
+
+    norm_mode = "stalk" if norm_stalks else "embedding"
+    form = UpdateForm(odd, as_printed, "none" if fused_norm.weight is None else norm_mode)
+    weights = UpdateWeights(w1, w2, eps, *fused_gate, *fused_norm)
+    terms = LAPLACIAN if laplacian else ADJACENCY
     incidence, scale = graph._incidence(flow), graph._scale(flow, x.dtype)
-    rest = weights, edge_weight, keep, scale, incidence, maps, terms, form
-    called_gate = gate if gate_weights[0] is None else None
-    whole = by_node and mlp is None and called_gate is None
-    if whole and choice.resolve(x) == "cpp":
-        out = DNSD_LAYER(DnsdLayer(seen, a[0], b[0], a[1], b[1], *rest, features), "cpp")
+    # The fields with which both `DnsdLayer` and `Diffuse` end.
+    common = weights, edge_weight, keep, scale, incidence, maps, terms, form, features
+    if is_one_op and choice.resolve(x) == "cpp":
+        out = DNSD_LAYER(DnsdLayer(all_nodes, a.weight, b.weight, a.bias, b.bias, *common), "cpp")
     else:
-        call = Diffuse(seen, Affine(*a), Affine(*b), *rest, features)
-        if whole:
+        call = Diffuse(all_nodes, Affine(*a), Affine(*b), *common)
+        if is_one_op:
             out = DIFFUSE(call)
-        elif by_node:
+        elif a.weight is not None and mlp_weights is not None:
             with without_autocast(x):
-                sums = call.aggregate(call.raw(call.joined_weight()))
-            out = _update(call, run_aggregate(sums, net), called_gate)
+                aggregate = call.aggregate(call.raw(call.joined_weight()))
+            out = _update(call, run_aggregate(aggregate, mlp_weights), called_gate)
         else:
             out = _update(call, _message_by_edge(call, source, target, mlp, features), called_gate)
-    if norm is None or mode != "none":
+    if norm is None or fused_norm.weight is not None:
         return out
     return _called("norm", norm, out if norm_stalks else out.flatten(1)).reshape(out.shape)
 
 
-def _linear(part: Any, dtype: torch.dtype) -> Any:
+def _linear(part: nn.Linear, dtype: torch.dtype) -> _Weights:
+    """A plain `Linear`'s weights in that type, with zeros if it has no bias."""
     weight, bias = weight_and_bias(part)
-    bias = weight.new_zeros(weight.shape[0]) if bias is None else bias
-    return cast(weight, dtype), cast(bias, dtype)
+    if bias is None:
+        bias = weight.new_zeros(weight.shape[0])
+    return _Weights(cast(weight, dtype), cast(bias, dtype))
 
 
-def _layer_norm(part: Any) -> Any:
+def _layer_norm(part: Part | None) -> _Weights:
+    """The weights of a `LayerNorm` that the kernels can stand in for."""
     if not is_plain(part, nn.LayerNorm) or part.eps != NORM_EPSILON:
-        return _ABSENT
+        return _NOT_FUSED
     weight, bias = weight_and_bias(part)
-    return _ABSENT if weight is None or bias is None else (weight, bias)
+    return _NOT_FUSED if weight is None or bias is None else _Weights(weight, bias)
 
 
-def _mlp(part: Any) -> Any:
-    """Its weights, of which an absent one has none; None if it must be called."""
+def _mlp_weights(part: Any) -> tuple[Tensor | None, ...] | None:  # noqa: ANN401 (it may be any function)
+    """The weights for `reference.edge_mlp`: empty for no MLP, and None if it must be called."""
     if part is None:
         return ()
-    if not plain_layers(part, nn.Linear, nn.LeakyReLU, nn.Linear) or part[1].negative_slope != 0.01:
+    if not plain_layers(part, nn.Linear, nn.LeakyReLU, nn.Linear):
         return None
-    return *weight_and_bias(part[0]), *weight_and_bias(part[2])
+    first, activation, second = part
+    if activation.negative_slope != 0.01:
+        return None
+    return *weight_and_bias(first), *weight_and_bias(second)
 
 
 def _called(name: str, part: Part, given: Tensor, width: int | str | None = None) -> Tensor:
+    """Calls a part, whose result must be as wide as `width`, or as its input."""
     result = part(given)
     wanted = given.shape[-1] if width is None else width
     check_tensor(f"the result of the {name}", result, *given.shape[:-1], wanted)
@@ -144,7 +167,7 @@ def _called(name: str, part: Part, given: Tensor, width: int | str | None = None
 def _message_by_edge(
     call: Diffuse, source: Part, target: Part, mlp: Part | None, features: Features | None
 ) -> Tensor:
-    """The parts see all edges at once, in the user's order."""
+    """The messages' sums in plain torch. The parts see all edges at once, in the user's order."""
     name = "diff_mlp" if is_plain(source, nn.Linear) and is_plain(target, nn.Linear) else "builder"
     warn_called(f"a layer's {name}")
     x, wide = call.x, sum_type(call.x.dtype)
@@ -159,12 +182,13 @@ def _message_by_edge(
     def net(delta: Tensor) -> Tensor:
         return delta if mlp is None else _called("diff_mlp", mlp, delta.to(x.dtype)).to(wide)
 
-    sums = call.aggregate(raw)._replace(x=cast(x, wide), features=None)
+    aggregate = call.aggregate(raw)._replace(x=cast(x, wide), features=None)
     edges = torch.arange(i.shape[0], device=i.device)
-    return cast(reference.aggregate_edges(sums, raw, i, j, edges, net), x.dtype)
+    return cast(reference.aggregate_edges(aggregate, raw, i, j, edges, net), x.dtype)
 
 
 def _update(call: Diffuse, message: Tensor, gate: Part | None) -> Tensor:
+    """The node update, in plain torch if there is a `gate` that must be called."""
     update = call.update(message)
     if gate is None:
         return UPDATE(update)

@@ -1,14 +1,12 @@
 """Dropout that stores no mask. On a CPU, torch's own takes longer than a whole sheaf layer."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .._backends import choice, cpp
 from .._checks import FLOAT_TYPES, check_probability
-from .._tensors import cast, sum_type
+from .._tensors import AutogradContext, cast, sum_type
 from .operator import needs_dispatcher
 
 
@@ -24,24 +22,25 @@ def dropout(x: Tensor, chance: float) -> Tensor:
     check_probability("chance", chance)
     if not chance:
         return x
-    plain = x.is_cpu and x.layout == torch.strided and x.dtype in FLOAT_TYPES
-    if not plain or needs_dispatcher([x]) or choice.is_transformed() or cpp.missing():
+    is_plain = x.is_cpu and x.layout == torch.strided and x.dtype in FLOAT_TYPES
+    if not is_plain or needs_dispatcher([x]) or choice.is_transformed() or cpp.missing():
         return F.dropout(x, chance)
     return _Dropout.apply(x, chance, int(draw_seed()))
 
 
 def draw_seed(device: torch.device | str = "cpu") -> Tensor:
+    """One number from torch's generator, of which a kernel makes a whole mask."""
     return torch.randint(2**63 - 1, (1,), device=device)
 
 
 class _Dropout(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, chance: float, seed: int) -> Tensor:
+    def forward(ctx: AutogradContext, x: Tensor, chance: float, seed: int) -> Tensor:
         ctx.mask = chance, seed
         return cast(choice.CPP.dropout(cast(x, sum_type(x.dtype)), chance, seed), x.dtype)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: AutogradContext, grad: Tensor) -> tuple[Tensor, None, None]:
         if needs_dispatcher([grad]):  # such as a batch of gradients: no kernel can read it
             ones = torch.ones(grad.shape, dtype=grad.dtype, device="cpu")
             return grad * _Dropout.apply(ones, *ctx.mask), None, None

@@ -1,6 +1,6 @@
 """A model's first layer, on dense or sparse features."""
 
-from typing import Any
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +11,7 @@ from .._parts import is_plain, warn_called, weight_and_bias
 from . import dropout as dropping
 
 
-def encode(linear: Any, x: Tensor, dropout: float = 0.0) -> Tensor:
+def encode(linear: Callable[[Tensor], Tensor], x: Tensor, dropout: float = 0.0) -> Tensor:
     """linear(dropout(x)), for features [N, inputs]. Sparse ones stay so, and get no gradient."""
     check_tensor("x", x, "N", getattr(linear, "in_features", 0) or "inputs", sparse=True)
     if x.layout == torch.strided:
@@ -21,7 +21,8 @@ def encode(linear: Any, x: Tensor, dropout: float = 0.0) -> Tensor:
     if not is_plain(linear, nn.Linear):
         warn_called("the input layer", "on a dense copy of the sparse features")
         return linear(dropping.dropout(x.to_dense(), dropout))
-    (weight, bias), rows = weight_and_bias(linear), x.to_sparse_csr()
+    weight, bias = weight_and_bias(linear)
+    rows = x.to_sparse_csr()
     summed = F.embedding_bag(
         rows.col_indices(),
         weight.T.contiguous(),

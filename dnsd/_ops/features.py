@@ -1,5 +1,6 @@
 """From a public operator's `edge_attr` and `edge_linear` to the back ends' `Features`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,16 +12,22 @@ from .._tensors import cast, sum_type
 
 
 def features_of(
-    edge_attr: Tensor | None, edge_linear: Any, edges: int, x: Tensor, paired: bool = False
+    edge_attr: Tensor | None,
+    edge_linear: Tensor | Sequence[Tensor] | None,
+    edges: int,
+    x: Tensor,
+    paired: bool = False,
 ) -> Features | None:
-    """`edge_linear` is [width, edge_dim] and serves both maps; or if `paired`, one for each."""
+    """Checks the two arguments for a state x. `edge_linear` is [width, edge_dim] and serves both
+    maps; or if `paired`, there is one for each."""
     if edge_attr is None and edge_linear is None:
         return None
     if edge_attr is None or edge_linear is None:
         raise TypeError("edge_attr and edge_linear go together")
     if paired and (not isinstance(edge_linear, (tuple, list)) or len(edge_linear) != 2):
         raise TypeError(f"edge_linear must be a pair of tensors, not {type(edge_linear).__name__}")
-    first, second = edge_linear if paired else (edge_linear, edge_linear)
+    linears: Any = edge_linear if paired else (edge_linear, edge_linear)
+    first, second = linears
     check_tensor("edge_linear", first, "width", "edge_dim")
     check_tensor("edge_linear", second, *first.shape)
     check_count("edge_dim", first.shape[1])
@@ -33,6 +40,6 @@ def features_of(
 
 
 def check_features(features: Features | None, width: int) -> None:
-    """For the routes in plain torch, where a wrong width could broadcast."""
+    """Checks the width of `edge_linear` for plain torch, where a wrong one could broadcast."""
     if features is not None:
         check_tensor("edge_linear", features.edge_linear[0], width, "edge_dim")

@@ -10,7 +10,8 @@ from .operator import define
 
 
 def group_rows(keys: Tensor, others: Tensor, size: int) -> Rows:
-    """Both ways give the same arrays, so the chosen back end plays no part. Checks nothing."""
+    """Groups edges by `keys`, which it does not check. The C++ and the reference give the same
+    arrays, so the chosen back end plays no part."""
     native = not is_tracing() and BACKENDS["cpp"].why_not(keys.device.type) is None
     return BACKENDS["cpp" if native else "reference"].group(keys, others, size)
 
@@ -25,7 +26,7 @@ def is_symmetric(incidence: Incidence) -> bool:
 
 
 def check_range(edge_index: Tensor, num_nodes: int, first_row: int = 0) -> None:
-    """Of edge_index's rows from `first_row` on."""
+    """Raises unless every index is a node's. These are the user's rows from `first_row` on."""
     if edge_index.numel():
         low, high = torch.stack(edge_index.aminmax()).tolist()
         if low < 0 or high >= num_nodes:
@@ -59,7 +60,8 @@ class IndexOutOfRange(IndexError, ValueError):
 
 def _fake(edge_index: Tensor, firsts: int, seconds: int | None = None) -> tuple[Tensor, ...]:
     edges = edge_index.shape[1]
-    sizes = (firsts + 1, edges, edges, (firsts if seconds is None else seconds) + 1, edges, edges)
+    seconds = firsts if seconds is None else seconds
+    sizes = (firsts + 1, edges, edges, seconds + 1, edges, edges)
     return tuple(edge_index.new_empty(size, dtype=torch.int32) for size in sizes)
 
 
@@ -81,13 +83,13 @@ _BIPARTITE_OP = define(
 
 
 def group_bipartite(edge_index: Tensor, sizes: tuple[int, int]) -> tuple[Rows, Rows]:
-    """By each row of edge_index, which numbers that many nodes."""
+    """The edges grouped by each row of edge_index, which numbers that many nodes."""
     arrays = _BIPARTITE_OP(edge_index, *(edge_index.new_zeros(size, 0) for size in sizes))
     return Rows(*arrays[:3]), Rows(*arrays[3:])
 
 
 def group(edge_index: Tensor, num_nodes: int) -> Incidence:
-    """With edge_index[0] as the receivers."""
+    """The checked edges, grouped by each end, with edge_index[0] as the receivers."""
     if torch.jit.is_tracing():
         arrays = _TRACED_OP(edge_index, edge_index.new_zeros(num_nodes))
     else:

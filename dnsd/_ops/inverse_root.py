@@ -1,10 +1,10 @@
 """S = (I + D)^(-1/2) for each node."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from torch import Tensor
 
-from .._backends.records import Array
+from .._backends.records import Array, Sizes
 from .._checks import check_count, check_tensor
 from .operator import Operator
 
@@ -12,7 +12,7 @@ from .operator import Operator
 class InverseRoot(NamedTuple):
     degree: Annotated[Tensor, Array("nodes d d")]
 
-    def sizes(self) -> dict[str, Any]:
+    def sizes(self) -> Sizes:
         return {"nodes": self.degree.shape[0], "d": self.degree.shape[1]}
 
 
@@ -30,7 +30,10 @@ def inverse_root(degree: Tensor) -> Tensor:
 
     The gradient is finite and right where eigenvalues tie, as they do at isolated nodes.
     """
-    square = isinstance(degree, Tensor) and degree.dim() == 3
-    check_tensor("degree", degree, "N", *((degree.shape[1],) * 2 if square else ("d",)))
+    is_square = isinstance(degree, Tensor) and degree.dim() == 3
+    if is_square:
+        check_tensor("degree", degree, "N", degree.shape[1], degree.shape[1])
+    else:
+        check_tensor("degree", degree, "N", "d")
     check_count("degree's d", degree.shape[1])
-    return INVERSE_ROOT(InverseRoot(degree)) if square else (1 + degree).rsqrt()
+    return INVERSE_ROOT(InverseRoot(degree)) if is_square else (1 + degree).rsqrt()

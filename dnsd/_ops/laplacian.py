@@ -1,14 +1,14 @@
 """The sheaf Laplacian: from node-level values, or edge by edge from given blocks."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._backends import choice, reference
 from .._backends.interface import ADJACENCY, Aggregate, Features
-from .._backends.maps import FAMILIES
+from .._backends.maps import FAMILIES, Maps
 from .._checks import check_count, check_flags, check_matches, check_state, check_tensor
 from .._graph import Graph, weighted_graph
 from .._tensors import add_up, cast, square, sum_type, take, times, without_autocast
@@ -18,7 +18,9 @@ from .inverse_root import inverse_root
 from .sums import (
     IDENTITY,
     AnyMaps,
+    MapFunction,
     Pair,
+    aggregate_call,
     checked_pairs,
     family_of,
     gate_sum,
@@ -28,14 +30,28 @@ from .sums import (
 
 
 class _Stalks(NamedTuple):
-    """The learned ones, or the fixed ones."""
+    """What a Laplacian holds for its learned stalks, or for its fixed ones."""
 
     raw: Tensor
     weight: Tensor | None
-    maps: Any
+    maps: Maps | MapFunction
     degree: Tensor
-    root: Any  # S, or None
+    root: Tensor | None  # S; None stands for I
     features: Features | None
+
+
+class _Blocks(NamedTuple):
+    """Each edge's normalised blocks, for the route in plain torch."""
+
+    own: Tensor  # w S_i Aᵀ A S_i
+    cross: Tensor  # w S_i Aᵀ B S_j
+    receivers: Tensor
+    senders: Tensor
+
+    def apply(self, z: Tensor, rows: int) -> Tensor:
+        """L Z, for the first `rows` nodes, which are the receivers."""
+        i, j = self.receivers, self.senders
+        return add_up(times(self.own, take(z, i)) - times(self.cross, take(z, j)), i, rows)
 
 
 class SheafLaplacian:
@@ -83,83 +99,108 @@ class SheafLaplacian:
             raise ValueError("detach_roots needs normalize, and no clamp")
         if any(sign != 1 and sign != -1 for sign in fixed_stalks):
             raise ValueError(f"each of the fixed_stalks must be 1 or -1, not {fixed_stalks!r}")
-        (p, q), family = checked_pairs(None, "a[0]", a=a), family_of(maps)
+        p, q = checked_pairs(None, "a[0]", a=a)
+        family = family_of(maps)
         graph, weight = weighted_graph(edge_index, p, edge_weight)
         features = features_of(edge_attr, edge_linear, graph.num_edges, p)
         check_features(features, p.shape[1])
-        incidence, named = graph._incidence(flow), not callable(family)
-        orthogonal = named and FAMILIES[family.family].orthogonal
+        self._incidence = graph._incidence(flow)
         if clamp:
             check_clamp(family, normalize)
-        self._graph, self._d, self._signs = graph, num_stalks, tuple(fixed_stalks)
-        self._incidence, self._like, self._normalize = incidence, p.new_empty(0), normalize
-        self._clamps, self._detaches = clamp and can_bind(graph, weight, features), detach_roots
-
+        self._graph = graph
+        self._d = num_stalks
+        self._signs = tuple(fixed_stalks)
+        self._like = p.new_empty(0)  # the type and device that a state must have
+        self._normalize = normalize
+        self._detaches = detach_roots
+        self._clamps = clamp and can_bind(graph, weight, features)
         self._wide = wide = working_type(p, family, weight)
+
         if features is not None and wide != sum_type(p.dtype):
-            features = Features(cast(features[0], wide), cast(features[1], wide), features[2])
+            attr, linear, learns_attr = features
+            features = Features(cast(attr, wide), cast(linear, wide), learns_attr)
         with without_autocast(p):
-            seen_p, seen_q = (graph.extend(cast(half, self._wide)) for half in (p, q))
-            raw = torch.stack([seen_p, seen_q, seen_q, seen_p], dim=1)
-            weight = cast(weight, raw.dtype)
-            self._blocks: Any = None
-            if self._clamps and choice.resolve(p) == "reference":
-                i, j = incidence.by_receiver.ends()
-                both = reference.edge_raw(raw, i, j, features, None)
-                own, cross = family.products(*both.unbind(1), num_stalks)
-                self._blocks = normalised_blocks(own, cross, i, j, weight, True, p, graph.extend)
+            all_p, all_q = (graph.extend(cast(half, wide)) for half in (p, q))
+            raw = torch.stack([all_p, all_q, all_q, all_p], dim=1)
+            weight = cast(weight, wide)
+            self._blocks: _Blocks | None = None
+            if isinstance(family, Maps) and self._clamps and choice.resolve(p) == "reference":
+                self._blocks = self._clamped_blocks(raw, weight, family, features)
             else:
-                if not orthogonal:
-                    total = sheaf_degree(raw, num_stalks, incidence, family, weight, features)
-                elif family.gated:
-                    total = gate_sum(raw, incidence, weight, features)
-                else:
-                    total = weight_sum(raw, incidence, weight)
-                self._learned = _Stalks(raw, weight, family, total, self._root(total), features)
+                self._learned = self._learned_stalks(raw, weight, family, features)
             if self._signs:
                 self._fixed = self._fixed_stalks(raw.new_empty(raw.shape[0], 4, 0), weight)
+
+    def _clamped_blocks(
+        self, raw: Tensor, weight: Tensor | None, maps: Maps, features: Features | None
+    ) -> _Blocks:
+        i, j = self._incidence.by_receiver.ends()
+        raw_a, raw_b = reference.edge_raw(raw, i, j, features, None).unbind(1)
+        own, cross = maps.products(raw_a, raw_b, self._d)
+        blocks = _Blocks(own, cross, i, j)
+        return _normalised(blocks, weight, True, self._graph.num_nodes, self._graph.extend)
+
+    def _learned_stalks(
+        self,
+        raw: Tensor,
+        weight: Tensor | None,
+        maps: Maps | MapFunction,
+        features: Features | None,
+    ) -> _Stalks:
+        if callable(maps) or not FAMILIES[maps.family].orthogonal:
+            degree = sheaf_degree(raw, self._d, self._incidence, maps, weight, features)
+        elif maps.gated:
+            degree = gate_sum(raw, self._incidence, weight, features)
+        else:
+            degree = weight_sum(raw, self._incidence, weight)
+        return _Stalks(raw, weight, maps, degree, self._root(degree), features)
+
+    def _fixed_stalks(self, raw: Tensor, weight: Tensor | None) -> _Stalks:
+        degree = weight_sum(raw, self._incidence, weight)
+        root = self._root(degree)
+        if self._clamps and weight is not None and root is not None:
+            # Only a weight above 1 can make the clamp bind: it lowers the weight to 1 / (S_i S_j).
+            i, j = self._incidence.by_receiver.ends()
+            roots = self._graph.extend(root)[:, 0]
+            ceiling = 1 / (take(roots, i) * take(roots, j))
+            weight = torch.where(weight > ceiling, ceiling, weight)
+        return _Stalks(raw, weight, IDENTITY, degree, root, None)
 
     def _root(self, degree: Tensor) -> Tensor | None:
         if not self._normalize:
             return None
         return inverse_root(degree.detach() if self._detaches else degree)
 
-    def _fixed_stalks(self, raw: Tensor, weight: Tensor | None) -> _Stalks:
-        total = weight_sum(raw, self._incidence, weight)
-        fixed = _Stalks(raw, weight, IDENTITY, total, self._root(total), None)
-        if not self._clamps or weight is None:
-            return fixed
-        # Only a weight above 1 can make the clamp bind: it lowers the weight to 1 / (S_i S_j).
-        (i, j), roots = self._incidence.by_receiver.ends(), self._graph.extend(fixed.root)[:, 0]
-        ceiling = 1 / (take(roots, i) * take(roots, j))
-        return fixed._replace(weight=torch.where(weight > ceiling, ceiling, weight))
-
     def __call__(self, x: Tensor) -> Tensor:
         """L X, for a state [N, d + fixed stalks, f] of any f."""
         check_state(x, self._graph.num_nodes, self._d + len(self._signs))
         check_matches("x", x, "a[0]", self._like)
         with without_autocast(x):
-            z, extend = cast(x, self._wide), self._graph.extend
-            learned = z[:, : self._d].contiguous() if self._signs else z
-            if self._blocks is not None:
-                out = apply_blocks(extend(learned), self._blocks, x.shape[0])
-            else:
-                out = self._apply(learned, self._learned)
-                if self._clamps:
-                    root = extend(self._learned.root)
-                    out = out - stream(self._cross(learned, self._learned), "clamp", [root])
-            if self._signs:
-                out = torch.cat([out, self._apply(z[:, self._d :], self._fixed, self._signs)], 1)
-        return cast(out, x.dtype)
+            z = cast(x, self._wide)
+            if not self._signs:
+                return cast(self._apply_learned(z), x.dtype)
+            of_learned = self._apply_learned(z[:, : self._d].contiguous())
+            of_fixed = self._apply(z[:, self._d :], self._fixed, self._signs)
+            return cast(torch.cat([of_learned, of_fixed], dim=1), x.dtype)
+
+    def _apply_learned(self, z: Tensor) -> Tensor:
+        if self._blocks is not None:
+            return self._blocks.apply(self._graph.extend(z), z.shape[0])
+        stalks = self._learned
+        out = self._apply(z, stalks)
+        if not self._clamps or stalks.root is None:
+            return out
+        return out - stream(self._cross(z, stalks), "clamp", [self._graph.extend(stalks.root)])
 
     def _cross(self, y: Tensor, stalks: _Stalks) -> Aggregate:
-        """Σ_e w_e Aᵀ B Y_j"""
-        y, form = self._graph.extend(y), (self._incidence, stalks.maps, ADJACENCY)
-        return Aggregate(y, stalks.raw, stalks.weight, None, *form, stalks.features)
+        """The call for Σ_e w_e Aᵀ B Y_j."""
+        raw, weight, maps, _, _, features = stalks
+        y = self._graph.extend(y)
+        return aggregate_call(y, raw, weight, self._incidence, maps, ADJACENCY, features)
 
     def _apply(self, z: Tensor, stalks: _Stalks, signs: Sequence[float] = ()) -> Tensor:
         """S (D Y - the cross term of Y), with Y = S Z."""
-        y = times(stalks.root, z) if self._normalize else z
+        y = z if stalks.root is None else times(stalks.root, z)
         cross = run_aggregate(self._cross(y, stalks))
         if signs:
             cross = torch.stack([sign * cross[:, k] for k, sign in enumerate(signs)], dim=1)
@@ -167,25 +208,34 @@ class SheafLaplacian:
             out = cross.baddbmm_(stalks.degree, y, beta=-1)
         else:
             out = cross.neg_().addcmul_(stalks.degree.unsqueeze(2), y)
-        return times(stalks.root, out) if self._normalize else out
+        return out if stalks.root is None else times(stalks.root, out)
 
 
-def working_type(like: Tensor, maps: Any, edge_weight: Tensor | None) -> torch.dtype:
-    """Singular maps leave D a null space, in which only the I of I + D counts. Under large weights
-    float32 would round that away."""
+def working_type(like: Tensor, maps: Maps | MapFunction, edge_weight: Tensor | None) -> torch.dtype:
+    """The type in which such a Laplacian is computed: that of the sums, or else float64.
+
+    Singular maps leave D a null space, in which only the I of I + D counts. Under large weights
+    float32 would round that away.
+    """
     is_singular = not callable(maps) and FAMILIES[maps.family].singular
     is_delicate = is_singular and edge_weight is not None and like.device.type != "mps"
     return torch.float64 if is_delicate else sum_type(like.dtype)
 
 
-def check_clamp(maps: Any, normalize: bool = True) -> None:
-    square = not callable(maps) and maps.family != "diagonal"
-    if not (normalize and square and not FAMILIES[maps.family].orthogonal):
+def check_clamp(maps: Maps | MapFunction, normalize: bool = True) -> None:
+    """Raises unless the clamp applies to such a Laplacian."""
+    if (
+        not normalize
+        or callable(maps)
+        or maps.family == "diagonal"
+        or FAMILIES[maps.family].orthogonal
+    ):
         raise ValueError("clamp needs normalize, and a d x d family that is not orthogonal")
 
 
 def can_bind(graph: Graph, edge_weight: Tensor | None, features: Features | None) -> bool:
-    """The clamp cannot where every edge has its reverse, with the same weight and features."""
+    """Whether the clamp may change anything. It cannot where every edge is known to have its
+    reverse, with the same weight and features."""
     return edge_weight is not None or features is not None or not graph._known_symmetric()
 
 
@@ -203,35 +253,38 @@ def laplacian_from_products(
     [E, d, d] or diagonals [E, d]. It works edge by edge in plain torch, with memory per edge."""
     check_state(x)
     graph, weight = weighted_graph(edge_index, x, edge_weight)
-    for name, blocks in (("own", own), ("cross", cross)):
-        sides = (x.shape[1],) * (1 if getattr(blocks, "ndim", 0) == 2 else 2)
-        check_tensor(f"the product {name}", blocks, graph.num_edges, *sides)
+    for name, product in (("own", own), ("cross", cross)):
+        sides = (x.shape[1],) * (1 if getattr(product, "ndim", 0) == 2 else 2)
+        check_tensor(f"the product {name}", product, graph.num_edges, *sides)
     i, j = graph._incidence(flow).by_receiver.ends()
-    z, own, cross, weight = (cast(part, sum_type(x.dtype)) for part in (x, own, cross, weight))
+    wide = sum_type(x.dtype)
+    z, own, cross = (cast(part, wide) for part in (x, own, cross))
+    weight = cast(weight, wide)
     with without_autocast(x):
-        normal = normalised_blocks(own, cross, i, j, weight, clamp, x, graph.extend)
-        return cast(apply_blocks(graph.extend(z), normal, x.shape[0]), x.dtype)
+        blocks = _normalised(_Blocks(own, cross, i, j), weight, clamp, x.shape[0], graph.extend)
+        return cast(blocks.apply(graph.extend(z), x.shape[0]), x.dtype)
 
 
-def normalised_blocks(
-    own: Tensor, cross: Tensor, i: Tensor, j: Tensor, w: Any, clamp: bool, x: Tensor, extend: Any
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """w S_i own S_i and w S_i cross S_j, then i and j. `x` has a row for each receiver."""
-    if w is not None:
-        own, cross = (w.view(-1, *[1] * (blocks.dim() - 1)) * blocks for blocks in (own, cross))
-    root = extend(inverse_root(add_up(own, i, x.shape[0])))
+def _normalised(
+    products: _Blocks,
+    weight: Tensor | None,
+    clamp: bool,
+    rows: int,
+    extend: Callable[[Tensor], Tensor],
+) -> _Blocks:
+    """The blocks, from the edges' bare Aᵀ A and Aᵀ B. There are `rows` receivers, and `extend` is
+    the graph's."""
+    own, cross, i, j = products
+    if weight is not None:
+        own, cross = (weight.view(-1, *[1] * (part.dim() - 1)) * part for part in (own, cross))
+    root = extend(inverse_root(add_up(own, i, rows)))
 
-    def normalised(blocks: Tensor, sender: Tensor) -> Tensor:
-        left, right = take(root, i), take(root, sender)
+    def between_roots(blocks: Tensor, right_end: Tensor) -> Tensor:
+        left, right = take(root, i), take(root, right_end)
         if root.dim() == blocks.dim() == 2:
-            normal = left * blocks * right
+            result = left * blocks * right
         else:
-            normal = square(left) @ square(blocks) @ square(right)
-        return normal.clamp(-1, 1) if clamp else normal
+            result = square(left) @ square(blocks) @ square(right)
+        return result.clamp(-1, 1) if clamp else result
 
-    return normalised(own, i), normalised(cross, j), i, j
-
-
-def apply_blocks(z: Tensor, blocks: tuple[Tensor, ...], rows: int) -> Tensor:
-    own, cross, i, j = blocks
-    return add_up(times(own, take(z, i)) - times(cross, take(z, j)), i, rows)
+    return _Blocks(between_roots(own, i), between_roots(cross, j), i, j)

@@ -4,7 +4,7 @@ GPU that pass has a thread of its own."""
 import ctypes
 import platform
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
@@ -12,8 +12,10 @@ from torch.utils.checkpoint import checkpoint
 from .._backends import choice
 from .._tensors import is_tracing
 
+Result = TypeVar("Result")
 
-def on_this_backend(function: Callable[..., Any]) -> Callable[..., Any]:
+
+def on_this_backend(function: Callable[..., Result]) -> Callable[..., Result]:
     """`function`, bound to the back end that is chosen now.
 
     Such a function is called again to save memory. So a call with a CPU tensor of 4 MiB or more
@@ -23,7 +25,7 @@ def on_this_backend(function: Callable[..., Any]) -> Callable[..., Any]:
         return function
     name = choice.current()
 
-    def bound(*arguments: Any) -> Any:
+    def bound(*arguments: Any) -> Result:
         large = any(isinstance(x, Tensor) and x.is_cpu and x.nbytes >= 2**22 for x in arguments)
         if large and platform.libc_ver()[0] == "glibc":
             ctypes.CDLL(None).malloc_trim(0)
@@ -33,7 +35,7 @@ def on_this_backend(function: Callable[..., Any]) -> Callable[..., Any]:
     return bound
 
 
-def recomputed(function: Callable[..., Any], *arguments: Any) -> Any:
+def recomputed(function: Callable[..., Result], *arguments: Any) -> Result:
     """function(*arguments), which saves nothing for the backward pass but is called again in it,
     with the same back end and dropout masks. Under the compiler, which chooses for itself what to
     save, and under `torch.func`, it is a plain call."""

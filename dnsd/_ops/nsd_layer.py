@@ -1,7 +1,6 @@
 """`nsd_layer`: a whole NSD layer, in one op where the back end has one."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -9,8 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._backends import choice, nsd
-from .._backends.choice import CPP
-from .._backends.interface import FEATURE_GRADIENTS, Backend
+from .._backends.cpp import Cpp
 from .._backends.layers import NsdLayer
 from .._backends.maps import Maps, as_maps
 from .._checks import check_count, check_flags, check_probability, check_state, check_tensor
@@ -22,18 +20,20 @@ from .laplacian import SheafLaplacian, can_bind, check_clamp, working_type
 from .operator import Operator
 
 
-def _run(backend: Backend, call: NsdLayer) -> tuple[Tensor, Tensor, Tensor]:
-    return CPP.nsd_layer(call) if backend is CPP else nsd.forward(backend, call)
+def _forward(backend: Cpp | nsd.NodeKernels, call: NsdLayer) -> tuple[Tensor, Tensor, Tensor]:
+    return backend.nsd_layer(call) if isinstance(backend, Cpp) else nsd.forward(backend, call)
 
 
-def _pull(backend: Backend, call: NsdLayer, grad: Tensor, *kept: Tensor) -> dict[str, Any]:
-    names = "x", "u", "weights", "edge_weight", *FEATURE_GRADIENTS
-    pull: Any = CPP.nsd_layer_backward if backend is CPP else partial(nsd.backward, backend)
-    return dict(zip(names, pull(call, grad, *kept), strict=False))
+def _backward(
+    backend: Cpp | nsd.NodeKernels, call: NsdLayer, grad: Tensor, cross: Tensor, degree: Tensor
+) -> dict[str, Tensor | None]:
+    if isinstance(backend, Cpp):
+        return backend.nsd_layer_backward(call, grad, cross, degree)._asdict()
+    return nsd.backward(backend, call, grad, cross, degree)._asdict()
 
 
 _RESULTS = {"out": "nodes stalks f", "cross": "nodes stalks f", "degree": "nodes degree"}
-NSD_LAYER = Operator("nsd_layer", NsdLayer, _run, _pull, _RESULTS)
+NSD_LAYER = Operator("nsd_layer", NsdLayer, _forward, _backward, _RESULTS)
 
 
 def nsd_layer(
@@ -76,32 +76,60 @@ def nsd_layer(
     d = x.shape[1] - len(signs)
     check_count("the number of learned stalks", d)
     check_count("u's width", u.shape[1])
-    (graph, edge_weight), family = weighted_graph(edge_index, x, edge_weight), as_maps(maps)
+    graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
+    family = as_maps(maps)
     features = features_of(edge_attr, edge_linear, graph.num_edges, x)
     if clamp:
         check_clamp(family)
-    backend, clamps = choice.resolve(x), clamp and can_bind(graph, edge_weight, features)
-    kernels: Any = choice.BACKENDS[backend]
-    is_whole = backend == "cpp" or (
-        backend != "reference" and not clamps and kernels.nsd_fits(*x.shape[1:])
-    )
-    if graph._is_share or not is_whole:
+    backend = choice.resolve(x)
+    clamps = clamp and can_bind(graph, edge_weight, features)
+    if graph._is_share or not _runs_whole(backend, x, clamps):
         check_tensor("weight", weight, "width", 2 * u.shape[1])
         if bias is not None:
             check_tensor("bias", bias, weight.shape[0])
-        raw = node_raw(cast(u, sum_type(x.dtype)), weight, bias)
-        shared: dict[str, Any] = {"maps": family, "clamp": clamp, "flow": flow}
-        shared |= {"edge_attr": features and features.edge_attr, "edge_linear": edge_linear}
-        weights = cast(edge_weight, sum_type(x.dtype))
-        laplacian = SheafLaplacian(graph, raw, d, fixed_stalks=signs, edge_weight=weights, **shared)
+        wide = sum_type(x.dtype)
+        laplacian = SheafLaplacian(
+            graph,
+            node_raw(cast(u, wide), weight, bias),
+            d,
+            maps=family,
+            fixed_stalks=signs,
+            clamp=clamp,
+            edge_weight=cast(edge_weight, wide),
+            edge_attr=None if features is None else features.edge_attr,
+            edge_linear=edge_linear,
+            flow=flow,
+        )
         return nsd_step(x, laplacian, w1, w2, alpha, eps=eps, dropout=dropout)
 
-    seed, incidence = dropping.draw_seed(x.device) if dropout else None, graph._incidence(flow)
-    form = clamps, bool(add_lp), bool(add_hp), float(dropout), features
-    parameters = weight, bias, w1, w2, alpha, eps
-    wide = cast(x, working_type(x, family, edge_weight))
-    call = NsdLayer(wide, u, *parameters, edge_weight, seed, incidence, family, *form)
+    call = NsdLayer(
+        x=cast(x, working_type(x, family, edge_weight)),
+        u=u,
+        weight=weight,
+        bias=bias,
+        w1=w1,
+        w2=w2,
+        alpha=alpha,
+        eps=eps,
+        edge_weight=edge_weight,
+        seed=dropping.draw_seed(x.device) if dropout else None,
+        incidence=graph._incidence(flow),
+        maps=family,
+        clamps=clamps,
+        add_lp=bool(add_lp),
+        add_hp=bool(add_hp),
+        dropout=float(dropout),
+        features=features,
+    )
     return cast(NSD_LAYER(call, backend), x.dtype)
+
+
+def _runs_whole(backend: str, x: Tensor, clamps: bool) -> bool:
+    """Whether that back end has the whole layer as one op, for such a state."""
+    if backend in ("cpp", "reference"):
+        return backend == "cpp"
+    kernels: Any = choice.BACKENDS[backend]
+    return not clamps and kernels.nsd_fits(*x.shape[1:])
 
 
 def nsd_step(

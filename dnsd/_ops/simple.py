@@ -9,7 +9,7 @@ from .operator import define
 
 
 def check_simple(incidence: Incidence) -> None:
-    """Of a graph grouped with edge_index[0] as the receivers."""
+    """Raises a ValueError that names an edge at fault. The receivers must be edge_index[0]."""
     rows = incidence.by_receiver
     ordered = group_rows(rows.other, rows.owners(), rows.size)  # by both ends
     ends = torch.stack([ordered.other, ordered.owners()])
@@ -18,10 +18,9 @@ def check_simple(incidence: Incidence) -> None:
         ((ends[:, 1:] == ends[:, :-1]).all(0), "is there more than once", "coalesce"),
     ]
     if not is_symmetric(incidence):
-        keys, reverses = (
-            pair[0] * rows.size + pair[1] for pair in (ends.long(), ends.long().flip(0))
-        )
-        faults.append((~torch.isin(keys, reverses), "lacks its reverse", "to_undirected"))
+        sources, targets = ends.long()
+        keys, keys_of_reverses = sources * rows.size + targets, targets * rows.size + sources
+        faults.append((~torch.isin(keys, keys_of_reverses), "lacks its reverse", "to_undirected"))
     for found, fault, cure in faults:
         if found.any():
             edge = tuple(ends[:, int(found.nonzero()[0])].tolist())
@@ -36,10 +35,10 @@ def _run_check(*arrays: Tensor) -> Tensor:
     return arrays[0].clone()
 
 
+_ARGUMENTS = [f"Tensor {end}_{name}" for end in ("first", "second") for name in Rows._fields]
 _CHECK_OP = define(
     "check_simple",
-    f"({', '.join(f'Tensor {end}_{name}' for end in ('first', 'second') for name in Rows._fields)})"
-    " -> Tensor",
+    f"({', '.join(_ARGUMENTS)}) -> Tensor",
     _run_check,
     lambda start, *rest: torch.empty_like(start),
 )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._backends import streamed
-from .._backends.interface import ADJACENCY, LAPLACIAN, OWN, Aggregate, Features, Incidence
+from .._backends.interface import ADJACENCY, LAPLACIAN, OWN, Aggregate, Features, Incidence, Terms
 from .._backends.maps import GIVEN, Maps, as_maps
 from .._checks import check_count, check_matches, check_state, check_tensor
 from .._graph import Graph, weighted_graph, whole_graph
@@ -16,7 +16,8 @@ from .aggregate import AGGREGATE, run_aggregate
 from .features import features_of
 
 Pair = tuple[Tensor, Tensor]
-AnyMaps = Maps | str | Callable[[Tensor], Tensor]
+MapFunction = Callable[[Tensor], Tensor]
+AnyMaps = Maps | str | MapFunction
 IDENTITY = Maps("identity")
 
 
@@ -51,10 +52,11 @@ def aggregate(
     if a is None and b is None and family == IDENTITY:
         a = b = (x.new_empty(x.shape[0], 0),) * 2
     pa, qa, pb, qb = checked_pairs(x, "x", a=a, b=b)
-    x, raw = graph.extend(x), graph.extend(torch.stack([pa, pb, qa, qb], dim=1))
+    x = graph.extend(x)
+    raw = graph.extend(torch.stack([pa, pb, qa, qb], dim=1))
     terms = LAPLACIAN if laplacian else ADJACENCY
     features = features_of(edge_attr, edge_linear, graph.num_edges, x, paired=True)
-    return run_aggregate(Aggregate(x, raw, edge_weight, None, incidence, family, terms, features))
+    return run_aggregate(aggregate_call(x, raw, edge_weight, incidence, family, terms, features))
 
 
 def aggregate_maps(
@@ -74,7 +76,8 @@ def aggregate_maps(
     for name, value in (("a", a), ("b", b)):
         check_tensor(name, value, graph.num_edges, *sides)
         check_matches(name, value, "x", x)
-    pairs, incidence = torch.stack([a, b], dim=1).flatten(2), graph._incidence(flow)
+    pairs = torch.stack([a, b], dim=1).flatten(2)
+    incidence = graph._incidence(flow)
     terms = LAPLACIAN if laplacian else ADJACENCY
     return AGGREGATE(Aggregate(graph.extend(x), pairs, edge_weight, None, incidence, GIVEN, terms))
 
@@ -94,7 +97,8 @@ def degree(
     check_count("num_stalks", num_stalks)
     p, q = checked_pairs(None, "a[0]", a=a)
     graph, edge_weight = weighted_graph(edge_index, p, edge_weight)
-    incidence, raw = graph._incidence(flow), graph.extend(torch.stack([p, p, q, q], dim=1))
+    incidence = graph._incidence(flow)
+    raw = graph.extend(torch.stack([p, p, q, q], dim=1))
     features = features_of(edge_attr, edge_linear, graph.num_edges, p)
     return sheaf_degree(raw, num_stalks, incidence, family_of(maps), edge_weight, features)
 
@@ -108,9 +112,10 @@ def weighted_degree(
 ) -> Tensor:
     """Σ_e w_e over the edges that each node receives, [N], in float32 or better."""
     check_count("num_nodes", num_nodes, least=0)
-    typed = [t for t in (edge_weight, edge_index) if torch.is_tensor(t) and t.is_floating_point()]
-    dtype, device = typed[0].dtype if typed else None, getattr(edge_index, "device", None)
-    like = torch.empty(num_nodes, 0, dtype=dtype, device=device)
+    # The weights are given apart, or are the values of a sparse adjacency.
+    weights = [t for t in (edge_weight, edge_index) if torch.is_tensor(t) and t.is_floating_point()]
+    dtype = weights[0].dtype if weights else None
+    like = torch.empty(num_nodes, 0, dtype=dtype, device=getattr(edge_index, "device", None))
     graph, edge_weight = weighted_graph(edge_index, like, edge_weight)
     return weight_sum(like.to(sum_type(like.dtype)), graph._incidence(flow), edge_weight)[:, 0]
 
@@ -122,7 +127,8 @@ def dirichlet_energy(x: Tensor, edge_index: Tensor | Graph) -> Tensor:
     It falls towards zero as a network over-smooths.
     """
     check_tensor("x", x, "N", *["..."] * max(getattr(x, "ndim", 2) - 1, 1))
-    rows, flat = whole_graph(edge_index, x)._incidence("target_to_source").by_receiver, x.flatten(1)
+    rows = whole_graph(edge_index, x)._incidence("target_to_source").by_receiver
+    flat = x.flatten(1)
     total = torch.zeros((), dtype=torch.float64, device=x.device)
     for span in streamed.spans(rows, flat.unsqueeze(1)):
         chunk = streamed.chunk_of(rows, *span)
@@ -130,19 +136,36 @@ def dirichlet_energy(x: Tensor, edge_index: Tensor | Graph) -> Tensor:
     return total / max(x.shape[0], 1)
 
 
+def aggregate_call(
+    x: Tensor,
+    raw: Tensor,
+    weight: Tensor | None,
+    incidence: Incidence,
+    maps: Maps | MapFunction,
+    terms: Terms,
+    features: Features | None,
+) -> Aggregate:
+    """A call for `run_aggregate`, which alone takes one whose maps are a user's function."""
+    return Aggregate(x, raw, weight, None, incidence, maps, terms, features)  # type: ignore[arg-type]
+
+
 def sheaf_degree(
-    raw: Tensor, d: int, incidence: Incidence, maps: Any, weight: Any, features: Features | None
+    raw: Tensor,
+    d: int,
+    incidence: Incidence,
+    maps: Maps | MapFunction,
+    weight: Tensor | None,
+    features: Features | None,
 ) -> Tensor:
-    """The aggregate's own term, applied to I."""
-    diagonal = not callable(maps) and maps.family == "diagonal"
-    eye = raw.new_ones(d, 1) if diagonal else torch.eye(d, dtype=raw.dtype, device=raw.device)
-    call = Aggregate(
-        eye.expand(raw.shape[0], -1, -1), raw, weight, None, incidence, maps, OWN, features
-    )
-    return run_aggregate(call).squeeze(2) if diagonal else run_aggregate(call)
+    """Σ_e w_e Aᵀ A, which is the aggregate's own term applied to I."""
+    is_diagonal = not callable(maps) and maps.family == "diagonal"
+    eye = raw.new_ones(d, 1) if is_diagonal else torch.eye(d, dtype=raw.dtype, device=raw.device)
+    state = eye.expand(raw.shape[0], -1, -1)
+    total = run_aggregate(aggregate_call(state, raw, weight, incidence, maps, OWN, features))
+    return total.squeeze(2) if is_diagonal else total
 
 
-def weight_sum(like: Tensor, incidence: Incidence, weight: Any) -> Tensor:
+def weight_sum(like: Tensor, incidence: Incidence, weight: Tensor | None) -> Tensor:
     """Σ_e w_e, [receivers, 1]."""
     if weight is None:
         return incidence.by_receiver.degrees().to(like.dtype).unsqueeze(1)
@@ -150,7 +173,9 @@ def weight_sum(like: Tensor, incidence: Incidence, weight: Any) -> Tensor:
     return sheaf_degree(raw, 1, incidence, IDENTITY, weight, None)[:, 0]
 
 
-def gate_sum(raw: Tensor, incidence: Incidence, weight: Any, features: Features | None) -> Tensor:
+def gate_sum(
+    raw: Tensor, incidence: Incidence, weight: Tensor | None, features: Features | None
+) -> Tensor:
     """`weight_sum` of gated maps, whose last raw value is their gate's."""
     if features is not None:
         features = Features(features.edge_attr, features.edge_linear[:, -1:], features.learns_attr)
@@ -158,12 +183,14 @@ def gate_sum(raw: Tensor, incidence: Incidence, weight: Any, features: Features 
     return sheaf_degree(raw[:, :, -1:], 1, incidence, gated, weight, features)[:, 0]
 
 
-def family_of(maps: AnyMaps) -> Any:
+def family_of(maps: AnyMaps) -> Maps | MapFunction:
+    """A user's function as it is, and anything else as checked `Maps`."""
     return maps if callable(maps) else as_maps(maps)
 
 
 def checked_pairs(like: Tensor | None, like_name: str, **pairs: Any) -> list[Tensor]:
-    """Their tensors, which must all be [N, width] and like `like`, or like the first."""
+    """The tensors of those pairs. All must be [N, width], with the type, device and rows of `like`,
+    or without that of the first."""
     parts: list[Tensor] = []
     for name, pair in pairs.items():
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:

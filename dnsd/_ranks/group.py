@@ -17,6 +17,7 @@ class LostRank(RuntimeError):
 
 @contextlib.contextmanager
 def talking() -> Iterator[None]:
+    """Turns the failure of an exchange between ranks into a `LostRank`."""
     try:
         yield
     except torch.OutOfMemoryError:
@@ -28,16 +29,19 @@ def talking() -> Iterator[None]:
         ) from error
 
 
-class Alone:
-    """One process. Every rank of a run must make each of these calls, in the same order."""
+class Processes:
+    """The processes of one run. This class serves for a single one, and `Ranks` for several, every
+    one of which must make each of these calls, in the same order."""
 
-    rank, count = 0, 1
+    rank = 0
+    count = 1
 
     def total(self, tensor: Tensor) -> Tensor:
+        """The sum of all ranks' tensors."""
         return tensor
 
     def joined(self, tensor: Tensor) -> Tensor:
-        """All ranks' rows."""
+        """All ranks' rows, one rank after the other."""
         return tensor
 
     def from_first(self, work: Callable[[], T]) -> T:
@@ -45,15 +49,18 @@ class Alone:
         return work()
 
     def sum_gradients(self, model: nn.Module) -> None:
-        """They are whole already."""
+        """Replaces each parameter's gradient by its sum over the ranks."""
 
 
-class Ranks(Alone):
-    def __init__(self, group: Any = None) -> None:
+class Ranks(Processes):
+    """The ranks of a process group, or of the default one."""
+
+    def __init__(self, group: "dist.ProcessGroup | None" = None) -> None:
         if not (dist.is_available() and dist.is_initialized()):
             raise RuntimeError("call torch.distributed.init_process_group first")
         self.group = group
-        self.rank, self.count = dist.get_rank(group), dist.get_world_size(group)
+        self.rank = dist.get_rank(group)
+        self.count = dist.get_world_size(group)
 
     def total(self, tensor: Tensor) -> Tensor:
         summed = tensor.detach().clone()
@@ -62,6 +69,7 @@ class Ranks(Alone):
         return summed
 
     def each(self, value: T) -> list[T]:
+        """Every rank's value, in the order of the ranks."""
         values: list[Any] = [None] * self.count
         with talking():
             dist.all_gather_object(values, value, group=self.group)
@@ -72,15 +80,16 @@ class Ranks(Alone):
 
     def from_first(self, work: Callable[[], T]) -> T:
         result: Any = None
-        problem = None
-        try:
-            result = work() if self.rank == 0 else None
-        except (ValueError, OSError) as error:
-            problem = error
-        shared, message = self.each((result, problem and str(problem)))[0]
+        own_error = None
+        if self.rank == 0:
+            try:
+                result = work()
+            except (ValueError, OSError) as error:
+                own_error = error
+        result, message = self.each((result, None if own_error is None else str(own_error)))[0]
         if message is not None:
-            raise problem or RuntimeError(f"rank 0 failed: {message}")
-        return shared
+            raise own_error or RuntimeError(f"rank 0 failed: {message}")
+        return result
 
     def swap(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """Sends `sent[r]` of the rows to each rank r in turn, and returns those that come."""
@@ -94,22 +103,22 @@ class Ranks(Alone):
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         if not trained:
             return
-        parts = [p.new_zeros(p.numel()) if p.grad is None else p.grad.flatten() for p in trained]
-        used = parts[0].new_tensor([parameter.grad is not None for parameter in trained])
-        sizes = [*map(len, parts), len(used)]
-        *sums, users = self.total(torch.cat([*parts, used])).split(sizes)
+        grads = [p.new_zeros(p.numel()) if p.grad is None else p.grad.flatten() for p in trained]
+        has_grad = grads[0].new_tensor([parameter.grad is not None for parameter in trained])
+        sizes = [*map(len, grads), len(has_grad)]
+        *sums, ranks_with_grad = self.total(torch.cat([*grads, has_grad])).split(sizes)
         # What no rank used keeps its None, or weight decay would start to move it.
-        for parameter, summed, count in zip(trained, sums, users.tolist(), strict=True):
+        for parameter, summed, count in zip(trained, sums, ranks_with_grad.tolist(), strict=True):
             if parameter.grad is not None:
                 parameter.grad.copy_(summed.view(parameter.shape))
             elif count:
                 parameter.grad = summed.view(parameter.shape).to(parameter.dtype, copy=True)
 
 
-ALONE = Alone()
+ONE_PROCESS = Processes()
 
 
-def sum_gradients(model: nn.Module, group: Any = None) -> None:
+def sum_gradients(model: nn.Module, group: "dist.ProcessGroup | None" = None) -> None:
     """After `backward`, replaces each parameter's gradient by its sum over the ranks.
 
     That is the gradient of the sum of the ranks' losses. Do not also wrap the model in

@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,12 +14,12 @@ from .group import LostRank, Ranks, talking
 
 
 def under_torchrun() -> bool:
-    """With several ranks. Schedulers set WORLD_SIZE for other reasons too."""
+    """Whether torchrun started this process as one of several. Schedulers set WORLD_SIZE too."""
     return "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
 def own_device(asked: torch.device) -> torch.device:
-    """On GPUs, the one with this rank's number on its machine."""
+    """This rank's device: on GPUs, the one with the rank's number on its machine."""
     if asked.type != "cuda":
         return asked
     ranks, gpus = int(os.environ["LOCAL_WORLD_SIZE"]), torch.cuda.device_count()
@@ -33,13 +32,14 @@ def own_device(asked: torch.device) -> torch.device:
 
 @contextlib.contextmanager
 def joining(device: torch.device, seconds: float) -> Iterator[Ranks]:
-    """No rank waits longer than `seconds` for another."""
+    """Yields the job's ranks, of which none waits longer than `seconds` for another."""
 
-    def stop(*details: Any) -> None:
+    def stop(*details: object) -> None:
         raise LostRank(f"rank {rank} was stopped by torchrun, as when another rank has died")
 
     rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    timeout, backend = datetime.timedelta(seconds=seconds), "gloo"
+    timeout = datetime.timedelta(seconds=seconds)
+    backend = "gloo"
     if device.type == "cuda":
         torch.cuda.set_device(device)
         os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")  # so that a timeout raises
@@ -56,8 +56,9 @@ def joining(device: torch.device, seconds: float) -> Iterator[Ranks]:
     dist.destroy_process_group()
 
 
-def _loopback_store(rank: int, count: int, timeout: datetime.timedelta) -> Any:
-    """Where rank 0 hosts the store of a job on 127.0.0.1, torch would listen on every interface."""
+def _loopback_store(rank: int, count: int, timeout: datetime.timedelta) -> "dist.TCPStore | None":
+    """For a job on 127.0.0.1 whose store rank 0 hosts, a store that listens on that address alone.
+    torch's own would listen on every interface. None for any other job."""
     host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     if host != "127.0.0.1" or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return None

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import zlib
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -47,10 +47,11 @@ class GraphShare(Graph):
         *,
         flow: str = "source_to_target",
         owners: Tensor | None = None,
-        group: Any = None,
+        group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
         check_count("num_nodes", num_nodes, least=0)
-        ranks, self._row = Ranks(group), receiver_row(flow)
+        ranks = Ranks(group)
+        self._row = receiver_row(flow)
         edges = checked_edge_index(edge_index).cpu()
         check_range(edges, num_nodes)
         receivers, senders = edges[self._row], edges[1 - self._row]
@@ -58,19 +59,23 @@ class GraphShare(Graph):
             owners = partition(receivers, senders, num_nodes, ranks.count)
         owners = _checked_owners(owners, num_nodes, ranks.count)
         arrays = (receivers, senders, owners)
-        if len(set(ranks.each(tuple(zlib.crc32(a.contiguous().numpy().data) for a in arrays)))) > 1:
+        checksums = tuple(zlib.crc32(array.contiguous().numpy().data) for array in arrays)
+        if len(set(ranks.each(checksums))) > 1:
             raise ValueError("the ranks were not all given the same graph, flow and owners")
         with usable_in_training():
             self._take(ranks, receivers, senders, owners)
             self._move(edge_index.device)
 
     def _take(self, ranks: Ranks, receivers: Tensor, senders: Tensor, owners: Tensor) -> None:
-        """Local numbers: this rank's nodes, then the boundary's in the order of their arrival."""
-        size, is_mine = len(owners), owners == ranks.rank
+        """Keeps this rank's part. Its own nodes are numbered first, and then the boundary's in the
+        order of their arrival."""
+        size = len(owners)
+        is_mine = owners == ranks.rank
         self.nodes = is_mine.nonzero().flatten()
         inward, outward = is_mine[receivers], is_mine[senders]
 
         def by_rank(crossing: Tensor, far_ends: Tensor) -> tuple[Tensor, list[int]]:
+            """The crossing edges' senders, by the rank of their far ends; and how many for each."""
             keys = (owners[far_ends[crossing]].long() * size + senders[crossing]).unique()
             counts = torch.bincount(keys // max(size, 1), minlength=ranks.count)
             return keys % max(size, 1), counts.tolist()
@@ -96,16 +101,18 @@ class GraphShare(Graph):
         by_receiver = group_rows(receivers, senders, len(self.nodes))
         self._local = Incidence(by_receiver, group_rows(senders, receivers, known))
 
-    def _move(self, device: Any) -> None:
+    def _move(self, device: torch.device) -> None:
         self._local = self._local.to(device)
-        self._rows = tuple(self._local[::-1] if self._row else self._local)  # type: ignore[assignment]
-        self.nodes, self._sent_edges = self.nodes.to(device), self._sent_edges.to(device)
+        by_receiver, by_sender = self._local
+        self._rows = (by_sender, by_receiver) if self._row else (by_receiver, by_sender)
+        self.nodes = self.nodes.to(device)
+        self._sent_edges = self._sent_edges.to(device)
         self._boundary = dataclasses.replace(self._boundary, rows=self._boundary.rows.to(device))
         self._looped = None
 
     @property
     def num_nodes(self) -> int:
-        """This rank's."""
+        """The number of this rank's own nodes."""
         return len(self.nodes)
 
     def to(self, device: torch.device | str | int) -> "GraphShare":
@@ -130,7 +137,7 @@ class GraphShare(Graph):
         return self._local
 
     def _scale(self, flow: str, dtype: torch.dtype) -> Tensor:
-        """From the whole graph's degrees."""
+        """As for a `Graph`, but from the whole graph's degrees."""
         return self._sent_edges.to(sum_type(dtype)).rsqrt()
 
     def __repr__(self) -> str:
@@ -140,7 +147,7 @@ class GraphShare(Graph):
         )
 
 
-def _checked_owners(owners: Any, nodes: int, ranks: int) -> Tensor:
+def _checked_owners(owners: Tensor | Sequence[int], nodes: int, ranks: int) -> Tensor:
     owners = torch.as_tensor(owners).cpu()
     fits = owners.shape == (nodes,) and not owners.is_floating_point()
     if not fits or bool(((owners < 0) | (owners >= ranks)).any()):

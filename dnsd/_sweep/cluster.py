@@ -5,14 +5,18 @@ import logging
 import os
 import pickle
 import socket
+import types
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .. import __version__
 from .._backends import choice
 from .._training.source import Source
-from .job import Job, Resources, execute, failure
+from .job import Job, Outcome, Resources, execute, failure
+
+if TYPE_CHECKING:
+    from ray import ObjectRef
 
 RETRIES = 3  # of a run whose worker is lost
 MOST_WAITING = 1000  # tasks; an autoscaler adds nodes for those that wait
@@ -20,7 +24,8 @@ MOST_WAITING = 1000  # tasks; an autoscaler adds nodes for those that wait
 PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
-def import_ray() -> Any:
+def import_ray() -> types.ModuleType:
+    """Ray, which is an optional dependency."""
     try:
         import ray
     except ImportError as error:
@@ -48,6 +53,8 @@ def kept_off_the_network() -> Iterator[None]:
 
 
 class RayEngine:
+    """An `Engine` on a Ray cluster. `gpus` is what each run gets, and may be a fraction."""
+
     def __init__(
         self, address: str, resources: Resources, workers: int | None, gpus: float
     ) -> None:
@@ -57,25 +64,30 @@ class RayEngine:
         if resources.device not in (None, device):
             raise ValueError("with --ray, --gpus-per-run chooses the device")
         os.environ.update(PRIVATE if address == "local" else {"RAY_USAGE_STATS_ENABLED": "0"})
-        self._ray, self._resources = import_ray(), resources._replace(device=device)
+        self._ray = import_ray()
+        self._resources = resources._replace(device=device)
         self._held = contextlib.ExitStack()
         self._connect(address)
-        wanted = {"CPU": resources.threads, "GPU": gpus}
-        room = sum(
-            int(min(node["Resources"].get(name, 0) / n for name, n in wanted.items() if n))
-            for node in self._ray.nodes()
-            if node["Alive"]
-        )
+        room = self._room({"CPU": resources.threads, "GPU": gpus})
         if not room:
             problem = f"no node of the Ray cluster has {resources.threads} CPUs and {gpus:g} GPUs"
             if address == "local":
                 self.close()
                 raise ValueError(problem)
             warnings.warn(f"{problem}; waiting for one to join", stacklevel=1)
-        self.slots, self._most = workers or room or 1, workers or MOST_WAITING
+        self.slots = workers or room or 1
+        self._most_submitted = workers or MOST_WAITING
         needs = {"num_cpus": resources.threads, "num_gpus": gpus, "max_retries": RETRIES}
         self._task = self._ray.remote(**needs)(_execute)
-        self._shipped: dict[str, Any] = {}
+        self._shipped: dict[str, ObjectRef] = {}  # graphs, by digest
+
+    def _room(self, wanted: dict[str, float]) -> int:
+        """How many runs that each want those resources fit on the cluster's living nodes."""
+        offers = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+        return sum(
+            int(min(offer.get(name, 0) / amount for name, amount in wanted.items() if amount))
+            for offer in offers
+        )
 
     def _connect(self, address: str) -> None:
         options = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -88,13 +100,10 @@ class RayEngine:
         except (OSError, ValueError, RuntimeError) as error:
             raise ConnectionError(f"no Ray cluster answers at {address} ({error})") from error
 
-    def run(
-        self, jobs: Iterator[Job], sources: dict[str, Source]
-    ) -> Iterator[tuple[Job, dict[str, Any]]]:
-        """Each job with its outcome, as it ends. `sources` are by digest."""
-        busy: dict[Any, Job] = {}
+    def run(self, jobs: Iterator[Job], sources: dict[str, Source]) -> Iterator[tuple[Job, Outcome]]:
+        busy: dict[ObjectRef, Job] = {}
         while True:
-            while len(busy) < self._most and (job := next(jobs, None)) is not None:
+            while len(busy) < self._most_submitted and (job := next(jobs, None)) is not None:
                 if job.data not in self._shipped:  # as bytes: Ray would make its arrays read-only
                     self._shipped[job.data] = self._ray.put(pickle.dumps(sources[job.data]))
                 arguments = (__version__, job, self._shipped[job.data], self._resources)
@@ -104,7 +113,7 @@ class RayEngine:
             (ended,), _ = self._ray.wait(list(busy))
             yield busy.pop(ended), self._outcome(ended)
 
-    def _outcome(self, task: Any) -> dict[str, Any]:
+    def _outcome(self, task: "ObjectRef") -> Outcome:
         errors = self._ray.exceptions
         try:
             return dict(self._ray.get(task))
@@ -119,7 +128,8 @@ class RayEngine:
             self._ray.shutdown()
 
 
-def _execute(version: str, job: Job, source: bytes, resources: Resources) -> dict[str, Any]:
+def _execute(version: str, job: Job, source: bytes, resources: Resources) -> Outcome:
+    """`execute` on a node, once that is known to have this version and the back end."""
     if version != __version__:
         raise RuntimeError(f"it has dnsd {__version__}")
     with choice.use_backend(resources.backend):

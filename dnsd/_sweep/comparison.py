@@ -1,17 +1,18 @@
 """A comparison: the same search for each model on each graph, then each winner on all splits."""
 
 import dataclasses
+from collections import Counter
 from pathlib import Path
 
-from .._tasks.objectives import FRACTIONS, WORDS
-from .._training.folder import write_text
-from .._training.trainer import progress_bar
+from .._progress import progress_bar
+from .._tasks.metrics import FRACTIONS, WORDS
+from .._training.stored_files import write_text
 from . import report
 from .config import Config, Grid
 from .driver import Engine, Graphs, run_jobs
 from .search import Search
 from .store import Store
-from .summary import Cell
+from .summary import Cell, Run
 from .writers import markdown
 
 SEARCHES, TABLE = "searches", "comparison.md"
@@ -21,31 +22,35 @@ class Comparison:
     """Its folder is a sweep's of the winners, with a search's folder for each cell inside."""
 
     def __init__(self, config: Config, place: Path, trials: int, splits: int, seed: int) -> None:
-        self._config, self._trials, self._splits = config, trials, splits
-        self._graphs, self.store = Graphs(), Store(place)
+        self.store = Store(place)
+        self._config = config
+        self._trials = trials
+        self._splits = splits
+        self._graphs = Graphs()
         self._identity = f"{config.fingerprint}/{trials}/{splits}/{seed}"
         self._searches = [self._search(grid, seed) for grid in config.grids]
-        self._cells: dict[int, Cell | None] = {}  # None: every trial failed
+        self._cells: dict[int, Cell | None] = {}  # by their grid's index; None: every trial failed
 
     def _search(self, grid: Grid, seed: int) -> Search:
-        jobs = self._graphs.jobs(grid, {})
-        splits = list(dict.fromkeys(job.split for job in jobs))[: self._splits]
+        """One cell's search, on the first seed and the first few splits."""
+        splits = self._graphs.splits(grid)[: self._splits]
         narrowed = dataclasses.replace(grid, seeds=grid.seeds[:1], splits=splits)
-        own = Config(self._config.path, [narrowed])
-        place = self.store.place / SEARCHES / f"{own.fingerprint[:16]}-{seed}"
-        return Search(own, place, seed, self._graphs)
+        config = dataclasses.replace(self._config, grids=[narrowed])
+        # An edited model gets a new search, and the other cells keep theirs.
+        name = "-".join([config.fingerprint[:16], str(seed), *config.code_digests(grid)])
+        return Search(config, self.store.place / SEARCHES / name, seed, self._graphs)
 
     def run(self, engine: Engine, progress: bool, retry: bool) -> None:
-        """The table is written again after each cell."""
+        """Fills each cell in turn, and writes the table again after each."""
         cells = list(enumerate(zip(self._config.grids, self._searches, strict=True)))
         for position, (grid, search) in progress_bar(progress, cells, unit="cell"):
             search.run(self._trials, engine, progress=False, retry=retry)
             self._cells[position] = None
             if best := search.best(self._trials):
-                jobs = self._graphs.jobs(grid, search.settings(best["params"]))
-                self.store.extend_plan(self._identity, jobs)
+                jobs = self._graphs.jobs(self._config, grid, search.settings(best["params"]))
+                self.store.request(self._identity, jobs)
                 run_jobs(jobs, self._graphs, self.store, engine, retry, progress=False)
-                runs = [(job, self.store.outcome(job)) for job in jobs]
+                runs = [Run(job, self.store.outcome(job)) for job in jobs]
                 self._cells[position] = Cell("", runs, {(job.seed, job.split) for job in jobs})
             write_text(self.store.place / TABLE, self.table())
 
@@ -55,21 +60,24 @@ class Comparison:
 
     @property
     def failures(self) -> int:
+        """The number of cells in which a run failed."""
         return sum(cell is None or not cell.is_whole for cell in self._cells.values())
 
     def table(self) -> str:
+        """The comparison so far, as Markdown: a row for each entry of the models."""
         grids = self._config.grids
         graphs = list(dict.fromkeys(grid.graph.name for grid in grids))
         rows: dict[tuple[str, int], dict[str, str]] = {}
-        seen: list[tuple[str, str]] = []  # two entries may have the same models
+        times_seen: Counter[tuple[str, str]] = Counter()  # two entries may have the same models
         for position, grid in enumerate(grids):
-            models = grid.settings.get("model", "dnsd_diag")
-            name = " or ".join(map(str, models if isinstance(models, list) else [models]))
-            row = rows.setdefault((name, seen.count((name, grid.graph.name))), {})
-            seen.append((name, grid.graph.name))
+            name, graph = " or ".join(map(str, grid.models())), grid.graph.name
+            row = rows.setdefault((name, times_seen[name, graph]), {})
+            times_seen[name, graph] += 1
             if position in self._cells:
-                row[grid.graph.name] = _score(self._cells[position])
-        lines = [[name, *(row.get(g, "") for g in graphs)] for (name, _), row in rows.items()]
+                row[graph] = _score(self._cells[position])
+        lines = [
+            [name, *(row.get(graph, "") for graph in graphs)] for (name, _), row in rows.items()
+        ]
         return markdown(["model", *graphs], lines) + (
             "\nTest accuracy in percent, or the score that is marked: "
             "mean ± standard deviation (runs). "
@@ -79,9 +87,9 @@ class Comparison:
 
 
 def _score(cell: Cell | None) -> str:
+    """A cell's text: its test score, and the number of its runs."""
     if cell is None or not cell.done:
         return "failed"
-    runs = str(cell.done) if cell.is_whole else f"{cell.done} of {len(cell.trials)}"
     figure = report.spread(*cell.test(), "roc_auc" if cell.score in FRACTIONS else cell.score)
     mark = {"accuracy": "", "roc_auc": " AUC"}.get(cell.score, f" {WORDS[cell.score]}")
-    return f"{figure}{mark} ({runs})"
+    return f"{figure}{mark} ({cell.run_count()})"

@@ -7,30 +7,33 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 from .._checks import check_choice
 from .._data.dataset import Dataset
 from .._data.files import FileError
-from .._nn.factory import kind_of
-from .._training.defaults import before_reading, with_defaults
-from .._training.recipe import Recipe, parse_flags
-from .._training.source import Source, check_fit, communities, digest, open_source
-from .._training.trainer import progress_bar
+from .._nn.factory import has_flags
+from .._nn.model_code import is_reference
+from .._progress import progress_bar
+from .._training.defaults import recipe_before_reading, recipe_for
+from .._training.settings import Settings, parse_flags
+from .._training.source import Source, communities, open_source, sweep_digest
 from . import published
 from .config import Config, GraphEntry, Grid
-from .job import UNREADABLE, Job, failure
+from .job import UNREADABLE, Job, Outcome, failure
 from .store import Store
 
 
 class Engine(Protocol):
-    slots: int  # runs at a time
+    """Runs jobs, several at a time."""
 
-    def run(
-        self, jobs: Iterator[Job], sources: dict[str, Source]
-    ) -> Iterator[tuple[Job, dict[str, Any]]]: ...
+    slots: int  # how many
 
-    def close(self) -> None: ...
+    def run(self, jobs: Iterator[Job], sources: dict[str, Source]) -> Iterator[tuple[Job, Outcome]]:
+        """Yields each job with its outcome, as it ends. `sources` are by digest."""
+
+    def close(self) -> None:
+        """Ends its workers."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,117 +48,145 @@ class Narrowing:
     splits: list[int] | None = None
     published_depth: bool = False
 
-    def keeps(self, graph: str, settings: dict[str, Any]) -> bool:
-        flags = [parse_flags(text) for text in self.flags or ()]
+    def keeps(self, graph: str, settings: Settings) -> bool:
+        """Whether the flags for models, flags and depth keep the runs with these settings."""
+        model, layers = settings["model"], settings["layers"]
+        if self.models and model not in self.models:
+            return False
+        wanted_flags = [parse_flags(text) for text in self.flags or ()]
+        if wanted_flags and has_flags(model) and parse_flags(settings["flags"]) not in wanted_flags:
+            return False
+        if self.layers and not is_reference(model) and layers not in self.layers:
+            return False
         figure = published.figure(graph, settings)
-        model, own = settings["model"], settings["flags"]
-        return (
-            (not self.models or model in self.models)
-            and (not flags or not kind_of(model).has_flags or parse_flags(own) in flags)
-            and (not self.layers or settings["layers"] in self.layers)
-            and (not self.published_depth or bool(figure and figure.depth == settings["layers"]))
-        )
+        return not self.published_depth or (figure is not None and figure.depth == layers)
 
 
 class Graphs:
-    """Each graph, read once. One that cannot be read fails its runs, and the rest go on."""
+    """Each graph, read once. One that cannot be read fails its runs, and the rest go on.
+
+    Attributes:
+        sources: those that were read, by digest.
+        problems: why each of the others could not be, by what stands for its digest.
+    """
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
         self.problems: dict[str, str] = {}
-        self._digests: dict[str, str] = {}
+        self._digests: dict[str, str] = {}  # by name
 
     def digest(self, entry: GraphEntry) -> str:
+        """The graph's digest, for which it is read the first time."""
         if entry.name not in self._digests:
-            try:
-                source = open_source(entry.location, entry.how)
-            except (ValueError, OSError) as error:
-                warnings.warn(f"{entry.name} cannot be read: {error}", stacklevel=1)
-                found = UNREADABLE + entry.name
-                self.problems[found] = str(error)
-            else:
-                found = digest(source)
-                self.sources[found] = source
-            self._digests[entry.name] = found
+            self._digests[entry.name] = self._read(entry)
         return self._digests[entry.name]
 
     def source(self, entry: GraphEntry) -> Source | None:
         return self.sources.get(self.digest(entry))
 
-    def jobs(self, grid: Grid, settings: dict[str, Any], tested: bool = True) -> list[Job]:
-        data = self.digest(grid.graph)
-        count = self.sources[data].split_count if data in self.sources else None
-        splits = grid.splits or range(count or 1)
-        if count is not None and max(splits) >= count:
-            raise ValueError(f"{grid.graph.name} has no split {max(splits)}: it has {count}")
-        name = grid.graph.name
-        return [Job(name, data, settings, s, split, tested) for s in grid.seeds for split in splits]
+    def splits(self, grid: Grid) -> list[int]:
+        """The grid's splits, which its graph must have."""
+        source = self.source(grid.graph)
+        if source is None:
+            return grid.splits or [0]
+        splits = grid.splits or list(range(source.split_count))
+        if max(splits) >= source.split_count:
+            name, count = grid.graph.name, source.split_count
+            raise ValueError(f"{name} has no split {max(splits)}: it has {count}")
+        return splits
+
+    def jobs(
+        self, config: Config, grid: Grid, settings: Settings, tested: bool = True
+    ) -> list[Job]:
+        """A job with those settings for each of the grid's seeds and splits."""
+        name, splits = grid.graph.name, self.splits(grid)
+        data, code = self.digest(grid.graph), config.codes.get(settings["model"])
+        code_digest = None if code is None else code.digest()
+        return [
+            Job(name, data, settings, seed, split, tested, code_digest, code)
+            for seed in grid.seeds
+            for split in splits
+        ]
+
+    def _read(self, entry: GraphEntry) -> str:
+        try:
+            source = open_source(entry.location, entry.options)
+        except (ValueError, OSError) as error:
+            warnings.warn(f"{entry.name} cannot be read: {error}", stacklevel=1)
+            self.problems[UNREADABLE + entry.name] = str(error)
+            return UNREADABLE + entry.name
+        digest = sweep_digest(source)
+        self.sources[digest] = source
+        return digest
 
 
-def spelled(
-    config: Config, grid: Grid, point: dict[str, Any], source: Any = None
-) -> dict[str, Any]:
-    """With the defaults that suit the graph, once that has been read."""
+def full_settings(config: Config, grid: Grid, point: Settings, source: Source | None) -> Settings:
+    """A point of the grid as `Recipe.settings` spells it; with the defaults that suit the graph, if
+    that has been read."""
+    code = config.codes.get(str(point.get("model")))
     try:
-        synthetic = communities(grid.graph.location) is not None
-        recipe = before_reading(point, synthetic)
-        if source is not None:
-            recipe = Recipe.of(with_defaults(point, source), synthetic)
-            check_fit(source, recipe)
-        return recipe.settings()
+        if source is None:
+            synthetic = communities(grid.graph.location) is not None
+            return recipe_before_reading(point, synthetic, code).settings()
+        return recipe_for(point, source, code).settings()
     except ValueError as error:
         raise FileError(config.path, f"on {grid.graph.name}: {error}") from error
 
 
 def plan_jobs(config: Config, only: Narrowing, graphs: Graphs) -> list[Job]:
-    """Every setting is checked before any graph is read."""
+    """The config's runs that the flags keep. Every setting is checked before any graph is read."""
+    spelled: dict[str, Settings] = {}
+
+    def settings_of(grid: Grid, point: Settings, source: Source | None) -> Settings:
+        """`full_settings`, once for all graphs that it cannot tell apart."""
+        is_synthetic = communities(grid.graph.location) is not None
+        graph = grid.graph.name if isinstance(source, Dataset) else source is None
+        key = json.dumps([point, graph, is_synthetic])
+        if key not in spelled:
+            spelled[key] = full_settings(config, grid, point, source)
+        return spelled[key]
+
+    points = [(grid, point) for grid in _chosen_grids(config, only) for point in grid.points()]
+    models = [settings_of(grid, point, None)["model"] for grid, point in points]
+    for name in only.models or ():
+        check_choice("each of --models", name, dict.fromkeys(models))
+
+    jobs: dict[tuple[str, str], Job] = {}
+    for (grid, point), model in zip(points, models, strict=True):
+        if only.models and model not in only.models:
+            continue  # before its graph is read for it
+        settings = settings_of(grid, point, graphs.source(grid.graph))
+        if only.keeps(grid.graph.name, settings):
+            jobs |= {(job.graph, job.key): job for job in graphs.jobs(config, grid, settings)}
+    kept = _with_one_of("split", only.splits, _with_one_of("seed", only.seeds, list(jobs.values())))
+    if not kept:
+        raise ValueError(f"none of the runs of {config.path.name} is left by these flags")
+    return kept
+
+
+def _chosen_grids(config: Config, only: Narrowing) -> list[Grid]:
+    """Those on the graphs that --graphs names, in any letter case."""
     names = list(dict.fromkeys(grid.graph.name for grid in config.grids))
-    wanted = [published.spelling(name) for name in only.graphs or names]
     for name in only.graphs or ():
         if published.spelling(name) not in map(published.spelling, names):
             check_choice("each of --graphs", name, names)
-    known: dict[str, dict[str, Any]] = {}
+    wanted = {published.spelling(name) for name in only.graphs or names}
+    return [grid for grid in config.grids if published.spelling(grid.graph.name) in wanted]
 
-    def settings_of(grid: Grid, point: dict[str, Any], source: Any) -> dict[str, Any]:
-        own = grid.graph.name if isinstance(source, Dataset) else source is None
-        text = json.dumps([point, own, communities(grid.graph.location) is None])
-        if text not in known:
-            known[text] = spelled(config, grid, point, source)
-        return known[text]
 
-    grids = [grid for grid in config.grids if published.spelling(grid.graph.name) in wanted]
-    given = [(grid, point) for grid in grids for point in grid.points()]
-    models = [settings_of(grid, point, None)["model"] for grid, point in given]
-    for name in only.models or ():
-        check_choice("each of --models", name, dict.fromkeys(models))
-    points = [
-        (grid, settings_of(grid, point, graphs.source(grid.graph)))
-        for (grid, point), model in zip(given, models, strict=True)
-        if not only.models or model in only.models
-    ]
-
-    jobs = {
-        (job.graph, job.key): job
-        for grid, settings in points
-        if only.keeps(grid.graph.name, settings)
-        for job in graphs.jobs(grid, settings)
-    }
-    for field, numbers in (("seed", only.seeds), ("split", only.splits)):
-        if jobs and numbers:
-            if absent := set(numbers) - {getattr(job, field) for job in jobs.values()}:
-                raise ValueError(
-                    f"--{field}s picks among the config's, and it has no {min(absent)}"
-                )
-            jobs = {key: job for key, job in jobs.items() if getattr(job, field) in numbers}
-    if not jobs:
-        raise ValueError(f"none of the runs of {config.path.name} is left by these flags")
-    return list(jobs.values())
+def _with_one_of(field: str, numbers: list[int] | None, jobs: list[Job]) -> list[Job]:
+    """The jobs whose seed or split is among the numbers, if any are given."""
+    if not numbers or not jobs:
+        return jobs
+    if absent := set(numbers) - {getattr(job, field) for job in jobs}:
+        raise ValueError(f"--{field}s picks among the config's, and it has no {min(absent)}")
+    return [job for job in jobs if getattr(job, field) in numbers]
 
 
 def run_jobs(
     jobs: list[Job], graphs: Graphs, store: Store, engine: Engine, retry: bool, progress: bool
 ) -> int:
-    """Stores each outcome as it comes, and returns how many runs it made."""
+    """Runs those that are due, stores each outcome as it comes, and returns how many it ran."""
 
     def is_due(job: Job) -> bool:
         return store.is_due(job, retry)
@@ -165,22 +196,25 @@ def run_jobs(
         if job.data in graphs.problems:
             store.keep(job, failure(graphs.problems[job.data]))
     due = [job for job in distinct if job.data in graphs.sources and is_due(job)]
-    shape = "{l_bar}{bar}| {n_fmt}/{total_fmt} runs [{elapsed}{postfix}]"
-    before, started, made = len(distinct) - len(due), time.monotonic(), 0
-    work, work_done = sum(map(_cost, due)), 0
-    with progress_bar(progress, total=len(distinct), initial=before, bar_format=shape) as bar:
+    total_work = sum(map(_cost, due))
+    started = time.monotonic()
+    made = work_done = 0
+    layout = "{l_bar}{bar}| {n_fmt}/{total_fmt} runs [{elapsed}{postfix}]"
+    stored = len(distinct) - len(due)
+    with progress_bar(progress, total=len(distinct), initial=stored, bar_format=layout) as bar:
         # Asked again at the last moment: another sweep may be filling the same folder.
         for job, outcome in engine.run(filter(is_due, due), graphs.sources):
             store.keep(job, outcome)
             if outcome["status"] == "failed":
                 bar.write(f"dnsd: failed: {job}: {outcome['error']}", file=sys.stderr)
-            made, work_done = made + 1, work_done + _cost(job)
-            left = round((time.monotonic() - started) * (work - work_done) / work_done)
+            made += 1
+            work_done += _cost(job)
+            left = round((time.monotonic() - started) * (total_work - work_done) / work_done)
             bar.set_postfix_str(f"{datetime.timedelta(seconds=left)} left", refresh=False)
             bar.update()
     return made
 
 
 def _cost(job: Job) -> int:
-    """Roughly, for the time left."""
+    """A rough measure of a job's work, from which the time left is estimated."""
     return int((job.settings["layers"] + 1) * (job.settings["epochs"] + 1))

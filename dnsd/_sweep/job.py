@@ -5,39 +5,65 @@ import functools
 import hashlib
 import json
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from .. import __version__
 from .._backends.choice import use_backend
+from .._json import JsonObject
+from .._nn.model_code import ModelCode, is_reference
+from .._tasks.task import Testing
 from .._training.devices import choose_device
 from .._training.recipe import Recipe
-from .._training.source import Source, task_of
+from .._training.settings import Settings
+from .._training.source import Source, completed_for, task_of
 from .._training.trial import run_trial
 
 UNREADABLE = "unreadable/"  # starts the digest of a graph that could not be read
 
+# Its "status" is "done", with a trial's record, or "failed", with an "error".
+Outcome = JsonObject
+
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """One trial of one recipe on one graph."""
+
     graph: str  # its name
     data: str  # its digest
-    settings: dict[str, Any]  # as `Recipe.settings` spells them
+    settings: Settings  # as `Recipe.settings` spells them
     seed: int
     split: int
-    tested: bool = True  # a search never sees the test nodes
+    tested: bool = True  # a search never sees the test part
+    code_digest: str | None = None  # of the file of a user's own model
+    # That model, for the worker. It is not stored, so no folder can make anyone import anything.
+    code: ModelCode | None = dataclasses.field(default=None, compare=False)
 
     @functools.cached_property
     def key(self) -> str:
-        """Stored results are found by this, so it is part of their format."""
-        text = json.dumps(
-            [self.data, self.settings, self.seed, self.split, self.tested], sort_keys=True
-        )
-        return hashlib.sha256(text.encode()).hexdigest()[:24]
+        """The name under which its outcome is stored, and so a part of the folder's format."""
+        identity = [self.data, self.settings, self.seed, self.split, self.tested]
+        if self.code_digest is not None:
+            identity.append(self.code_digest)
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
+
+    def to_json(self) -> JsonObject:
+        names = ["graph", "data", "settings", "seed", "split", "tested"]
+        if self.code_digest is not None:
+            names.append("code_digest")
+        return {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def from_json(cls, stored: JsonObject) -> "Job":
+        return cls(**stored, code=None)
 
     def __str__(self) -> str:
-        model = "{model} ({flags}), {layers} layers".format(**self.settings).replace(" (none)", "")
+        model = self.settings["model"]
+        if self.settings["flags"] != "none":
+            model += f" ({self.settings['flags']})"
+        if not is_reference(model):
+            model += f", {self.settings['layers']} layers"
         return f"{model} on {self.graph}, seed {self.seed}, split {self.split} [{self.key[:8]}]"
 
 
@@ -50,23 +76,30 @@ class Resources(NamedTuple):
     capture: bool = True
 
 
-def failure(cause: str) -> dict[str, Any]:
+def failure(cause: str) -> Outcome:
     return {"status": "failed", "error": " ".join(cause.split())}
 
 
-def execute(job: Job, source: Source, resources: Resources) -> dict[str, Any]:
-    """The run's outcome. Whatever goes wrong in it is an outcome too."""
+def execute(job: Job, source: Source, resources: Resources) -> Outcome:
+    """Runs the job. Whatever goes wrong in it is an outcome too."""
     try:
         torch.set_num_threads(resources.threads)
         device = choose_device(resources.device)
         with warnings.catch_warnings(), use_backend(resources.backend):
             warnings.simplefilter("ignore", UserWarning)  # the driver has shown the settings' own
-            recipe = Recipe.of(job.settings, synthetic=False)
-            test = "last" if job.tested else "never"
-            task = task_of(source, recipe, device, job.seed, job.split, test)
+            recipe = completed_for(source, Recipe.of(job.settings, synthetic=False, code=job.code))
+            testing: Testing = "last" if job.tested else "never"
+            task = task_of(source, recipe, device, job.seed, job.split, testing)
+            recipe = recipe.tried_on(task, job.seed)
             trial = run_trial(recipe, task, job.seed, capture=resources.capture)
     except Exception as error:
         return failure(f"{type(error).__name__}: {error}")
-    place = {"device": str(device), "threads": resources.threads}
-    versions = {"dnsd": __version__, "torch": str(torch.__version__)}
-    return {"status": "done", **trial.record, "cpu_seconds": trial.cpu_seconds, **place, **versions}
+    return {
+        "status": "done",
+        **trial.record,
+        "cpu_seconds": trial.cpu_seconds,
+        "device": str(device),
+        "threads": resources.threads,
+        "dnsd": __version__,
+        "torch": str(torch.__version__),
+    }

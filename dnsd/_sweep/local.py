@@ -7,14 +7,13 @@ import pickle
 import signal
 import threading
 from collections.abc import Iterator
-from multiprocessing.connection import wait
-from typing import Any
+from multiprocessing.connection import Connection, wait
 
 import torch
 from tqdm import tqdm
 
 from .._training.source import Source
-from .job import Job, Resources, execute, failure
+from .job import Job, Outcome, Resources, execute, failure
 
 
 def usable_cores() -> int:
@@ -22,23 +21,20 @@ def usable_cores() -> int:
 
 
 class LocalEngine:
-    """By default one worker for each GPU, or as many as fill the cores."""
+    """An `Engine` of worker processes: by default one for each GPU, or enough for the cores."""
 
     def __init__(self, resources: Resources, workers: int | None) -> None:
         gpus = torch.cuda.device_count() if resources.device in (None, "cuda") else 0
-        self._on_cpu = on_cpu = not gpus and resources.device in (None, "cpu")
-        cores = max(1, usable_cores() // resources.threads)
-        self.slots = workers or (cores if on_cpu else gpus or 1)
+        self._on_cpu = not gpus and resources.device in (None, "cpu")
+        fitting = usable_cores() // resources.threads if self._on_cpu else gpus
+        self.slots = workers or max(fitting, 1)
         self._resources = [
             resources._replace(device=f"cuda:{slot % gpus}") if gpus else resources
             for slot in range(self.slots)
         ]
         self._workers: dict[int, _Worker] = {}
 
-    def run(
-        self, jobs: Iterator[Job], sources: dict[str, Source]
-    ) -> Iterator[tuple[Job, dict[str, Any]]]:
-        """Each job with its outcome, as it ends. `sources` are by digest."""
+    def run(self, jobs: Iterator[Job], sources: dict[str, Source]) -> Iterator[tuple[Job, Outcome]]:
         busy: dict[int, Job] = {}
         while True:
             for slot in range(self.slots):
@@ -63,24 +59,29 @@ class LocalEngine:
 
 
 class _Worker:
+    """A process that runs one job after another, and keeps the last graph that it was sent."""
+
     def __init__(self, resources: Resources) -> None:
         context = multiprocessing.get_context("spawn")  # torch's threads do not survive a fork
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, resources), daemon=True)
         self.process.start()
         theirs.close()
-        self._holds: str | None = None
+        self._held_graph: str | None = None  # its digest
 
     def end(self) -> None:
         self.process.kill()
         self.process.join()
 
     def give(self, job: Job, source: Source) -> None:
+        """Starts a job, and sends its graph unless the worker has it."""
+        message = job, None if job.data == self._held_graph else source
         with contextlib.suppress(OSError):  # `outcome` reports a dead worker
-            self.pipe.send_bytes(pickle.dumps((job, None if job.data == self._holds else source)))
-        self._holds = job.data
+            self.pipe.send_bytes(pickle.dumps(message))
+        self._held_graph = job.data
 
-    def outcome(self) -> dict[str, Any]:
+    def outcome(self) -> Outcome:
+        """Waits for the job's outcome. If the process has died, that is a failure."""
         try:
             return dict(self.pipe.recv())
         except (EOFError, OSError):
@@ -89,24 +90,27 @@ class _Worker:
         # A scheduler or a terminal that stops the sweep signals the workers too.
         if code in (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP):
             raise KeyboardInterrupt
-        how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
+        end = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
         hint = "; it may have run out of memory" if code == -signal.SIGKILL else ""
-        return failure(f"its process {how}{hint}")
+        return failure(f"its process {end}{hint}")
 
 
-def _serve(pipe: Any, resources: Resources) -> None:
+def _serve(pipe: Connection, resources: Resources) -> None:
+    """A worker's life: it runs the jobs that come through the pipe, until that closes."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
-    source: Any = None
+    source = None
     with contextlib.suppress(EOFError, BrokenPipeError, ConnectionResetError):
         while True:
             job, sent = pickle.loads(pipe.recv_bytes())
             source = source if sent is None else sent
+            assert source is not None
             pipe.send(execute(job, source, resources))
 
 
 def _end_with_parent() -> None:
-    parent: Any = multiprocessing.parent_process()
+    parent = multiprocessing.parent_process()
+    assert parent is not None
     parent.join()
     os._exit(1)

@@ -3,7 +3,9 @@
 import csv
 import functools
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from .._training.settings import Settings
 
 
 class Figure(NamedTuple):
@@ -13,6 +15,7 @@ class Figure(NamedTuple):
 
 
 def spelling(graph: str) -> str:
+    """A graph's name in the form in which it matches whatever its letter case and hyphens."""
     return graph.lower().replace("-", "_")
 
 
@@ -27,5 +30,6 @@ def _figures() -> dict[tuple[str, str, str], Figure]:
         }
 
 
-def figure(graph: str, settings: dict[str, Any]) -> Figure | None:
+def figure(graph: str, settings: Settings) -> Figure | None:
+    """The paper's result for that model and flags on that graph, if it has one."""
     return _figures().get((spelling(graph), settings["model"], settings["flags"]))

@@ -2,13 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
-from .._tasks.objectives import WORDS, is_score
-from .._training.folder import write_text
+from .._json import JsonObject
+from .._nn.model_code import is_reference
+from .._tasks.metrics import WORDS, is_score
+from .._training.stored_files import write_text
 from . import plots
 from .store import Store
-from .summary import Cell, Run, chosen, curves
+from .summary import Cell, Run, best_depth, cells_by_depth
 from .writers import csv, escaped, latex, markdown
 
 _HEADER = ("graph", "model", "score", "layers", "runs", "validation", "test", "paper (layers)")
@@ -20,18 +21,19 @@ _OUTCOME = (
 
 def write(store: Store, out: Path | None = None) -> str:
     """Writes every file of the report, and returns the Markdown."""
-    runs = [(job, store.outcome(job)) for job in store.plan()[1]]
+    runs = [Run(job, store.outcome(job)) for job in store.requests().jobs]
     out = out or store.place
     out.mkdir(parents=True, exist_ok=True)
-    by_depth = curves(runs)
-    best = [chosen(curve) for curve in by_depth]
+    by_depth = cells_by_depth(runs)
+    all_cells = [cell for cells in by_depth for cell in cells]
+    best = [best_depth(cells) for cells in by_depth]
     rows = [_row(cell) for cell in best]
     texts = {
         "report.md": markdown(_HEADER, rows) + _notes(runs, best),
         "report.tex": latex(_HEADER, rows, "lllrrrrr"),
         "report.csv": csv([_record(cell) for cell in best]),
-        "depths.csv": csv([_record(cell) for curve in by_depth for cell in curve]),
-        "runs.csv": csv([_run(cell, run) for c in by_depth for cell in c for run in cell.runs]),
+        "depths.csv": csv([_record(cell) for cell in all_cells]),
+        "runs.csv": csv([_record_of_run(run) for cell in all_cells for run in cell.runs]),
     }
     for name, text in texts.items():
         write_text(out / name, text)
@@ -41,18 +43,20 @@ def write(store: Store, out: Path | None = None) -> str:
 
 
 def spread(mean: float | None, std: float | None, score: str = "accuracy") -> str:
-    shape = {"accuracy": ".1f", "roc_auc": ".2f"}.get(score, ".4g")
-    return " ± ".join(f"{value:{shape}}" for value in (mean, std) if value is not None)
+    """A mean and its standard deviation as text, with the digits that suit the score."""
+    style = {"accuracy": ".1f", "roc_auc": ".2f"}.get(score, ".4g")
+    return " ± ".join(format(value, style) for value in (mean, std) if value is not None)
 
 
 def _row(cell: Cell) -> list[str]:
+    """A cell as a row under `_HEADER`."""
     figure = cell.figure
     return [
         cell.graph,
         cell.variant,
         WORDS[cell.score],
-        str(cell.depth),
-        str(cell.done) if cell.is_whole else f"{cell.done} of {len(cell.trials)}",
+        "" if is_reference(cell.settings["model"]) else str(cell.depth),
+        cell.run_count(),
         spread(cell.validation(), None, cell.settings["metric"]),
         spread(*cell.test(), cell.score),
         "" if figure is None else f"{spread(figure.mean, figure.std)} ({figure.depth})",
@@ -60,6 +64,7 @@ def _row(cell: Cell) -> list[str]:
 
 
 def _notes(runs: list[Run], best: list[Cell]) -> str:
+    """The lines below the Markdown table."""
     ended = [(job, outcome) for job, outcome in runs if outcome is not None]
     done = [outcome for _, outcome in ended if outcome["status"] == "done"]
     minutes = sum(outcome["cpu_seconds"] or 0 for outcome in done) / 60
@@ -71,8 +76,8 @@ def _notes(runs: list[Run], best: list[Cell]) -> str:
         f"{len(done):,} of {len(runs):,} runs are done, in {minutes:,.1f} CPU minutes"
         + (f" ({', '.join(backends)})." if backends else "."),
     ]
-    if plain := sum(outcome.get("captured") is False for outcome in done):
-        lines.append(f"{plain:,} of them were not replayed from a GPU graph.")
+    if not_replayed := sum(outcome.get("captured") is False for outcome in done):
+        lines.append(f"{not_replayed:,} of them were not replayed from a GPU graph.")
     if any(cell.figure for cell in best):
         lines.append("The paper is Bourgerie, Girdzijauskas and Fodor (2026), with its protocol.")
     failed = [escaped(f"- {job}: {o['error']}") for job, o in ended if o["status"] == "failed"]
@@ -82,8 +87,10 @@ def _notes(runs: list[Run], best: list[Cell]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _record(cell: Cell) -> dict[str, Any]:
-    (mean, std), figure = cell.test(), cell.figure
+def _record(cell: Cell) -> JsonObject:
+    """A cell as a row of a CSV."""
+    mean, std = cell.test()
+    figure = cell.figure
     return {
         "graph": cell.graph,
         "model": cell.variant,
@@ -98,8 +105,10 @@ def _record(cell: Cell) -> dict[str, Any]:
     }
 
 
-def _run(cell: Cell, run: Run) -> dict[str, Any]:
-    job, outcome = run[0], run[1] or {"status": "waiting"}
+def _record_of_run(run: Run) -> JsonObject:
+    """A run as a row of `runs.csv`."""
+    job = run.job
+    outcome = run.outcome or {"status": "waiting"}
     settings = job.settings | {"options": json.dumps(job.settings["options"])}
-    place = {"graph": cell.graph, **settings, "seed": job.seed, "split": job.split}
-    return place | {name: outcome.get(name) for name in (*_OUTCOME, *filter(is_score, outcome))}
+    results = {name: outcome.get(name) for name in (*_OUTCOME, *filter(is_score, outcome))}
+    return {"graph": job.graph, **settings, "seed": job.seed, "split": job.split, **results}

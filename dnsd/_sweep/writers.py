@@ -1,43 +1,57 @@
 """Tables as Markdown, LaTeX and CSV. Users' text in them stays text."""
 
+import io
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
-from .._data.files import as_text
+from .._data.csv_writer import as_text, write_rows
+from .._json import JsonObject
 
-
-def _frame(*given: Any, **options: Any) -> Any:
+if TYPE_CHECKING:
     import pandas as pd
 
-    return pd.DataFrame(*given, **options, dtype=object)
+
+def _frame(header: Sequence[str], rows: list[list[str]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(rows, columns=header, dtype=object)
 
 
 def escaped(text: str) -> str:
-    """For Markdown, on one line. An underscore inside a word means nothing there."""
+    """The text for Markdown, on one line. An underscore inside a word needs no escape."""
     return re.sub(r"[\\`*|<>\[\]$&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
 def markdown(header: Sequence[str], rows: list[list[str]]) -> str:
-    frame = _frame([list(map(escaped, row)) for row in rows], columns=list(map(escaped, header)))
+    frame = _frame(list(map(escaped, header)), [list(map(escaped, row)) for row in rows])
     return f"{frame.to_markdown(index=False, disable_numparse=True, stralign=None)}\n"
 
 
 def latex(header: Sequence[str], rows: list[list[str]], alignment: str) -> str:
-    def protected(text: str) -> str:
-        """A row that starts with [ or * would be an argument of the line break before it."""
-        text = re.sub(r"[<>|±]", lambda mark: f"${mark[0]}$", " ".join(text.split()))
-        return ("{}" * text.startswith(("[", "*")) + text).replace("±", r"\pm")
+    """A `tabular`, whose columns have that alignment."""
 
-    style = _frame(rows, columns=header).style.hide(axis="index").format(protected, escape="latex")
+    def protected(text: str) -> str:
+        """Puts into maths mode what pandas' own escaping leaves."""
+        text = re.sub(r"[<>|±]", lambda mark: f"${mark[0]}$", " ".join(text.split()))
+        if text.startswith(("[", "*")):  # it would be an argument of the line break before it
+            text = "{}" + text
+        return text.replace("±", r"\pm")
+
+    style = _frame(header, rows).style.hide(axis="index").format(protected, escape="latex")
     return str(style.to_latex(column_format=alignment))
 
 
-def csv(records: list[dict[str, Any]]) -> str:
-    def cell(value: Any) -> Any:
+def csv(records: list[JsonObject]) -> str:
+    """A CSV with a column for each name that any of the records has."""
+
+    def cell(value: object) -> str:
         if isinstance(value, float):
             return f"{value:.6g}"
-        return as_text(value) if isinstance(value, str) else value
+        return "" if value is None else as_text(value)
 
-    rows = [{name: cell(value) for name, value in record.items()} for record in records]
-    return str(_frame(rows).to_csv(index=False, lineterminator="\n"))
+    header = list(dict.fromkeys(name for record in records for name in record))
+    rows = [[cell(record.get(name)) for name in header] for record in records]
+    text = io.StringIO(newline="")
+    write_rows(text, [header, *rows])
+    return text.getvalue()

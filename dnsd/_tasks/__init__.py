@@ -1,1 +1,2 @@
-"""What can be learned. A task owns its data, loss, metrics and predictions."""
+"""What can be learned. A task owns its defaults, head, loss, scores and predictions.
+`table.py` lists them."""

@@ -1,115 +1,169 @@
-"""A model's inputs for parts of a data set: subgraphs, and batches of whole graphs. PyG's loaders
-pick the rows, and the features are gathered here, so sparse ones stay sparse."""
+"""`Feeder`: a model's inputs for a data set, or for a part of it."""
+
+from __future__ import annotations
 
 import dataclasses
 import functools
-import math
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
-from .._data.dataset import Dataset, feature_rows
+from .._data.dataset import Dataset
+from .._data.feature_matrix import feature_rows, gather_ranges
+from .._declaration import Declaration
 from .._graph import Graph
 from .._nn.calling import Inputs
 
-SCORED_NODES = 2**13  # in a batch of graphs that takes no gradient
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+SCORED_NODES = 2**13  # about this many are in a batch of graphs that takes no gradient
+
+
+class _ByGraph(NamedTuple):
+    """Nodes or edges, sorted by their graph."""
+
+    order: Tensor
+    starts: Tensor  # [graphs + 1]: where each graph's are in `order`
+
+    @classmethod
+    def of(cls, graph_of_each: np.ndarray, num_graphs: int) -> _ByGraph:
+        counts = np.bincount(graph_of_each, minlength=num_graphs)
+        order = graph_of_each.argsort(kind="stable")
+        return cls(torch.from_numpy(order), torch.from_numpy(np.append(0, counts.cumsum())))
+
+    def of_graphs(self, graphs: Tensor) -> tuple[Tensor, Tensor]:
+        """Those graphs' nodes or edges end to end, and where each graph's start among them."""
+        positions, starts = gather_ranges(self.starts, graphs)
+        return self.order[positions], starts
 
 
 @dataclasses.dataclass(frozen=True)
 class Feeder:
-    data: Dataset
-    flips: bool  # the model's receivers are edge_index[0]
+    dataset: Dataset  # with only what the model takes
+    flips: bool  # the model's receivers are edge_index[0], and a data set's are its second row
     device: torch.device
     dtype: torch.dtype = torch.float32
 
-    def __call__(self, ends: Tensor, edges: Any = slice(None), nodes: Any = None) -> Inputs:
-        """`ends` number the `nodes` (by default all), and are those of the data set's `edges`."""
-        x = self._x if nodes is None else self._moved(feature_rows(self.data.x, nodes))
-        ends = (ends.flip(0) if self.flips else ends).to(self.device)
-        weight, attr = (
-            None if part is None else self._moved(torch.from_numpy(part)[edges])
-            for part in (self.data.weight, self.data.attr)
+    @classmethod
+    def for_model(
+        cls,
+        dataset: Dataset,
+        declaration: Declaration,
+        device: torch.device,
+        dtype: torch.dtype = torch.float32,
+    ) -> Feeder:
+        """Leaves out the loops, weights and edge features that such a model does not take."""
+        edges = dataset.edges
+        if not declaration.supports_loops:
+            edges = edges.only(~edges.is_loop)
+        if not declaration.supports_edge_weight:
+            edges = edges._replace(weight=None)
+        if not declaration.supports_edge_attr:
+            edges = edges._replace(attr=None)
+        flips = dataset.encoding.directed and declaration.flow == "target_to_source"
+        return cls(dataclasses.replace(dataset, edges=edges), flips, device, dtype)
+
+    @property
+    def ends(self) -> Tensor:
+        """The data set's sources and targets, [2, E], on the CPU."""
+        return torch.from_numpy(self.dataset.edges.ends)
+
+    def to_pyg(self, split: int) -> Data:
+        """The whole data set, with its edges in the model's direction."""
+        data = self.dataset.to_pyg(split)
+        if self.flips:
+            data.edge_index = data.edge_index.flip(0)
+        return data
+
+    def inputs(
+        self, ends: Tensor, edges: Tensor | None = None, nodes: Tensor | None = None
+    ) -> Inputs:
+        """The inputs for some of the data set's `edges` and `nodes`, or for all. `ends` has those
+        edges' sources and targets, as indices among those nodes."""
+        x = (
+            self._all_features
+            if nodes is None
+            else self._moved(feature_rows(self.dataset.x, nodes))
         )
-        return Inputs(x, Graph(ends, x.shape[0]), ends, weight, attr)
+        edge_index = (ends.flip(0) if self.flips else ends).to(self.device)
 
-    def whole(self) -> Inputs:
-        return self(torch.from_numpy(self.data.edges))
+        def of_edges(values: np.ndarray | None) -> Tensor | None:
+            if values is None:
+                return None
+            every = torch.from_numpy(values)
+            return self._moved(every if edges is None else every[edges])
 
-    def of_batch(self, batch: Any) -> Inputs:
-        numbers = batch.number.tolist()
-        nodes, edges = (torch.cat([rows[k] for k in numbers]) for rows in self._graphs[1:])
-        inputs = self(batch.edge_index, edges, nodes)
-        return inputs._replace(batch=batch.batch.to(self.device), graphs=len(numbers))
+        weight, attr = of_edges(self.dataset.edges.weight), of_edges(self.dataset.edges.attr)
+        return Inputs(x, Graph(edge_index, x.shape[0]), edge_index, weight, attr)
 
-    def batches(self, chosen: Any, size: int | None = None, shuffle: bool = False) -> Any:
-        """A loader of those graphs, for `of_batch`."""
-        from torch_geometric.loader import DataLoader
+    def all_inputs(self) -> Iterator[Inputs]:
+        """The one graph; or all of many, in batches and in order."""
+        if self.dataset.has_whole_graphs:
+            yield from self.in_batches(torch.arange(len(self.dataset.ids)))
+        else:
+            yield self.inputs(self.ends)
 
-        size = size or max(1, SCORED_NODES * len(self.data.ids) // self.data.x.shape[0])
-        # Even in order, a loader draws a seed, which must not shift the run's own generator.
-        generator = None if shuffle else torch.Generator()
-        return DataLoader([self._graphs[0][k] for k in chosen], size, shuffle, generator=generator)
+    def in_batches(self, graphs: Tensor) -> Iterator[Inputs]:
+        """Those graphs in order, for a pass without gradients."""
+        size = max(1, SCORED_NODES * len(self.dataset.ids) // self.dataset.num_nodes)
+        return map(self.batch, graphs.split(size))
+
+    def batch(self, graphs: Tensor) -> Inputs:
+        """Those graphs as one, in which each one's nodes follow those of the one before."""
+        nodes, first_nodes = self._nodes_by_graph.of_graphs(graphs)
+        edges, first_edges = self._edges_by_graph.of_graphs(graphs)
+        shifts = first_nodes[:-1].repeat_interleave(first_edges.diff())
+        ends = self._index_in_its_graph[self.ends[:, edges]] + shifts
+        batch = torch.arange(len(graphs)).repeat_interleave(first_nodes.diff())
+        inputs = self.inputs(ends, edges, nodes)
+        return inputs._replace(batch=batch.to(self.device), num_graphs=len(graphs))
+
+    def node_count(self, graphs: Tensor) -> int:
+        starts = self._nodes_by_graph.starts
+        return int((starts[graphs + 1] - starts[graphs]).sum())
 
     def _moved(self, values: Tensor) -> Tensor:
         return values.to(self.device, self.dtype)
 
     @functools.cached_property
-    def _x(self) -> Tensor:
-        return self._moved(self.data.x)
+    def _all_features(self) -> Tensor:
+        return self._moved(self.dataset.x)
+
+    @property
+    def _graph_of_node(self) -> np.ndarray:
+        assert self.dataset.graph_of_node is not None, "the data set has one graph"
+        return self.dataset.graph_of_node
 
     @functools.cached_property
-    def _graphs(self) -> tuple[list[Any], Any, Any]:
-        """Each one as a `Data` with its number; and their rows of nodes, and of edges."""
-        from torch_geometric.data import Data
+    def _nodes_by_graph(self) -> _ByGraph:
+        return _ByGraph.of(self._graph_of_node, len(self.dataset.ids))
 
-        owners: Any = self.data.owners
-        count, ends = len(self.data.ids), self.data.edges
+    @functools.cached_property
+    def _edges_by_graph(self) -> _ByGraph:
+        return _ByGraph.of(self._graph_of_node[self.dataset.edges.ends[0]], len(self.dataset.ids))
 
-        def grouped(owners: np.ndarray) -> tuple[Tensor, list[int]]:
-            order = torch.from_numpy(owners.argsort(kind="stable"))
-            return order, np.bincount(owners, minlength=count).tolist()
-
-        (nodes, sizes), (edges, lengths) = grouped(owners), grouped(owners[ends[0]])
-        local = nodes.argsort() - torch.tensor([0, *sizes]).cumsum(0)[owners]
-        parts = enumerate(zip(local[ends][:, edges].split(lengths, 1), sizes, strict=True))
-        graphs = [Data(edge_index=own, num_nodes=size, number=k) for k, (own, size) in parts]
-        return graphs, nodes.split(sizes), edges.split(lengths)
+    @functools.cached_property
+    def _index_in_its_graph(self) -> Tensor:
+        order, starts = self._nodes_by_graph
+        return order.argsort() - starts[self._graph_of_node]
 
 
-@dataclasses.dataclass(frozen=True)
-class Subgraphs:
-    """With `neighbours`, that many for each node and hop round `size` nodes; without, the edges
-    among `size` nodes drawn at random."""
+def shuffled_batches(
+    items: Tensor, size: int, is_one_node: Callable[[Tensor], bool]
+) -> list[Tensor]:
+    """The nodes or graphs in a new random order, `size` at a time.
 
-    feeder: Feeder
-    size: int
-    neighbours: int | None
-    hops: int
-
-    def loader(self, edges: Tensor | None = None, seeds: Tensor | None = None) -> Any:
-        """Over those of the data set's edges, or all."""
-        from torch_geometric import loader, typing
-        from torch_geometric.data import Data
-
-        ends, count = torch.from_numpy(self.feeder.data.edges), self.feeder.data.x.shape[0]
-        edges = torch.arange(ends.shape[1]) if edges is None else edges
-        rows = {"edge_row": edges, "node_row": torch.arange(count)}
-        data = Data(edge_index=ends[:, edges].contiguous(), num_nodes=count, **rows)
-        if self.neighbours is None:
-            return loader.RandomNodeLoader(data, math.ceil(count / self.size), shuffle=True)
-        kind = "directional" if self.feeder.data.encoding["directed"] else "bidirectional"
-        # In a sampled tree, a hidden edge would give itself away by the leaf that it cuts off.
-        kind = "induced" if self.feeder.data.task == "link" else kind
-        if not (typing.WITH_TORCH_SPARSE or (typing.WITH_PYG_LIB and kind != "induced")):
-            needed = "torch-sparse" if kind == "induced" else "pyg-lib or torch-sparse"
-            raise ValueError(f"--neighbours needs {needed} here, for PyG's NeighborLoader")
-        options = {"batch_size": self.size, "shuffle": True, "subgraph_type": kind}
-        return loader.NeighborLoader(data, [self.neighbours] * self.hops, seeds, **options)
-
-    def parts(self, batch: Any) -> tuple[Tensor, Tensor, Tensor, int]:
-        """Its nodes, its edges' ends and rows, and how many of the nodes, from the first on, have
-        their neighbours in it."""
-        central = batch.batch_size if self.neighbours else len(batch.node_row)
-        return batch.node_row, batch.edge_index, batch.edge_row, central
+    Batch norm cannot train on a single node, so a batch that `is_one_node` joins its neighbour.
+    """
+    batches: list[Tensor] = []
+    for drawn in DataLoader(range(len(items)), size, shuffle=True, collate_fn=torch.tensor):  # type: ignore[arg-type]
+        batch = items[drawn]
+        if batches and (is_one_node(batch) or is_one_node(batches[-1])):
+            batch = torch.cat([batches.pop(), batch])
+        batches.append(batch)
+    return batches

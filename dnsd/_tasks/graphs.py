@@ -1,71 +1,120 @@
 """Labels of whole graphs, trained in mini-batches."""
 
-import functools
 from collections.abc import Iterator
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._data.dataset import SPLITS
+from .._data.drawn_splits import PARTS
 from .._nn.calling import Inputs
-from .._nn.network import run
-from .feeder import Feeder
-from .nodes import outputs
-from .objectives import Scores
-from .task import Goal, Part, Scored
+from .._nn.network import BodyOutput, Network, Shape, run, run_in_evaluation
+from .feeder import Feeder, shuffled_batches
+from .objective import Scores
+from .task import Evaluation, Goal, Part, ScoredTask
+
+POOLS = ("sum", "mean", "max")
 
 
-class Graphs(Scored):
+class GraphNetwork(Network, of=["graphs"]):
+    """The nodes' states go through a ReLU, the pooling and an MLP.
+
+    A user's module may do more itself. If it gives the predictions for each node, they are only
+    pooled. If it pools, it gets a linear layer where its width is not the task's.
+    """
+
+    def __init__(self, body: nn.Module, shape: Shape, output: BodyOutput) -> None:
+        super().__init__(body, shape, output)
+        width = output.width
+        if width == shape.outputs and not output.is_state:
+            return
+        hidden = [] if output.is_pooled else [nn.Linear(width, width), nn.ReLU()]
+        self.head = nn.Sequential(*hidden, nn.Linear(width, shape.outputs))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        out = self.body_output(inputs)
+        if not self._is_pooled:
+            out = self._pooled(out if self.head is None else out.relu(), inputs)
+        return out if self.head is None else self.head(out)
+
+    def embed(self, inputs: Inputs) -> Tensor:
+        state = super().embed(inputs)
+        is_of_nodes = self.head is None and len(state) != inputs.num_graphs
+        return self._pooled(state, inputs) if is_of_nodes else state
+
+    def _pooled(self, of_nodes: Tensor, inputs: Inputs) -> Tensor:
+        from torch_geometric.utils import scatter
+
+        return scatter(of_nodes, inputs.batch, dim_size=inputs.num_graphs, reduce=self.shape.pool)
+
+
+class Graphs(ScoredTask):
     """The training curve is of the outputs as each batch was trained on."""
 
     varies: str | None = "it trains on mini-batches of graphs"
 
     def __init__(self, feeder: Feeder, split: int, goal: Goal, batch_size: int, pool: str) -> None:
-        data, self._feeder, self._batch_size = feeder.data, feeder, batch_size
-        masks = zip(SPLITS, data.masks_of(split), strict=True)
-        self._rows = {part: np.flatnonzero(mask) for part, mask in masks if mask.any()}
-        self._y = torch.from_numpy(data.y).to(feeder.device)
-        self._aim(goal, {part: self._y[rows] for part, rows in self._rows.items()})
-        self.shape = self._shape(data.x.shape[1], data.attr, "graphs", pool)
-        self._loader = feeder.batches(self._rows["train"], batch_size, shuffle=True)
-        self._seen: list[Part] = []
-        self._batches = functools.cache(
-            lambda part: list(map(feeder.of_batch, feeder.batches(self._rows[part])))
+        dataset = feeder.dataset
+        masks = dict(zip(PARTS, torch.from_numpy(dataset.masks_of(split)), strict=True))
+        self._graphs = {
+            part: mask.nonzero().flatten() for part, mask in masks.items() if mask.any()
+        }
+        self._y = torch.from_numpy(dataset.y).to(feeder.device)
+        super().__init__(
+            goal, {part: self._labels(graphs) for part, graphs in self._graphs.items()}
         )
+        self.shape = self._shape(dataset.num_features, dataset.edge_dim, "graphs", pool)
+        self._feeder = feeder
+        self._batch_size = batch_size
+        self._trained_on: list[Part] = []  # in the last epoch
+        self._scored_batches: dict[str, list[Inputs]] = {}
 
-    def losses(self, model: nn.Module, ahead: None) -> Iterator[Tensor]:
-        self._seen = []
-        for batch in self._loader:
-            out = run(model, self._feeder.of_batch(batch))
-            y = self._y[batch.number.to(self.device)]
+    def losses(self, model: nn.Module, output: Tensor | None) -> Iterator[Tensor]:
+        self._trained_on = []
+        for graphs in shuffled_batches(self._graphs["train"], self._batch_size, self._is_one_node):
+            out, y = run(model, self._feeder.batch(graphs)), self._labels(graphs)
             self.objective.check_width(out)
-            self._seen.append((out.detach(), y))
+            self._trained_on.append(Part(out.detach(), y))
             yield self.objective.loss(out, y)
 
-    def evaluate(self, model: nn.Module, one_pass: bool) -> tuple[Tensor, list[Tensor], Any]:
-        out, y = map(torch.cat, zip(*self._seen, strict=True))
-        parts = {"train": (out, y), self._chooser: self._part(model, self._chooser)}
-        if self.goal.test == "always" and "test" in self._rows:
-            parts["test"] = self._part(model, "test")
-        return *self._scores(parts), None
+    def evaluate(self, model: nn.Module, one_pass: bool) -> Evaluation:
+        outputs, labels = zip(*self._trained_on, strict=True)
+        parts = {"train": Part(torch.cat(outputs), torch.cat(labels))}
+        parts[self._deciding_part] = self._scored(model, self._deciding_part)
+        if self.goal.testing == "always" and "test" in self._graphs:
+            parts["test"] = self._scored(model, "test")
+        return self._evaluation(parts)
 
     def test(self, model: nn.Module) -> Scores:
-        if self.goal.test == "never" or "test" not in self._rows:
-            return dict.fromkeys(self.objective.SCORES)
-        return self.objective.test(*self._part(model, "test"))
+        if self.goal.testing == "never" or "test" not in self._graphs:
+            return self._no_scores()
+        return self.objective.test(*self._scored(model, "test"))
 
     def example(self) -> Inputs:
-        return self._batches(self._chooser)[0]
+        return self._batches_of(self._deciding_part)[0]
 
     def size(self) -> dict[str, int]:
-        data = self._feeder.data
-        return {"graphs": len(data.ids), "nodes": data.x.shape[0], "edges": data.edges.shape[1]}
+        dataset = self._feeder.dataset
+        return {
+            "graphs": len(dataset.ids),
+            "nodes": dataset.num_nodes,
+            "edges": dataset.edges.num_edges,
+        }
 
     def digest(self) -> str:
-        return self._feeder.data.digest()
+        return self._feeder.dataset.digest()
 
-    def _part(self, model: nn.Module, part: str) -> Part:
-        out = torch.cat([outputs(model, inputs) for inputs in self._batches(part)])
-        return out, self._y[self._rows[part]]
+    def _labels(self, graphs: Tensor) -> Tensor:
+        return self._y[graphs.to(self._y.device)]
+
+    def _is_one_node(self, graphs: Tensor) -> bool:
+        return len(graphs) == 1 and self._feeder.node_count(graphs) == 1
+
+    def _batches_of(self, part: str) -> list[Inputs]:
+        """That part's graphs, which are put together once for all epochs."""
+        if part not in self._scored_batches:
+            self._scored_batches[part] = list(self._feeder.in_batches(self._graphs[part]))
+        return self._scored_batches[part]
+
+    def _scored(self, model: nn.Module, part: str) -> Part:
+        out = torch.cat([run_in_evaluation(model, inputs) for inputs in self._batches_of(part)])
+        return Part(out, self._labels(self._graphs[part]))

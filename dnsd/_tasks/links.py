@@ -1,144 +1,214 @@
 """Which pairs of nodes are joined.
 
-The unit of the split is a pair of nodes, so an edge, its reverse and its repeats stay together.
 Each step hides some training pairs from the messages, and learns to tell them from non-edges.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from .._nn.calling import Inputs
-from .._nn.network import run
-from .feeder import Feeder, Subgraphs
-from .nodes import outputs
-from .objectives import Scores
-from .task import Goal, Part, Scored
+from .._checks import check_count
+from .._data.arrays import Request
+from .._data.dataset import Dataset, Name
+from .._data.load import read_dataset
+from .._data.options import ReadOptions
+from .._declaration import logits_method
+from .._nn.calling import Inputs, ends_in_log_softmax
+from .._nn.network import BodyOutput, run_in_evaluation
+from .feeder import Feeder
+from .kind import Defaults, ModuleTraining, Query, Setup, TaskKind, describe_size
+from .link_network import DIRECTED, UNDIRECTED, LinkNetwork
+from .link_split import LinkSplit
+from .metrics import roc_auc
+from .multilabel import YesOrNo
+from .objective import Scores, as_number
+from .predictions import LinkPredictions, Naming
+from .subgraphs import Subgraph, Subgraphs
+from .task import Evaluation, Goal, Part, ScoredTask
 
-HELD_OUT = {"val": 0.05, "test": 0.1}
-HIDDEN = 0.3  # of the training pairs, in each step
-FEWEST_PAIRS = 10
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+HIDDEN_SHARE = 0.3  # of the training pairs, in each step
+TOP = 10  # new links for each node, where a user asks for no number
 
 
-def pair_keys(ends: Tensor, nodes: int) -> Tensor:
-    """The same number for an edge and its reverse."""
-    return torch.minimum(*ends) * nodes + torch.maximum(*ends)
+class IsJoined(YesOrNo):
+    """One label: whether a pair is an edge."""
+
+    SCORES = ("test_roc_auc", "test_average_precision", "baseline_roc_auc")
 
 
-class Links(Scored):
+class Questions(NamedTuple):
+    pairs: Tensor  # [2, n]
+    y: Tensor  # [n, 1]: 1 for a joined pair
+
+
+class Links(ScoredTask):
+    """Without `subgraphs`, an epoch is one step on the whole graph."""
+
     varies: str | None = "it hides other edges in each step"
 
     def __init__(self, feeder: Feeder, split: int, goal: Goal, subgraphs: Subgraphs | None) -> None:
-        data, self._feeder, self._subgraphs = feeder.data, feeder, subgraphs
-        self._ends, self._count = torch.from_numpy(data.edges), data.x.shape[0]
-        self._is_directed, ends = data.encoding["directed"], self._ends
-        self._keys, self._pair = pair_keys(ends, self._count).unique(return_inverse=True)
-        generator = torch.Generator().manual_seed(split)
-        part = self._parts(generator)[self._pair]
-        self._kept = (part <= 0).nonzero().flatten()  # the edges that pass messages
-        self._inputs = feeder(ends[:, self._kept], self._kept)
+        dataset = feeder.dataset
+        self._feeder = feeder
+        self._split = LinkSplit(feeder.ends, dataset.num_nodes, dataset.encoding.directed, split)
+        self._questions = {part: self._asked(*pairs) for part, pairs in self._split.scored.items()}
+        super().__init__(goal, {part: asked.y for part, asked in self._questions.items()})
+        of = DIRECTED if dataset.encoding.directed else UNDIRECTED
+        self.shape = self._shape(dataset.num_features, dataset.edge_dim, of)
 
-        joined = {
-            name: self._targets(ends[:, part == k]) for k, name in enumerate(("train", *HELD_OUT))
-        }
-        some = torch.randperm(joined["train"].shape[1], generator=generator)
-        joined["train"] = joined["train"][:, some[: joined["test"].shape[1]]]  # for its curve
-        sizes = [pairs.shape[1] for pairs in joined.values()]
-        apart = self._different_non_edges(sum(sizes), generator).split(sizes, 1)
-        pairs = zip(joined.items(), apart, strict=True)
-        self._pairs = {name: self._labelled(edges, others) for (name, edges), others in pairs}
-        self._aim(goal, {name: y for name, (_, y) in self._pairs.items()})
-        of = "directed links" if self._is_directed else "links"
-        self.shape = self._shape(data.x.shape[1], data.attr, of)
-        self._loader: Any = subgraphs and subgraphs.loader(self._kept)
+        edges = self._split.training_edges
+        whole = Subgraph(None, feeder.ends[:, edges], edges)
+        self._inputs = feeder.inputs(whole.ends, edges)
+        self._sample = lambda: iter([whole])
         if subgraphs is not None:
             self.varies = "it trains on sampled subgraphs"
+            # In a sampled tree, a hidden edge would give itself away by the leaf that it cuts off.
+            self._sample = subgraphs.sampler(edges, induced=True)
 
-    def _parts(self, generator: torch.Generator) -> Tensor:
-        """For each pair: 0, 1 or 2 for training, validation or test; and -1 for a loop."""
-        pairs = (self._keys // self._count != self._keys % self._count).nonzero().flatten()
-        self._non_edges = self._count * (self._count - 1) // 2 - len(pairs)
-        if len(pairs) < FEWEST_PAIRS or self._non_edges < len(pairs):
-            raise ValueError(
-                f"learning links needs {FEWEST_PAIRS} joined pairs of nodes, and as many pairs "
-                f"apart as joined; there are {len(pairs):,} joined and {self._non_edges:,} apart"
-            )
-        order = pairs[torch.randperm(len(pairs), generator=generator)]
-        part = -torch.ones_like(self._keys)
-        val, test = (max(1, round(share * len(pairs))) for share in HELD_OUT.values())
-        part[order], part[order[: val + test]], part[order[:val]] = 0, 2, 1
-        return part
-
-    def _targets(self, ends: Tensor) -> Tensor:
-        """Each edge once, without loops. On an undirected graph, each pair once."""
-        ends = ends if self._is_directed else ends.sort(0).values
-        keys = (ends[0] * self._count + ends[1])[ends[0] != ends[1]].unique()
-        return torch.stack([keys // self._count, keys % self._count])
-
-    def _apart(self, count: int, nodes: Tensor | None = None, generator: Any = None) -> Tensor:
-        """Those of `count` random pairs of the `nodes` that the whole graph joins neither way."""
-        among = self._count if nodes is None else len(nodes)
-        pairs = torch.randint(among, (2, count), generator=generator)
-        keys = pair_keys(pairs if nodes is None else nodes[pairs], self._count)
-        found = self._keys[torch.searchsorted(self._keys, keys).clamp_(max=len(self._keys) - 1)]
-        return pairs[:, (found != keys) & (pairs[0] != pairs[1])]
-
-    def _different_non_edges(self, count: int, generator: torch.Generator) -> Tensor:
-        keys = self._keys[:0]
-        while len(keys) < count:  # at least half of all pairs are apart, and under half are needed
-            drawn = self._apart(2 * count, generator=generator)
-            keys = torch.cat([keys, pair_keys(drawn, self._count)]).unique()
-        keys = keys[torch.randperm(len(keys), generator=generator)[:count]]
-        pairs = torch.stack([keys // self._count, keys % self._count])
-        return pairs.where(torch.rand(count, generator=generator) < 0.5, pairs.flip(0))
-
-    def _labelled(self, joined: Tensor, apart: Tensor) -> Part:
-        pairs = torch.cat([joined, apart], 1).to(self._feeder.device)
-        y = torch.arange(pairs.shape[1], device=pairs.device) < joined.shape[1]
-        return pairs, y.double().unsqueeze(1)
-
-    def losses(self, model: Any, ahead: None) -> Iterator[Tensor]:
-        parts: Any = [(None, self._ends[:, self._kept], self._kept, 0)]
-        if self._subgraphs is not None:
-            parts = map(self._subgraphs.parts, self._loader)
-        for nodes, ends, edges, _ in parts:
-            pairs, pair = self._pair[edges[ends[0] != ends[1]]].unique(return_inverse=True)
-            if not len(pairs):
+    def losses(self, model: nn.Module, output: Tensor | None) -> Iterator[Tensor]:
+        assert isinstance(model, LinkNetwork)
+        for nodes, ends, edges, _ in self._sample():
+            is_hidden = self._hidden_edges(ends, edges)
+            if not is_hidden.any():
                 continue
-            hidden = ends[0] != ends[1]
-            hidden[hidden.clone()] = (torch.randperm(len(pairs)) < HIDDEN * len(pairs))[pair]
-            joined = self._targets(ends[:, hidden])
-            asked, y = self._labelled(joined, self._apart(joined.shape[1], nodes))
-            states = run(model, self._feeder(ends[:, ~hidden], edges[~hidden], nodes))
-            yield self.objective.loss(model.pair_scores(states, asked), y)
+            joined = self._split.distinct_links(ends[:, is_hidden])
+            asked = self._asked(joined, self._split.non_edges_for_training(joined.shape[1], nodes))
+            states = model(self._feeder.inputs(ends[:, ~is_hidden], edges[~is_hidden], nodes))
+            yield self.objective.loss(model.pair_logits(states, asked.pairs), asked.y)
 
-    def evaluate(self, model: nn.Module, one_pass: bool) -> tuple[Tensor, list[Tensor], Any]:
-        names = [name for name in self._pairs if name != "test" or self.goal.test == "always"]
-        return *self._scores(self._scored(model, names)), None
+    def evaluate(self, model: nn.Module, one_pass: bool) -> Evaluation:
+        tests = self.goal.testing == "always"
+        parts = [part for part in self._questions if part != "test" or tests]
+        return self._evaluation(self._answers(model, parts))
 
     def test(self, model: nn.Module) -> Scores:
         """The trivial guess is the product of the two ends' degrees."""
-        if self.goal.test == "never":
-            return dict.fromkeys(self.objective.SCORES)
-        degrees = self._inputs.edge_index.flatten().bincount(minlength=self._count)
-        out, y = self._scored(model, ["test"])["test"]
-        objective: Any = self.objective
-        guess = degrees[self._pairs["test"][0]].prod(0)[:, None]
-        return dict(objective.test_against(out, guess, y))
+        from sklearn.metrics import average_precision_score
+
+        if self.goal.testing == "never":
+            return self._no_scores()
+        out, y = self._answers(model, ["test"])["test"]
+        degrees = self._inputs.graph.edge_index.flatten().bincount(minlength=len(self._inputs.x))
+        guess = degrees[self._questions["test"].pairs].prod(0)[:, None]
+        precision = average_precision_score(y.cpu().numpy(), out.double().cpu().numpy())
+        return {
+            "test_roc_auc": as_number(roc_auc(out, y)[0]),
+            "test_average_precision": float(precision),
+            "baseline_roc_auc": as_number(roc_auc(guess, y)[0]),
+        }
 
     def example(self) -> Inputs:
         return self._inputs
 
     def size(self) -> dict[str, int]:
-        return {"nodes": self._count, "edges": self._ends.shape[1]}
+        dataset = self._feeder.dataset
+        return {"nodes": dataset.num_nodes, "edges": dataset.edges.num_edges}
 
     def digest(self) -> str:
-        return self._feeder.data.digest()
+        return self._feeder.dataset.digest()
+
+    def _hidden_edges(self, ends: Tensor, edges: Tensor) -> Tensor:
+        """A mask of the edges of a random share of these edges' pairs. It never has a loop."""
+        is_no_loop = ends[0] != ends[1]
+        pairs, pair_of_edge = self._split.pair_of_edge[edges[is_no_loop]].unique(
+            return_inverse=True
+        )
+        is_pair_hidden = torch.randperm(len(pairs)) < HIDDEN_SHARE * len(pairs)
+        is_hidden = torch.zeros_like(is_no_loop)
+        is_hidden[is_no_loop] = is_pair_hidden[pair_of_edge]
+        return is_hidden
+
+    def _asked(self, joined: Tensor, apart: Tensor) -> Questions:
+        pairs = torch.cat([joined, apart], dim=1).to(self._feeder.device)
+        is_joined = torch.arange(pairs.shape[1], device=pairs.device) < joined.shape[1]
+        return Questions(pairs, is_joined.double().unsqueeze(1))
 
     @torch.no_grad()
-    def _scored(self, model: Any, names: list[str]) -> dict[str, Part]:
-        states = outputs(model, self._inputs)
-        pairs = {name: self._pairs[name] for name in names}
-        return {name: (model.pair_scores(states, asked), y) for name, (asked, y) in pairs.items()}
+    def _answers(self, model: nn.Module, parts: list[str]) -> dict[str, Part]:
+        assert isinstance(model, LinkNetwork)
+        states = run_in_evaluation(model, self._inputs)
+        asked = {part: self._questions[part] for part in parts}
+        return {
+            part: Part(model.pair_logits(states, pairs), y) for part, (pairs, y) in asked.items()
+        }
+
+
+class LinkPrediction(TaskKind):
+    name = "link"
+    label_form = None
+    objective = IsJoined
+    csv_digits = 12
+    revision = 1
+    fault_of_format_2 = "its non-edges avoided the held-out edges, so its scores may be too high"
+
+    def check(self, dataset: Dataset) -> None:
+        """`LinkSplit` counts the pairs, once it is known which edges the model takes."""
+
+    def summary(self, dataset: Dataset) -> str:
+        rows = f"{dataset.num_nodes:,} nodes"
+        return describe_size(dataset, rows, "links to learn", "85/5/10 splits of the edges")
+
+    def defaults(self, dataset: Dataset) -> Defaults:
+        return Defaults(
+            of_any_model={"weight_decay": 0.0, "epochs": 400},
+            of_dnsd_models={"layers": 2, "options": {"dropout": 0.3}},
+        )
+
+    def task(self, setup: Setup) -> Links:
+        is_sampled = setup.sampling.batch_size is not None
+        subgraphs = Subgraphs(setup.feeder, setup.sampling) if is_sampled else None
+        return Links(setup.feeder, setup.split, setup.goal, subgraphs)
+
+    def columns(self, names: Sequence[Name]) -> list[str]:
+        return ["source", "target", "p_link"]
+
+    def predict(
+        self, network: nn.Module, out: Tensor, dataset: Dataset, query: Query
+    ) -> LinkPredictions:
+        """Scores the query's pairs, or else lists each node's likeliest new links."""
+        from .._data.one_graph import read_pairs
+
+        assert isinstance(network, LinkNetwork)
+        if query.pairs is None:
+            count = TOP if query.top is None else query.top
+            check_count("--top", count)
+            pairs = network.likeliest_pairs(out, torch.from_numpy(dataset.edges.ends), count)
+        elif query.top is None:
+            pairs = torch.from_numpy(read_pairs(query.pairs, dataset.ids))
+        else:
+            raise ValueError("--pairs and --top exclude each other")
+        sources, targets = ([dataset.ids[node] for node in ends] for ends in pairs.tolist())
+        predictions = LinkPredictions(sources, targets, network.probabilities(out, pairs))
+        return predictions._named(Naming.of(dataset, self.columns(dataset.classes)))
+
+    @contextlib.contextmanager
+    def training_of_module(
+        self, module: nn.Module, data: Data, test_data: Data | None, device: torch.device
+    ) -> Iterator[ModuleTraining]:
+        """A pair's logit is the plain product of the module's two outputs."""
+        if test_data is not None or data.x is None:
+            raise ValueError(
+                "links need data.x, and are tested on held-out edges, not on test_data"
+            )
+        # The edges pass messages as they are given, but a pair's two orders are one question.
+        dataset = read_dataset(data, Request(ReadOptions(directed=True, target=self.target)))
+        dataset.encoding = dataclasses.replace(dataset.encoding, directed=False)
+        task = Links(Feeder(dataset, False, device, data.x.dtype), 0, Goal(self.objective), None)
+        out = run_in_evaluation(module, task.example())
+        if logits_method(module) and ends_in_log_softmax(module, task.example(), out):
+            raise ValueError(f"{type(module).__name__} gives the logs of classes; use dnsd.fit")
+        network = LinkNetwork(module, task.shape, BodyOutput(out.shape[1], as_logits=False))
+        network.weights.requires_grad_(False).fill_(1)
+        network.bias.requires_grad_(False)
+        yield ModuleTraining(task, network.to(device), task.example())
+
+    def module_predictions(self, out: Tensor, data: Data) -> Tensor:
+        return out

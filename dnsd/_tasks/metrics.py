@@ -1,20 +1,63 @@
-"""Scores that stay on the device, so that an epoch never waits for them."""
+"""The scores' names, and the sums behind them. These stay on the device, so that an epoch never
+waits for them."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .._ranks.group import ALONE, Alone
+from .._ops.operator import needs_dispatcher
+from .._ranks.group import ONE_PROCESS, Processes
+
+# The words for each score in a summary.
+WORDS = {
+    "accuracy": "accuracy",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+}
+ERRORS = ("loss", "rmse", "mae")  # of which less is better
+FRACTIONS = ("accuracy", "roc_auc", "average_precision")  # which are shown in percent
 
 
-def ratio(parts: Tensor, counts: Tensor, ranks: Alone = ALONE) -> Tensor:
-    """The two sums over all ranks' rows, divided."""
-    part, count = ranks.total(torch.stack([parts.double().sum(0), counts.double().sum(0)]))
+def is_score(key: str) -> bool:
+    """Whether that entry of a run's result is a score on the test part."""
+    return key.startswith(("test_", "majority_", "baseline_")) and not key.endswith("_std")
+
+
+def ratio(parts: Tensor, counts: Tensor, ranks: Processes = ONE_PROCESS) -> Tensor:
+    """The sum of `parts` over all ranks' rows, divided by that of `counts`; in float64."""
+    sums = [values.sum(0, dtype=torch.float64) for values in (parts, counts)]
+    part, count = ranks.total(torch.stack(sums))
     return part / count
 
 
 def roc_auc(scores: Tensor, truth: Tensor) -> Tensor:
-    """For each column of scores [n, t] against 0, 1 or NaN. It is NaN unless both 0 and 1 occur."""
-    scores, positive, negative = scores.double().T.contiguous(), truth.T == 1, truth.T == 0
-    below = scores.masked_fill(~negative, torch.inf).sort().values
-    beaten = torch.searchsorted(below, scores) + torch.searchsorted(below, scores, right=True)
-    return (beaten * positive).sum(1).double() / (2 * positive.sum(1) * negative.sum(1))
+    """The area for each column of scores [n, labels] against 0, 1 or NaN. It is NaN unless both 0
+    and 1 occur. That is the chance that a positive scores above a negative; a tie is a half."""
+    if scores.dtype.itemsize < 4:
+        scores = scores.float()
+    scores = scores.detach().T.contiguous()
+    is_positive, is_negative = (truth == 1).T.contiguous(), (truth == 0).T.contiguous()
+    if scores.is_cpu and not needs_dispatcher([scores]):
+        rows = zip(scores.numpy(), is_positive.numpy(), is_negative.numpy(), strict=True)
+        return torch.from_numpy(np.array([_area_in_numpy(*row) for row in rows]))
+    scores = scores.double()
+    negatives = scores.masked_fill(~is_negative, torch.inf).sort().values
+    below = torch.searchsorted(negatives, scores)
+    not_above = torch.searchsorted(negatives, scores, right=True)
+    doubled_wins = ((below + not_above) * is_positive).sum(1).double()
+    return doubled_wins / (2 * is_positive.sum(1) * is_negative.sum(1))
+
+
+def _area_in_numpy(scores: np.ndarray, is_positive: np.ndarray, is_negative: np.ndarray) -> float:
+    """One label's area. On a CPU, NumPy's sort makes this eight times as fast as torch's."""
+    positives = np.sort(scores.compress(is_positive))  # sorted keys are found sooner
+    negatives = np.sort(scores.compress(is_negative))
+    if not len(positives) or not len(negatives):
+        return np.nan
+    below = negatives.searchsorted(positives)
+    is_tied = negatives.take(below, mode="clip") == positives
+    ties = negatives.searchsorted(positives[is_tied], "right") - below[is_tied]
+    return float((2 * below.sum() + ties.sum()) / (2 * len(positives) * len(negatives)))

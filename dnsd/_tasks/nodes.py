@@ -2,92 +2,104 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .._nn.calling import Inputs
-from .._nn.network import run
-from .feeder import Subgraphs
+from .._nn.network import BodyOutput, Network, Shape, run, run_in_evaluation
 from .labelled_graph import LabelledGraph
-from .objectives import Scores
-from .task import Goal, Part, Scored
+from .objective import Scores
+from .subgraphs import Subgraphs
+from .task import Evaluation, Goal, ScoredTask
 
 
-@torch.no_grad()
-def outputs(model: nn.Module, inputs: Inputs) -> Tensor:
-    """In evaluation mode."""
-    return run(model.eval(), inputs)
+class NodeNetwork(Network, of=["nodes"]):
+    """The body, and a linear layer if its output is not as wide as the task's."""
+
+    def __init__(self, body: nn.Module, shape: Shape, output: BodyOutput) -> None:
+        super().__init__(body, shape, output)
+        if output.width != shape.outputs:
+            self.head = nn.Sequential(nn.Linear(output.width, shape.outputs))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        out = self.body_output(inputs)
+        return out if self.head is None else self.head(out)
 
 
-class Nodes(Scored):
-    """`held_out` is another graph to test on."""
+class Nodes(ScoredTask):
+    """Trains full batch. `held_out` is another graph to test on."""
 
     def __init__(
-        self, data: LabelledGraph, held_out: LabelledGraph | None = None, goal: Goal | None = None
+        self, data: LabelledGraph, goal: Goal, held_out: LabelledGraph | None = None
     ) -> None:
-        goal = goal or Goal()
         if goal.names is None and data.y.dim() == 1 and len(data.y):
-            goal = dataclasses.replace(goal, names=list(range(int(data.y.max()) + 1)))
-        self.data, self.tested = data, data if held_out is None else held_out.for_testing()
-        self._aim(goal, {part: data.y[nodes] for part, nodes in data.nodes.items()}, data.ranks)
-        self.shape = self._shape(data.inputs.x.shape[-1], data.inputs.edge_attr)
+            goal = dataclasses.replace(goal, names=range(int(data.y.max()) + 1))
+        super().__init__(goal, data.labels, data.ranks)
+        self.data = data
+        self.tested = data if held_out is None else held_out.for_testing()
+        attr = data.inputs.edge_attr
+        edge_dim = None if attr is None else attr.shape[1]
+        self.shape = self._shape(data.inputs.x.shape[-1], edge_dim, "nodes")
 
-    def losses(self, model: nn.Module, ahead: Tensor | None) -> Iterator[Tensor]:
-        out = run(model, self.data.inputs) if ahead is None else ahead
+    def losses(self, model: nn.Module, output: Tensor | None) -> Iterator[Tensor]:
+        out = run(model, self.data.inputs) if output is None else output
         self.objective.check_width(out)
-        yield self.objective.loss(*_part(self.data, out, "train"))
+        yield self.objective.loss(*self.data.part("train", out))
 
-    def evaluate(self, model: nn.Module, one_pass: bool) -> tuple[Tensor, list[Tensor], Any]:
+    def evaluate(self, model: nn.Module, one_pass: bool) -> Evaluation:
         data, tested = self.data, self.tested
-        ahead = run(model, data.inputs) if one_pass else None
-        out = outputs(model, data.inputs) if ahead is None else ahead.detach()
-        parts = {name: _part(data, out, name) for name in data.nodes if name != "test"}
-        if self.goal.test == "always" and "test" in tested.nodes:
-            out = out if tested is data else outputs(model, tested.inputs)
-            parts["test"] = _part(tested, out, "test")
-        return *self._scores(parts), ahead
+        with_gradient = run(model, data.inputs) if one_pass else None
+        out = (
+            run_in_evaluation(model, data.inputs)
+            if with_gradient is None
+            else with_gradient.detach()
+        )
+        parts = {name: data.part(name, out) for name in data.nodes if name != "test"}
+        if self.goal.testing == "always" and "test" in tested.nodes:
+            if tested is not data:
+                out = run_in_evaluation(model, tested.inputs)
+            parts["test"] = tested.part("test", out)
+        return self._evaluation(parts, with_gradient)
 
     def test(self, model: nn.Module) -> Scores:
-        if self.goal.test == "never" or "test" not in self.tested.nodes:
-            return dict.fromkeys(self.objective.SCORES)
-        return self.objective.test(*_part(self.tested, self.predict(model), "test"))
-
-    def predict(self, model: nn.Module) -> Tensor:
-        return outputs(model, self.tested.inputs)
+        if self.goal.testing == "never" or "test" not in self.tested.nodes:
+            return self._no_scores()
+        out = run_in_evaluation(model, self.tested.inputs)
+        return self.objective.test(*self.tested.part("test", out))
 
     def example(self) -> Inputs:
         return self.data.inputs
 
     def size(self) -> dict[str, int]:
-        return dict(zip(("nodes", "edges"), self.data.size, strict=True))
+        return {"nodes": self.data.total_nodes, "edges": self.data.total_edges}
 
     def digest(self) -> str:
         return self.data.digest()
 
 
 class SampledNodes(Nodes):
-    """Scoring is still one pass, which without gradients holds one layer's states at a time."""
+    """Trains on subgraphs. Scoring is still one pass over the whole graph, which without gradients
+    holds one layer's states at a time."""
 
     varies: str | None = "it trains on sampled subgraphs"
 
     def __init__(self, data: LabelledGraph, goal: Goal, subgraphs: Subgraphs) -> None:
-        super().__init__(data, None, goal)
+        super().__init__(data, goal)
         seeds = data.nodes["train"].cpu()
-        self._trains = torch.zeros(len(data.y), dtype=torch.bool).index_fill_(0, seeds, True)
-        self._subgraphs, self._loader = subgraphs, subgraphs.loader(seeds=seeds)
+        self._is_training_node = torch.zeros(len(data.y), dtype=torch.bool)
+        self._is_training_node[seeds] = True
+        self._feeder = subgraphs.feeder
+        self._sample = subgraphs.sampler(seeds=seeds)
 
-    def losses(self, model: nn.Module, ahead: Tensor | None) -> Iterator[Tensor]:
-        for nodes, ends, edges, central in map(self._subgraphs.parts, self._loader):
-            if len(chosen := self._trains[nodes[:central]].nonzero().flatten()):
-                out = run(model, self._subgraphs.feeder(ends, edges, nodes))
-                y = self.data.y[nodes[chosen].to(self.device)]
-                yield self.objective.loss(out[chosen.to(self.device)], y)
+    def losses(self, model: nn.Module, output: Tensor | None) -> Iterator[Tensor]:
+        for nodes, ends, edges, central in self._sample():
+            assert nodes is not None
+            trained = self._is_training_node[nodes[:central]].nonzero().flatten()
+            if len(trained):
+                out = run(model, self._feeder.inputs(ends, edges, nodes))
+                y = self.data.y[nodes[trained].to(self.device)]
+                yield self.objective.loss(out[trained.to(self.device)], y)
 
-    def evaluate(self, model: nn.Module, one_pass: bool) -> tuple[Tensor, list[Tensor], Any]:
+    def evaluate(self, model: nn.Module, one_pass: bool) -> Evaluation:
         return super().evaluate(model, one_pass=False)
-
-
-def _part(data: LabelledGraph, out: Tensor, name: str) -> Part:
-    return out.index_select(0, data.nodes[name]), data.y.index_select(0, data.nodes[name])

@@ -1,60 +1,156 @@
-"""What a trained model predicts. Every tensor is on the CPU."""
+"""What a trained model predicts: named tuples, which can also become a DataFrame. Their tensors
+are on the CPU."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import torch
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import numpy as np
 from torch import Tensor
 
-from .._nn.network import Network
+from .._data.dataset import Dataset, Name
 
-SCORED_PAIRS = 2**22  # at a time
+if TYPE_CHECKING:
+    import pandas as pd
 
-
-class Predictions(NamedTuple):
-    ids: list[Any]
-    labels: list[Any]  # the class; for multilabel, the list of the labels above one half
-    probabilities: Tensor  # [n, classes], in the order of the model's `classes`
+Self = TypeVar("Self", bound="_WithNaming")
 
 
-class ValuePredictions(NamedTuple):
-    ids: list[Any]
-    values: Tensor  # [n, labels], in their own units and in the order of the model's `classes`
+@dataclasses.dataclass(frozen=True)
+class Naming:
+    """What `to_frame` needs besides the tuple: the columns' names, and the user's own types."""
+
+    columns: list[str]
+    ids: Sequence[Name]  # of all the data set's rows
+    own_ids: pd.Series | Sequence[object] | None = None
+    classes: Sequence[Name] = ()
+    class_type: str | None = None
+
+    @classmethod
+    def of(cls, dataset: Dataset, columns: list[str]) -> Naming:
+        return cls(
+            columns, dataset.ids, dataset.own_ids, dataset.classes, dataset.encoding.label_type
+        )
+
+    def all_own_ids(self) -> pd.Series:
+        import pandas as pd
+
+        from .._data.frames import in_own_type
+
+        own = in_own_type(self.ids, None) if self.own_ids is None else self.own_ids
+        return pd.Series(own).reset_index(drop=True)
+
+    def own_classes(self) -> dict[Name, object]:
+        from .._data.frames import in_own_type
+
+        return dict(zip(self.classes, in_own_type(self.classes, self.class_type), strict=True))
 
 
-class LinkPredictions(NamedTuple):
-    sources: list[Any]
-    targets: list[Any]
-    scores: Tensor  # [n], from 0 to 1, as if half of all pairs were joined
+class _WithNaming:
+    """Keeps a `Naming` beside a tuple's fields, so that the tuple unpacks as it always has."""
+
+    _naming: Naming | None = None
+
+    def _named(self: Self, naming: Naming) -> Self:
+        self._naming = naming
+        return self
+
+    def _frame(self, leading: list[object], numbers: Tensor) -> pd.DataFrame:
+        """The `leading` columns and then those of the numbers, under the naming's columns."""
+        import pandas as pd
+
+        columns = [*leading, *numbers.reshape(len(numbers), -1 if len(numbers) else 1).numpy().T]
+        frame = pd.DataFrame(dict(enumerate(columns)))
+        frame.columns = self._known_naming().columns
+        return frame
+
+    def _known_naming(self) -> Naming:
+        if self._naming is None:
+            raise ValueError(
+                "only what `predict` has just returned knows its columns; predict again"
+            )
+        return self._naming
 
 
-def predictions(task: str, out: Tensor, ids: Sequence[Any], names: list[Any]) -> Any:
-    out = out.cpu()
-    if task == "regression":
-        return ValuePredictions(list(ids), out)
-    if task == "multilabel":
-        labels = [[names[k] for k in row.nonzero()[0]] for row in (out > 0).numpy()]
-        return Predictions(list(ids), labels, out.float().sigmoid())
-    labels = [names[best] for best in out.argmax(1).tolist()]
-    return Predictions(list(ids), labels, out.float().softmax(1))
+class _ClassFields(NamedTuple):
+    ids: list[Name]
+    labels: list[Name] | list[list[Name]]
+    probabilities: Tensor
 
 
-def scored_pairs(model: Network, states: Tensor, pairs: Tensor, ids: Sequence[Any]) -> Any:
-    parts = pairs.to(states.device).split(SCORED_PAIRS // states.shape[1] + 1, 1)
-    scores = torch.cat([model.pair_scores(states, part)[:, 0] for part in parts])
-    sources, targets = ([ids[node] for node in row] for row in pairs.tolist())
-    return LinkPredictions(sources, targets, scores.double().sigmoid().cpu())
+class Predictions(_ClassFields, _WithNaming):
+    """The classes of nodes or graphs.
+
+    Attributes:
+        ids: as text, if they come from a table.
+        labels: each one's class; for multilabel, the list of its labels above one half.
+        probabilities: [n, classes], in the order of the model's `classes`.
+    """
+
+    def to_frame(self) -> pd.DataFrame:
+        """The columns of `dnsd predict`, with ids and labels in the data's own types."""
+        naming = self._known_naming()
+        own = naming.own_classes()
+        labels = [
+            [own[name] for name in label] if isinstance(label, list) else own[label]
+            for label in self.labels
+        ]
+        return self._frame([naming.all_own_ids(), labels], self.probabilities)
 
 
-def best_pairs(model: Network, states: Tensor, edges: Tensor, count: int) -> Tensor:
-    """For each node in turn, the `count` likeliest targets to which it has no edge yet."""
-    size, sources, found = len(states), model.as_sources(states), []
-    edges = edges[:, edges[0].argsort()].contiguous().to(states.device)
-    for rows in torch.arange(size, device=states.device).split(SCORED_PAIRS // size + 1):
-        scores = sources[rows] @ states.T
-        first, last = torch.searchsorted(edges[0], rows[[0, -1]] + rows.new_tensor([0, 1]))
-        scores[edges[0, first:last] - rows[0], edges[1, first:last]] = -torch.inf
-        scores[rows - rows[0], rows] = -torch.inf
-        best, targets = scores.topk(min(count, size))
-        found.append(torch.stack([rows[:, None].expand_as(targets), targets])[:, best.isfinite()])
-    return torch.cat(found, 1).cpu()
+class _ValueFields(NamedTuple):
+    ids: list[Name]
+    values: Tensor
+
+
+class ValuePredictions(_ValueFields, _WithNaming):
+    """The values of a regression.
+
+    Attributes:
+        ids: as text, if they come from a table.
+        values: [n, labels], in their own units and in the order of the model's `classes`.
+    """
+
+    def to_frame(self) -> pd.DataFrame:
+        """The columns of `dnsd predict`, with ids in the types that the data gave them."""
+        return self._frame([self._known_naming().all_own_ids()], self.values)
+
+
+class _LinkFields(NamedTuple):
+    sources: list[Name]
+    targets: list[Name]
+    scores: Tensor
+
+
+class LinkPredictions(_LinkFields, _WithNaming):
+    """Pairs of nodes, and how likely each is to be joined.
+
+    Attributes:
+        sources: with `targets`, their ids; as text, if they come from a table.
+        scores: [n], from 0 to 1, as if half of all pairs were joined.
+    """
+
+    def to_frame(self) -> pd.DataFrame:
+        """The columns of `dnsd predict`, with ids in the types that the data gave them."""
+        naming = self._known_naming()
+        own_ids = naming.all_own_ids()
+        row_of = {name: row for row, name in enumerate(naming.ids)}
+        ends: list[object] = [
+            own_ids.iloc[[row_of[name] for name in names]].reset_index(drop=True)
+            for names in (self.sources, self.targets)
+        ]
+        return self._frame(ends, self.scores)
+
+
+AnyPredictions = Predictions | ValuePredictions | LinkPredictions
+
+
+def rows_of(predictions: AnyPredictions) -> Iterator[tuple[list[str], np.ndarray]]:
+    """Each prediction's ids and labels as text, and its numbers. Several labels are joined by |."""
+    *names, numbers = predictions
+    assert isinstance(numbers, Tensor)
+    for *cells, values in zip(*names, numbers.numpy(), strict=True):
+        texts = ["|".join(map(str, c)) if isinstance(c, list) else str(c) for c in cells]
+        yield texts, values.reshape(-1)

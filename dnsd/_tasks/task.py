@@ -1,85 +1,130 @@
-"""All that the trainer and a run know of a task, and what the tasks share."""
+"""`Task`: all that the trainer knows of what is learned in one trial."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
+from .._data.dataset import Name
+from .._data.drawn_splits import PARTS
 from .._nn.calling import Inputs
 from .._nn.network import Shape
-from .._ranks.group import ALONE, Alone
-from .objectives import OBJECTIVES, Classes, Objective, Scores
+from .._ranks.group import ONE_PROCESS, Processes
+from .objective import Objective, Scores
 
-Part = tuple[Tensor, Tensor]  # outputs and labels
+# When the test part is scored: after each epoch, once in the end, or not at all.
+Testing = Literal["always", "last", "never"]
+
+
+class Evaluation(NamedTuple):
+    """An epoch's scores, as numbers on the device."""
+
+    score: Tensor  # picks the best epoch: higher is better, and NaN means that training diverged
+    curves: list[Tensor]
+    # The output with its gradient, where that spares the next epoch its forward pass.
+    output: Tensor | None = None
 
 
 class Task(Protocol):
     """Across ranks, every rank makes each call, and all get the same scores."""
 
-    curves: tuple[str, ...]  # the names of what `evaluate` gives each epoch
+    curves: tuple[str, ...]  # the names of an `Evaluation`'s curves
     device: torch.device
-    ranks: Alone
+    ranks: Processes
     shape: Shape
-    unit: Tensor | None  # a scaled network's
+    unit: Tensor | None  # for a network whose outputs are standardised; see `Network`
     varies: str | None  # what differs from epoch to epoch, so that one cannot be replayed
 
-    def losses(self, model: nn.Module, ahead: Any) -> Iterator[Tensor]:
-        """This rank's term of the loss, for each step of an epoch. `ahead` is from `evaluate`."""
+    def losses(self, model: nn.Module, output: Tensor | None) -> Iterator[Tensor]:
+        """This rank's term of the loss for each step of an epoch. `output` is `evaluate`'s."""
 
-    def evaluate(self, model: nn.Module, one_pass: bool) -> tuple[Tensor, list[Tensor], Any]:
-        """The score that picks the best epoch (higher is better; NaN if training diverged) and
-        the curves, as numbers on the device. With `one_pass` the model computes the same in
-        training and in evaluation, so it may also return what spares `losses` its forward pass."""
+    def evaluate(self, model: nn.Module, one_pass: bool) -> Evaluation:
+        """Scores an epoch. With `one_pass` the model computes the same in training as in
+        evaluation, so the result may hold the output for the next call of `losses`."""
 
-    def test(self, model: nn.Module) -> Scores: ...
+    def test(self, model: nn.Module) -> Scores:
+        """The scores on the test part, beside those of a trivial guess."""
 
-    def example(self) -> Inputs: ...
+    def example(self) -> Inputs:
+        """Inputs like those that the model will get."""
 
-    def size(self) -> dict[str, int]: ...
+    def size(self) -> dict[str, int]:
+        """The numbers of nodes and edges, and of graphs if there are many."""
 
     def digest(self) -> str:
-        """A run folder keeps it, to know its data again."""
+        """A digest of the data, by which a run folder knows it again."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Goal:
     """What is learned, and how it is judged."""
 
-    task: str = "classification"
-    metric: str = "accuracy"
+    objective: type[Objective]
+    metric: str | None = None  # picks the best epoch; by default the objective's first
     class_weights: bool = False
-    names: list[Any] | None = None  # of the classes or labels
-    test: str = "always"  # when the test part is scored; or "last" (in the end), or "never"
+    names: Sequence[Name] | None = None  # of the classes or labels; by default their numbers
+    testing: Testing = "always"
 
 
-class Scored:
-    """The best epoch is chosen on the validation part, or on the training part if there is none."""
+class Part(NamedTuple):
+    """The outputs for the training, validation or test part, and their labels."""
+
+    out: Tensor
+    y: Tensor
+
+
+class ScoredTask:
+    """What the tasks share. The best epoch is chosen on the validation part, or on the training
+    part if there is none.
+
+    Args:
+        labels: those of each part that has any, by its name in `PARTS`.
+    """
 
     varies: str | None = None
 
-    def _aim(self, goal: Goal, labels: dict[str, Tensor], ranks: Alone = ALONE) -> None:
-        """`labels` are those of each part that has any."""
+    def __init__(
+        self, goal: Goal, labels: dict[str, Tensor], ranks: Processes = ONE_PROCESS
+    ) -> None:
         if "train" not in labels:
             raise ValueError("there is nothing to train on: the training part has no label")
         y = labels["train"]
-        self.goal, self.device, self.ranks = goal, y.device, ranks
+        self.goal = goal
+        self.device = y.device
+        self.ranks = ranks
         names = goal.names or list(range(y.shape[1]))
-        self.objective: Objective = OBJECTIVES[goal.task](y, names, goal.class_weights, ranks)
-        self._chooser, self.unit = "val" if "val" in labels else "train", self.objective.unit
-        self.objective.check(goal.metric, labels[self._chooser])
-        curve = self.objective.METRICS[0].replace("accuracy", "acc")
-        self.curves: tuple[str, ...] = tuple(f"{part}_{curve}" for part in ("train", "val", "test"))
+        self.objective = goal.objective(y, names, goal.class_weights, ranks)
+        self.unit = self.objective.unit
+        self._deciding_part = "val" if "val" in labels else "train"
+        self._curve_metric = self.objective.METRICS[0]
+        self._metric = goal.metric or self._curve_metric
+        self.objective.check_metric(self._metric, labels[self._deciding_part])
+        short_name = self._curve_metric.replace("accuracy", "acc")
+        self.curves: tuple[str, ...] = tuple(f"{part}_{short_name}" for part in PARTS)
 
-    def _shape(self, inputs: int, attr: Any, of: str = "nodes", pool: str | None = None) -> Shape:
-        edge_dim, objective = None if attr is None else attr.shape[1], self.objective
-        kinds = isinstance(objective, Classes), self.unit is not None
-        return Shape(inputs, len(objective.names), of, edge_dim, pool, *kinds)
+    def _shape(self, inputs: int, edge_dim: int | None, of: str, pool: str | None = None) -> Shape:
+        return Shape(
+            inputs,
+            len(self.objective.names),
+            of,
+            edge_dim,
+            pool,
+            are_classes=self.objective.ARE_CLASSES,
+            is_scaled=self.unit is not None,
+        )
 
-    def _scores(self, parts: dict[str, Part]) -> tuple[Tensor, list[Tensor]]:
-        objective = self.objective
-        merit = objective.merit(self.goal.metric, *parts[self._chooser])
-        found = {name: objective.score(objective.METRICS[0], *part) for name, part in parts.items()}
-        test = found["test"] if "test" in found else torch.full_like(merit, torch.nan)
-        return merit, [found["train"], found[self._chooser], test]
+    def _evaluation(self, parts: dict[str, Part], output: Tensor | None = None) -> Evaluation:
+        """The scores of those parts, among which the test part may be missing."""
+        objective, deciding = self.objective, parts[self._deciding_part]
+        curves = {name: objective.score(self._curve_metric, *part) for name, part in parts.items()}
+        score = curves[self._deciding_part]
+        if self._metric != self._curve_metric:
+            score = objective.score(self._metric, *deciding)
+        score = objective.higher_is_better(self._metric, score, deciding.out)
+        on_test = curves["test"] if "test" in curves else torch.full_like(score, torch.nan)
+        return Evaluation(score, [curves["train"], curves[self._deciding_part], on_test], output)
+
+    def _no_scores(self) -> Scores:
+        return dict.fromkeys(self.objective.SCORES)

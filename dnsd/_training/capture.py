@@ -10,10 +10,12 @@ Work = Callable[[], None]
 
 
 class Recorder:
-    """torch wants the work to have run on the stream that then records it."""
+    """Rehearses and records work on a stream of its own. torch wants the work to have run on the
+    stream that then records it."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._stream = device, torch.cuda.Stream(device)
+        self._device = device
+        self._stream = torch.cuda.Stream(device)
 
     @contextlib.contextmanager
     def _on_its_stream(self) -> Iterator[None]:
@@ -40,7 +42,8 @@ class Recorder:
         return "the model waits for the host" if waits else None
 
     def record(self, works: Sequence[Work]) -> list[Work]:
-        """The works are not done. They share their memory, so none may keep a tensor it makes."""
+        """Records the works without doing them, and returns what replays each. They share their
+        memory, so none may keep a tensor that it makes."""
         graphs = [torch.cuda.CUDAGraph() for _ in works]
         with self._on_its_stream():
             pool = torch.cuda.graph_pool_handle()
@@ -51,4 +54,5 @@ class Recorder:
 
 
 def recorder_for(device: torch.device) -> Recorder | None:
+    """A recorder, if work on that device can be recorded."""
     return Recorder(device) if device.type == "cuda" else None

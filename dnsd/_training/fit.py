@@ -1,173 +1,205 @@
 """`fit`: from data to a trained model. `dnsd train` is a shell over it."""
 
-import contextlib
-import dataclasses
-import functools
-import itertools
-import sys
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import torch
+from torch import nn
 
-from .._backends.choice import resolve_for, use_backend
-from .._checks import check_count, check_flags, check_options
-from .._data.dataset import Dataset
-from .._data.files import reading
-from .._data.reading import OPTIONS, parse_reading
+from .._checks import check_flags
+from .._data.options import (
+    OPTIONS,
+    ArraySource,
+    ColumnName,
+    ColumnNames,
+    GraphSource,
+    Location,
+    SplitSource,
+    TableSource,
+)
+from .._json import JsonObject
 from .._nn.factory import FLAGS
-from .._nn.network import Shape
-from .._nn.plan import ModulePlan
-from .._ranks.group import ALONE, Alone, LostRank, Ranks
-from .._ranks.launch import joining, own_device, under_torchrun
-from .defaults import before_reading, with_defaults
-from .devices import choose_device
-from .experiment import Experiment
-from .folder import RUN
-from .limits import check_memory
-from .recipe import SETTINGS, Recipe, merged, parse_assignment, read_preset
-from .run_folder import RunFolder, check_encoding, locked
-from .seeds import MOST_SEEDS, check_seed, set_seed
-from .sharing import check_spans_ranks, shared_tasks
-from .source import Source, check_fit, communities, open_source, task_of
+from .devices import Device
+from .presets import read_preset
+from .run import RunOptions, train
+from .settings import SETTINGS, Settings, merged, parse_assignment
+from .source import read_options
 from .trained import TrainedModel
 
 
 def fit(
-    path: Any = None,
+    path: GraphSource | None = None,
     *,
-    preset: Any = None,
+    # What is learned
+    task: str | None = None,
+    label: ColumnNames | None = None,
+    unlabelled: ColumnNames | None = None,
+    # The data
+    nodes: TableSource | None = None,
+    id: ColumnName | None = None,
+    ignore: ColumnNames | None = None,
+    categorical: ColumnNames | None = None,
+    features: ArraySource | None = None,
+    directed: bool = False,
+    ends: Sequence[ColumnName] | None = None,
+    weight: ColumnName | None = None,
+    edge_features: ColumnNames | None = None,
+    graph: ColumnName | None = None,
+    graph_labels: TableSource | None = None,
+    smiles: ColumnName | None = None,
+    header: bool | None = None,
+    layout: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    skip_unknown: bool = False,
+    skip_invalid: bool = False,
+    keep_first: bool = False,
+    # The model
+    model: str | type[nn.Module] | nn.Module | None = None,
+    hidden: int | None = None,
+    stalks: int | None = None,
+    layers: int | None = None,
+    adj: bool | None = None,
+    odd: bool | None = None,
+    gate: bool | None = None,
+    flags: str | None = None,
+    pool: str | None = None,
+    options: JsonObject | None = None,
+    option: str | Sequence[str] | JsonObject | None = None,
+    # Training
+    preset: Location | None = None,
+    epochs: int | None = None,
+    lr: float | None = None,
+    weight_decay: float | None = None,
+    schedule: str | None = None,
+    patience: int | None = None,
+    metric: str | None = None,
+    class_weights: bool | None = None,
+    batch_size: int | None = None,
+    neighbours: int | None = None,
+    # The run
     seed: int = 42,
     seeds: int = 1,
     split: int | str = 0,
-    splits: Any = None,
-    out: Any = None,
+    splits: SplitSource | None = None,
+    out: Location | None = None,
     resume: bool = False,
     overwrite: bool = False,
     backend: str | None = None,
-    device: Any = None,
+    device: Device | None = None,
     capture: bool = True,
     timeout: int = 120,
+    verbose: bool = True,
     json: bool = False,
-    **flags: Any,
 ) -> TrainedModel:
     """Trains a model for each seed and split, and returns the one that is best on validation.
 
-    Every flag of `dnsd train` is a keyword, with `_` for `-`: see docs/command-line.md, and
-    docs/tasks.md for `task`. The result has `metrics`, `predict`, `embed`, `encode` and `save`.
+    This is `dnsd train` as a function. A setting that is None has the default that suits the data
+    (docs/tasks.md). A column is given by its name, or by its number from 1 or back from -1. The
+    random generators of Python, NumPy and torch are left as they were.
+
+    Example:
+        >>> model = dnsd.fit(edges, nodes=nodes, label="price")
+        >>> model.metrics["test_r2"]
+        >>> model.predict(edges, nodes=nodes).to_frame()
 
     Args:
-        path: as for `load_graph`; or a TU folder, a table of SMILES, or a PyG `Data`, list or data
-            set. Wherever a file is taken, so is a DataFrame, a NetworkX graph or a SciPy matrix.
+        path: the graph: a file, a TU folder, a data set's name, a DataFrame or array of edges, a
+            NetworkX graph, a SciPy matrix, or PyG's `Data` or a list or data set of them. By
+            default the DNSD paper's synthetic task G5.
+        task: `"classification"`, `"regression"`, `"multilabel"` or `"link"`. By default it follows
+            from the labels.
+        label: the column or columns to predict. By default `label`, `class`, `target` or `y`.
+        unlabelled: labels that mean "no label".
+        nodes: the table of nodes that goes with a table of edges.
+        id: its column of ids. By default `id`, or else the first.
+        ignore: its columns that are no features.
+        categorical: columns that are categories, although they hold numbers or dates.
+        features: more features for the nodes: an array, or a JSON, `.npy` or sparse `.npz` file.
+        directed: send messages from source to target only, and not both ways.
+        ends: the edges' columns of sources and of targets.
+        weight: the edges' column of weights.
+        edge_features: the edges' columns of features.
+        graph: the column that names each row's graph, where the tables hold many graphs.
+        graph_labels: with `graph`, a table with a row for each graph.
+        smiles: the column of SMILES, where `path` is a table of molecules.
+        header: whether a file of edges has one, where its first line could be an edge.
+        layout: `"list"`, `"columns"` or `"matrix"`, where the edges could be laid out either way.
+        decimal: `"."` or `","`, where a file leaves it open. With this or `dates`, a DataFrame's
+            columns of text are read as a file's are.
+        dates: `"dmy"` or `"mdy"`, where a file leaves it open.
+        skip_unknown: drop edges to ids that are not in `nodes`, in place of an error.
+        skip_invalid: drop molecules that do not parse, in place of an error.
+        keep_first: where an id has rows that differ, keep the first, in place of an error.
+        model: a name of `create_model` (by default `"dnsd_diag"`); your own class, or its name as
+            `"mine.py:Mine"`; or a module, which is copied. See docs/models.md.
+        hidden: the model's channels, which are the stalks times their width.
+        stalks: the number of stalks.
+        layers: the number of layers.
+        adj: False turns off that flag of the `dnsd_*` models; see `DNSDConv`.
+        odd: likewise.
+        gate: likewise.
+        flags: those three at once, as `"adj+odd"`, `"all"` or `"none"`.
+        pool: `"sum"`, `"mean"` or `"max"`, over the nodes of a whole graph.
+        options: the model's other options, by name.
+        option: the same as on the command line, as `"NAME=VALUE"` or a list of such.
+        preset: the name or file of a preset, whose settings are the defaults of the others.
+        epochs: at most this many.
+        lr: Adam's learning rate.
+        weight_decay: Adam's weight decay.
+        schedule: of the rate: `"plateau"`, `"cosine"` or `"constant"`.
+        patience: stop after this many epochs without a better validation score; 0 for never.
+        metric: the validation score that picks the best epoch.
+        class_weights: weight the loss by each class's rarity.
+        batch_size: the graphs in a step; or on one graph, the nodes of a sampled subgraph.
+        neighbours: with `batch_size`, how many are sampled for each node and hop.
+        seed: fixes the start values and the dropout, but not the splits.
+        seeds: train with this many, from `seed` on.
         split: which of the splits, or `"all"`.
-        splits: a JSON of the nodes or graphs in each part, or what it would hold.
-        out: a folder that keeps the run as it goes, so that `resume` can go on with it.
+        splits: your own: a dict of the rows or ids in `train`, `val` and `test`, a list of such
+            folds, or a JSON or `.npz` file of them.
+        out: a folder that keeps the run as it goes.
+        resume: go on with the run in `out`.
+        overwrite: replace the run in `out`.
+        backend: as for `use_backend`.
+        device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default a GPU, if there is one.
         capture: on a GPU, replay the epochs from a recorded graph.
-        json: say nothing on stderr, in place of what was read and a progress bar.
-        **flags: `model` may also be any module that is called as `model(x, edge_index)`; it is
-            copied. `options` is a dict of the model's other options.
+        timeout: under torchrun, the most seconds that one rank waits for another.
+        verbose: say on stderr what was read, and draw a progress bar on a terminal.
+        json: the command's flag, which here is the same as `verbose=False`.
+
+    Returns:
+        A `TrainedModel`, with `metrics`, `predict`, `embed`, `encode` and `save`.
     """
-    check_options("fit", flags, {*OPTIONS, *SETTINGS, *FLAGS, "option"} - {"split_file"})
-    flags = {name: value for name, value in flags.items() if value is not None}
-    check_flags(resume=resume, overwrite=overwrite, capture=capture, json=json)
-    check_count("--seeds", seeds)
-    check_seed("--seed", seed)
-    if seeds > MOST_SEEDS:
-        raise ValueError(f"--seeds may be {MOST_SEEDS:,} at most, not {seeds:,}")
-    check_seed("the last of --seeds", seed + seeds - 1)
-    if resume and (out is None or overwrite):
-        raise ValueError("--resume needs --out, the run's folder, and no --overwrite")
-    path, settings = "G5" if path is None else path, _settings(preset, flags)
-    given = {name: flags[name] for name in flags.keys() & set(OPTIONS)}
-    how = parse_reading(**given | {"task": settings.get("task"), "split_file": splits})
-    recipe = before_reading(settings, synthetic=communities(path) is not None)
-    chosen = choose_device(device)
-    check_memory(recipe, chosen, Shape(1, 2))
-    out = None if out is None else Path(out)
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(use_backend(backend))
-        ranks, chosen = stack.enter_context(_ranks(recipe, chosen, device, timeout, out))
-        if out is not None:
-            ranks.from_first(lambda: stack.enter_context(locked(out)))
-        known = ranks.from_first(lambda: _released_encoding(out)) if out and resume else None
-        how = dataclasses.replace(how, task=how.task or "classification") if known else how
-        source = open_source(path, how, known)
-        recipe = Recipe.of(with_defaults(settings, source), not isinstance(source, Dataset))
-        trials = list(itertools.product(range(seed, seed + seeds), _splits(split, source)))
-        speaks = ranks.rank == 0 and not json
-        if isinstance(source, Dataset) and speaks:
-            print(source.summary(), file=sys.stderr)
-        check_fit(source, recipe)
-        tasks: Any = functools.partial(task_of, source, recipe, chosen, test="always")
-        if isinstance(ranks, Ranks):
-            tasks = shared_tasks(source, recipe, trials, chosen, ranks, out is not None)
-        tasks, described = functools.lru_cache(maxsize=1)(tasks), (source.classes, source.encoding)
-        del source  # a rank keeps only its share
-        if isinstance(recipe.plan, ModulePlan):
-            set_seed(seed)
-            plan = ModulePlan(recipe.plan.module, seed).tried_on(tasks(*trials[0]).example())
-            recipe = dataclasses.replace(recipe, plan=plan)
-        experiment = Experiment(recipe, trials, tasks, *described, out, speaks, capture)
-        outcome = experiment.run(resume, overwrite)
-    module = recipe.plan.module if isinstance(recipe.plan, ModulePlan) else None
-    return TrainedModel.of(*outcome, module=module).to(chosen)
+    given = {name: value for name, value in locals().items() if value is not None}
+    check_flags(verbose=verbose, json=json)
+    run = RunOptions(
+        seed=seed,
+        seeds=seeds,
+        split=split,
+        out=None if out is None else Path(out),
+        resume=resume,
+        overwrite=overwrite,
+        backend=backend,
+        device=device,
+        capture=capture,
+        timeout=timeout,
+        verbose=verbose and not json,
+    )
+    settings = merged(
+        {} if preset is None else read_preset(str(preset)),
+        {"options": {name: given[name] for name in FLAGS if name in given}},
+        {name: given[name] for name in SETTINGS if name in given},
+        {"options": _parsed_options(option)},
+    )
+    of_reading = {name: given[name] for name in OPTIONS if name in given}
+    reading = read_options(settings.get("task"), **of_reading, split_file=splits)
+    return train("G5" if path is None else path, reading, settings, run)
 
 
-def _settings(preset: Any, flags: dict[str, Any]) -> dict[str, Any]:
-    option = flags.get("option", {})
-    if not isinstance(option, dict):
-        texts = [option] if isinstance(option, str) else option
-        option = dict(parse_assignment("--option", text) for text in texts)
-    on_or_off = {name: flags[name] for name in FLAGS if name in flags}
-    given = {name: flags[name] for name in SETTINGS if name in flags}
-    stored = {} if preset is None else read_preset(str(preset))
-    return merged(stored, {"options": on_or_off}, given, {"options": option})
-
-
-def _released_encoding(out: Path) -> Any:
-    """A run of format 1 goes on with its own encoding, in which dates are categories."""
-    stored = RunFolder(out)
-    if stored.replacement.holds_a_run or not stored.holds_a_run:
-        return None
-    run = stored.description()
-    if run["format"] > 1:
-        return None
-    with reading(stored.path(RUN), "a run's description"):
-        return check_encoding(run["encoding"])
-
-
-def _splits(chosen: int | str, source: Source) -> list[int]:
-    if chosen == "all":
-        return list(range(source.split_count))
-    if not str(chosen).isdecimal() or int(chosen) >= source.split_count:
-        raise ValueError(f"--split must be all or from 0 to {source.split_count - 1}, not {chosen}")
-    return [int(chosen)]
-
-
-@contextlib.contextmanager
-def _ranks(
-    recipe: Recipe, device: torch.device, asked: Any, timeout: int, out: Path | None
-) -> Iterator[tuple[Alone, torch.device]]:
-    if not under_torchrun():
-        yield ALONE, device
-        return
-    if not recipe.plan.kind.spans_ranks:
-        raise ValueError(
-            f"{recipe.plan.name} trains in one process; only dnsd_*, nsd_* and sheaf_* span ranks"
-        )
-    check_spans_ranks(recipe)
-    if asked is not None and str(asked) != device.type:
-        raise ValueError("under torchrun each rank takes its own GPU, so --device is cpu or cuda")
-    check_count("--timeout", timeout)
-    device = own_device(device)
-    try:
-        with joining(device, timeout) as ranks:
-            if len(set(backends := ranks.each(resolve_for(str(device))))) > 1:
-                # They would not all exchange the same rows.
-                raise ValueError(f"the ranks' back ends differ ({backends}); choose one --backend")
-            yield ranks, device
-    except LostRank as error:
-        advice = "--resume goes on from the last checkpoint" if out else "nothing is kept"
-        raise LostRank(f"{error}; {advice}") from error
+def _parsed_options(option: str | Sequence[str] | JsonObject | None) -> Settings:
+    if isinstance(option, dict):
+        return option
+    assignments = [option] if isinstance(option, str) else option or []
+    return dict(parse_assignment("--option", text) for text in assignments)

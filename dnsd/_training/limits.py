@@ -2,46 +2,54 @@
 
 import dataclasses
 import warnings
-from typing import Any
 
 import torch
 
 from .._nn.network import Shape
-from .._nn.plan import ModelPlan
+from .._nn.plan import ModelPlan, NamedPlan
 
 MOST = {"hidden": 2**16, "stalks": 2**16, "layers": 10_000}
 COPIES = 5  # of the weights: themselves, their gradient, Adam's two moments, and the best
 
 
-def check_sizes(sizes: dict[str, Any]) -> None:
-    for name, size in sizes.items():
-        if isinstance(size, int) and size > MOST[name]:
-            raise ValueError(f"{name} (--{name}) may be {MOST[name]:,} at most, not {size:,}")
+def check_size(name: str, size: object) -> None:
+    """Refuses a `hidden`, `stalks` or `layers` that is past its limit."""
+    if isinstance(size, int) and size > MOST[name]:
+        raise ValueError(f"{name} (--{name}) may be {MOST[name]:,} at most, not {size:,}")
 
 
-def check_memory(recipe: Any, device: torch.device, shape: Shape, nodes: int = 0) -> None:
-    """Against the least that training holds: the weights' copies, and a state for each layer."""
+def check_memory(plan: ModelPlan, device: torch.device, shape: Shape, nodes: int = 0) -> None:
+    """Refuses a built-in model if the device lacks room for the least that training holds: the
+    copies of the weights, and for each layer a state of the `nodes` that are trained on at once."""
     import psutil
 
-    if not isinstance(plan := recipe.plan, ModelPlan):
+    if not isinstance(plan, NamedPlan):
         return
-
-    def weights(layers: int) -> int:
-        with torch.device("meta"), warnings.catch_warnings(), torch.random.fork_rng([]):
-            warnings.simplefilter("ignore")
-            model = dataclasses.replace(plan, layers=layers).network(shape)
-        return sum(parameter.numel() for parameter in model.parameters())
-
-    count = weights(min(plan.layers, 3))
-    count += (plan.layers - 3) * (count - weights(2)) if plan.layers > 3 else 0
-    depth = 1 if "layers" in plan.kind.ignored else plan.layers
-    needed = 4 * (COPIES * count + (0 if recipe.batch_size else nodes) * plan.hidden * depth)
-    room = psutil.virtual_memory().total
+    weights = _count_weights(plan, shape)
+    states = 1 if "layers" in plan.model_class._ignored_options else plan.layers
+    needed = 4 * (COPIES * weights + nodes * plan.hidden * states)
     if device.type == "cuda":
         room = torch.cuda.get_device_properties(device).total_memory
+    else:
+        room = psutil.virtual_memory().total
     if needed > room:
         raise ValueError(
             f"with --hidden {plan.hidden:,}, --layers {plan.layers:,} and its options, {plan.name} "
-            f"has {count:,} weights and needs over {needed / 2**30:,.0f} GiB to train, but the "
+            f"has {weights:,} weights and needs over {needed / 2**30:,.0f} GiB to train, but the "
             f"{device} has {room / 2**30:,.0f} GiB"
         )
+
+
+def _count_weights(plan: NamedPlan, shape: Shape) -> int:
+    """Without building a deep model: each layer after the third adds what the third did."""
+
+    def with_layers(layers: int) -> int:
+        with torch.device("meta"), warnings.catch_warnings(), torch.random.fork_rng([]):
+            warnings.simplefilter("ignore")
+            network = dataclasses.replace(plan, layers=layers).network(shape)
+        return sum(parameter.numel() for parameter in network.parameters())
+
+    if plan.layers <= 3:
+        return with_layers(plan.layers)
+    with_three = with_layers(3)
+    return with_three + (plan.layers - 3) * (with_three - with_layers(2))

@@ -1,184 +1,193 @@
-"""A model and how to train it, from the flat settings of flags, presets and sweeps."""
+"""`Recipe`: a model and how to train it, checked and typed."""
 
 import dataclasses
-import json
 import math
-import warnings
-from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
 
 from .._checks import check_choice, check_count, check_flags, check_options
-from .._data.files import FileError
-from .._data.yaml_file import locate, read_yaml
+from .._json import JsonObject
 from .._nn.diffusion import ALIASES
-from .._nn.factory import FLAGS, kind_of
-from .._nn.network import POOLS
-from .._nn.plan import ModelPlan, ModulePlan, Plan
-from .._tasks.objectives import METRICS, OBJECTIVES
-from .limits import check_sizes
-from .trainer import TrainingPlan
+from .._nn.factory import FLAGS, class_of
+from .._nn.model_code import ModelCode, is_model_class, is_reference, source_digest
+from .._nn.plan import ClassPlan, InstancePlan, ModelPlan, NamedPlan
+from .._tasks.graphs import POOLS
+from .._tasks.table import DEFAULT_TASK, METRICS, TASKS, kind_of_task
+from .._tasks.task import Task
+from .limits import check_size
+from .options import TrainingOptions
+from .seeds import set_seed
+from .settings import OPTIONAL, SETTINGS, SIZES, Settings, parse_flags
 
-PRESETS = Path(__file__).with_name("presets")
-# The paper's hidden, stalks and layers.
-SYNTHETIC_SIZE, REAL_SIZE = (18, 3, 12), (64, 8, 4)
+DEFAULT_MODEL = "dnsd_diag"
+# The DNSD paper's.
+SYNTHETIC_SIZES = {"hidden": 18, "stalks": 3, "layers": 12}
+REAL_SIZES = {"hidden": 64, "stalks": 8, "layers": 4}
 SCHEDULES = ("plateau", "cosine", "constant")
-SIZES = ("hidden", "stalks", "layers")
-TRAINING = ("epochs", "lr", "weight_decay", "metric", "class_weights", "schedule", "patience")
-# While one of these is not set, it stays out of what runs and sweeps store.
-OPTIONAL = ("task", "batch_size", "neighbours", "pool")
-_OF_TASK = ("metric", "class_weights", *OPTIONAL)
-SETTINGS = ("model", "flags", *SIZES, "options", *TRAINING, *OPTIONAL)
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    plan: Any  # a `ModelPlan` or a `ModulePlan`
-    training: TrainingPlan = dataclasses.field(default_factory=TrainingPlan)
+    plan: ModelPlan
+    training: TrainingOptions = dataclasses.field(default_factory=TrainingOptions)
     metric: str = "accuracy"  # what picks the best epoch, and drives the scheduler
     class_weights: bool = False
-    task: str | None = None  # None: not known yet
+    task: str | None = None  # None until the data has been read, unless the user names one
     batch_size: int | None = None
     neighbours: int | None = None
     pool: str | None = None
 
     def __post_init__(self) -> None:
-        check_choice("task", self.task, (None, *OBJECTIVES))
-        allowed = OBJECTIVES[self.task].METRICS if self.task else METRICS
-        check_choice(f"the metric for {self.task}" if self.task else "metric", self.metric, allowed)
         check_flags(class_weights=self.class_weights)
-        if self.class_weights and self.task in ("regression", "link"):
-            raise ValueError(f"--class-weights does not apply to --task {self.task}")
+        if self.task is None:
+            check_choice("metric", self.metric, METRICS)
+        else:
+            kind = kind_of_task(self.task)
+            check_choice(f"the metric for {self.task}", self.metric, kind.objective.METRICS)
+            if self.class_weights and not kind.takes_class_weights:
+                raise ValueError(f"--class-weights does not apply to --task {self.task}")
         check_choice("pool", self.pool, (None, *POOLS))
-        for name in ("batch_size", "neighbours"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name))
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size)
+        if self.neighbours is not None:
+            check_count("neighbours", self.neighbours)
 
     @classmethod
-    def of(cls, settings: dict[str, Any], synthetic: bool) -> "Recipe":
-        """What is not set is the paper's. Raises a ValueError if the model cannot be built."""
+    def of(cls, settings: Settings, synthetic: bool, code: ModelCode | None = None) -> "Recipe":
+        """Reads settings, with the DNSD paper's for any that is not set. Raises a ValueError for a
+        wrong one, or if a built-in model cannot be built with them.
+
+        Args:
+            synthetic: the data is the paper's generator, which has other sizes.
+            code: that of a user's model; by default it is looked for in the working folder.
+        """
         try:
             check_options("a recipe", settings, SETTINGS)
-            of_task = {name: settings[name] for name in _OF_TASK if name in settings}
-            if settings.get("task") in OBJECTIVES:
-                of_task.setdefault("metric", OBJECTIVES[settings["task"]].METRICS[0])
-            recipe = cls(_plan(settings, synthetic), _training(settings), **of_task)
+            of_task = {
+                n: settings[n] for n in ("metric", "class_weights", *OPTIONAL) if n in settings
+            }
+            if settings.get("task") in TASKS:
+                of_task.setdefault("metric", TASKS[settings["task"]].objective.METRICS[0])
+            recipe = cls(_plan(settings, synthetic, code), _training_options(settings), **of_task)
         except TypeError as error:
             raise ValueError(str(error)) from error
-        if isinstance(recipe.plan, ModelPlan):  # a mistake should not wait for a large file
+        if isinstance(recipe.plan, NamedPlan):
             with torch.device("meta"):
                 dataclasses.replace(recipe.plan, layers=min(recipe.plan.layers, 3)).build(1, 2)
         return recipe
 
-    def protocol(self) -> dict[str, Any]:
-        """As a run folder stores it."""
+    def with_plan(self, plan: ModelPlan) -> "Recipe":
+        return dataclasses.replace(self, plan=plan)
+
+    def tried_on(self, task: Task, first_seed: int) -> "Recipe":
+        """The recipe once a user's model has been called on the task's data."""
+        if isinstance(self.plan, NamedPlan):
+            return self
+        set_seed(first_seed)  # for the weights of lazy layers
+        return self.with_plan(self.plan.tried_on(task.shape, task.example(), first_seed))
+
+    def protocol(self) -> JsonObject:
+        """How the model is trained, as a run folder stores it."""
         judged = {"metric": self.metric, "class_weights": self.class_weights}
-        return dataclasses.asdict(self.training) | judged | self._optional()
+        return dataclasses.asdict(self.training) | judged | self._optional_settings()
 
-    def _optional(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in OPTIONAL}
-        return {name: v for name, v in values.items() if v not in (None, "classification")}
+    @classmethod
+    def default_protocol(cls) -> JsonObject:
+        judged = {"metric": cls.metric, "class_weights": cls.class_weights}
+        return dataclasses.asdict(TrainingOptions()) | judged
 
-    def settings(self) -> dict[str, Any]:
-        """All of them, in one spelling: equal recipes give equal settings."""
-        plan, training = self.plan, self.training
-        options = {ALIASES.get(name, name): value for name, value in plan.options.items()}
-        flags = [flag for flag in FLAGS if options.pop(flag, True) and plan.kind.has_flags]
-        options = {name: value for name, value in options.items() if name not in plan.kind.ignored}
-        plateau = "plateau" if training.use_scheduler else "constant"
+    def settings(self) -> Settings:
+        """All its settings in one spelling, so that equal recipes give equal settings."""
         return {
-            "model": plan.name,
-            "flags": "+".join(flags) or "none",
-            **{name: getattr(plan, name) for name in SIZES},
-            "options": dict(sorted(options.items())),
-            "epochs": training.epochs,
-            "lr": float(training.lr),
-            "weight_decay": float(training.weight_decay),
+            **_settings_of_the_model(self.plan),
+            "epochs": self.training.epochs,
+            "lr": float(self.training.lr),
+            "weight_decay": float(self.training.weight_decay),
             "metric": self.metric,
             "class_weights": bool(self.class_weights),
-            "schedule": "cosine" if training.cosine else plateau,
-            "patience": training.early_stopping_patience,
-            **self._optional(),
+            "schedule": self.training.schedule,
+            "patience": self.training.early_stopping_patience,
+            **self._optional_settings(),
         }
 
-
-def merged(*layers: dict[str, Any]) -> dict[str, Any]:
-    """Later settings win, and options are merged one by one."""
-    settings: dict[str, Any] = {}
-    for layer in layers:
-        options = layer.get("options", {})
-        if not isinstance(options, dict) or not all(isinstance(name, str) for name in options):
-            raise ValueError("options must be lines of `name: value`")
-        settings = {**settings, **layer, "options": {**settings.get("options", {}), **options}}
-    return settings
+    def _optional_settings(self) -> Settings:
+        values = {name: getattr(self, name) for name in OPTIONAL}
+        return {name: value for name, value in values.items() if value not in (None, DEFAULT_TASK)}
 
 
-def read_preset(name: str) -> dict[str, Any]:
-    path = locate("preset", name, PRESETS)
-    settings = read_yaml(path)
-    if settings.pop("format", 1) != 1:
-        raise FileError(path, "is not a preset of format 1; upgrade dnsd")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            Recipe.of(merged(settings), synthetic=False)
-    except ValueError as error:
-        raise FileError(path, str(error)) from error
-    return settings
+def _settings_of_the_model(plan: ModelPlan) -> Settings:
+    if isinstance(plan, ClassPlan):  # it has no stalks and layers that dnsd knows of
+        sizes = {"hidden": plan.hidden, "stalks": 0, "layers": 0}
+        options = dict(sorted(plan.options.items()))
+        return {"model": plan.name, "flags": "none", **sizes, "options": options}
+    assert isinstance(plan, NamedPlan), "an instance cannot be written as settings"
+    options = {ALIASES.get(name, name): value for name, value in plan.options.items()}
+    flags = [flag for flag in FLAGS if options.get(flag, True) and plan.model_class._has_flags]
+    left_out = (*FLAGS, *plan.model_class._ignored_options)
+    return {
+        "model": plan.name,
+        "flags": "+".join(flags) or "none",
+        **{name: getattr(plan, name) for name in SIZES},
+        "options": {name: value for name, value in sorted(options.items()) if name not in left_out},
+    }
 
 
-def parse_assignment(flag: str, text: str) -> tuple[str, Any]:
-    """NAME=VALUE, where the value is a number, true, false, none or a word."""
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise ValueError(f"{flag} takes NAME=VALUE, not {text!r}")
-    try:
-        return name, json.loads(value.lower().replace("none", "null"))
-    except json.JSONDecodeError:
-        return name, value
+def _plan(settings: Settings, synthetic: bool, code: ModelCode | None) -> ModelPlan:
+    model = settings.get("model", DEFAULT_MODEL)
+    if isinstance(model, nn.Module):
+        for name in (*SIZES, "flags", "options"):
+            if settings.get(name):
+                raise ValueError(
+                    f"the model is a module that is built already, so it takes no {name}"
+                )
+        return InstancePlan(model)
 
-
-def parse_flags(text: Any) -> set[str]:
-    """From `adj+odd`, `all` or `none`."""
-    if text in (None, "", "none", "all"):
-        return set(FLAGS if text == "all" else ())
-    for flag in str(text).split("+"):
-        check_choice("each of the flags (joined by +)", flag, FLAGS)
-    return set(text.split("+"))
-
-
-def _plan(settings: dict[str, Any], synthetic: bool) -> Plan:
-    if isinstance(name := settings.get("model", "dnsd_diag"), nn.Module):
-        for unused in (own for own in (*SIZES, "flags", "options") if settings.get(own)):
-            raise ValueError(
-                f"the model is a module that is built already, so it takes no {unused}"
-            )
-        return ModulePlan(name)
-    hidden, stalks, layers = SYNTHETIC_SIZE if synthetic else REAL_SIZE
-    sizes = {"hidden": hidden, "stalks": stalks, "layers": kind_of(name).layers or layers}
-    sizes |= {size: settings[size] for size in SIZES if size in settings}
+    sizes = dict(SYNTHETIC_SIZES if synthetic else REAL_SIZES)
+    is_own = is_reference(model) or is_model_class(model)
+    if not is_own:
+        sizes["layers"] = class_of(model)._default_layers or sizes["layers"]
+    sizes |= {name: settings[name] for name in SIZES if name in settings}
     check_count("layers", sizes["layers"], least=0)
-    check_sizes(sizes)
-    plan = ModelPlan(name, **sizes, options=dict(settings.get("options", {})))
-    for option, value in plan.options.items():
-        if not isinstance(value, (str, int, float, type(None))) or value in (math.inf, -math.inf):
-            raise ValueError(f"the option {option} must be a number, a word, true, false or null")
+    for name, size in sizes.items():
+        check_size(name, size)
+    options = dict(settings.get("options", {}))
+    for name, value in options.items():
+        for item in value if is_own and isinstance(value, (list, tuple)) else [value]:
+            _check_option(name, item)
     flags = parse_flags(settings.get("flags", "all"))
-    off = {flag: False for flag in FLAGS if flag not in flags and plan.kind.has_flags}
-    return dataclasses.replace(plan, options=off | plan.options)
+
+    if is_reference(model):
+        check_count("hidden", sizes["hidden"])
+        code = code or ModelCode.find(model)
+        return ClassPlan(code.load(), model, sizes["hidden"], options, code.digest())
+    if is_own:
+        check_count("hidden", sizes["hidden"])
+        return ClassPlan(model, model.__name__, sizes["hidden"], options, source_digest(model))
+    turned_off = {flag: False for flag in FLAGS if flag not in flags and class_of(model)._has_flags}
+    return NamedPlan(model, sizes["hidden"], sizes["stalks"], sizes["layers"], turned_off | options)
 
 
-def _training(settings: dict[str, Any]) -> TrainingPlan:
-    given = {name: settings[name] for name in settings.keys() & set(TRAINING) - set(_OF_TASK)}
+def _check_option(name: str, value: object) -> None:
+    """A run folder must be able to store it."""
+    is_finite = not isinstance(value, float) or math.isfinite(value)
+    if not (isinstance(value, (str, int, float, type(None))) and is_finite):
+        raise ValueError(f"the option {name} must be a number, a word, true, false or null")
+
+
+def _training_options(settings: Settings) -> TrainingOptions:
+    given: Settings = {
+        name: settings[name] for name in ("epochs", "lr", "weight_decay") if name in settings
+    }
     for name in ("lr", "weight_decay"):
         if type(given.get(name, 0)) not in (int, float):
             raise ValueError(f"{name} must be a number, not {given[name]!r}")
-    schedule = given.pop("schedule", "plateau")
+    if "patience" in settings:
+        if settings["patience"] is not None:
+            check_count("patience", settings["patience"], least=0)
+        given["early_stopping_patience"] = settings["patience"] or None
+    schedule = settings.get("schedule", "plateau")
     check_choice("schedule", schedule, SCHEDULES)
-    if given.get("patience") is not None:
-        check_count("patience", given["patience"], least=0)
-    if "patience" in given:
-        given["early_stopping_patience"] = given.pop("patience") or None
-    return TrainingPlan(**given, use_scheduler=schedule == "plateau", cosine=schedule == "cosine")
+    return TrainingOptions(
+        **given, use_scheduler=schedule == "plateau", cosine=schedule == "cosine"
+    )

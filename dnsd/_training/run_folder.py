@@ -2,37 +2,43 @@
 docs/files.md describes it."""
 
 import contextlib
-import hashlib
-import json
-import math
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from .._data.files import FileError, reading
+from .._json import JsonObject
+from . import stored_files
+from .curves import Curves, for_json, plot_curves
+from .description import RUN_FORMAT, RunDescription
+from .stored_files import Tensors
 
-from .._data.files import FileError
-from . import folder
-from .folder import CHECKPOINT, CURVES, FILES, METRICS, RUN, WEIGHTS
-
+RUN = "run.json"
+WEIGHTS = "weights.safetensors"
+METRICS = "metrics.json"
+CURVES = "curves.png"
+CHECKPOINT = "checkpoint.safetensors"
+FILES = (CHECKPOINT, WEIGHTS, METRICS, CURVES, RUN)
 LOCK = ".lock"
 # A run that is to replace another grows in the first. Renaming that to the second is the moment
 # at which it takes over; its files then move up one by one.
 REPLACEMENT, ARRIVING = ".replacement", ".arriving"
-_SOURCES: Any = {"tables": {"columns": list, "extra": dict | None}, "mat": {"categories": list}}
-_LISTS, _SCALED = {"kind": str, "width": int}, {"mean": float | int, "scale": float | int}
-_COLUMNS: Any = (
-    _SCALED | {"decimal": str | None},
-    _SCALED | {"dates": str | None},
-    {"categories": list},
-    _LISTS,
-)
+
+
+class Outcome(NamedTuple):
+    """A run that has ended."""
+
+    description: RunDescription
+    weights: Tensors  # of the trial that was best on validation
+    metrics: JsonObject  # the mean scores, with each trial's under "runs"
+    curves: Curves  # of that best trial
 
 
 @contextlib.contextmanager
 def locked(place: Path) -> Iterator[None]:
-    """The operating system lets go of the lock however its process ends."""
+    """Makes the folder, and keeps other writers out. The operating system lets go of the lock
+    however its process ends."""
     from filelock import FileLock, Timeout
 
     place.mkdir(parents=True, exist_ok=True)
@@ -46,12 +52,15 @@ def locked(place: Path) -> Iterator[None]:
 
 
 def _move_up(place: Path) -> None:
-    if (place / ARRIVING).is_dir():
-        (place / CHECKPOINT).unlink(missing_ok=True)
-        for name in FILES:
-            if (place / ARRIVING / name).exists():
-                (place / ARRIVING / name).replace(place / name)
-        shutil.rmtree(place / ARRIVING)
+    """Ends the taking over of a run, if one has begun."""
+    arriving = place / ARRIVING
+    if not arriving.is_dir():
+        return
+    (place / CHECKPOINT).unlink(missing_ok=True)
+    for name in FILES:
+        if (arriving / name).exists():
+            (arriving / name).replace(place / name)
+    shutil.rmtree(arriving)
 
 
 class RunFolder:
@@ -59,6 +68,7 @@ class RunFolder:
         self.place = place
 
     def path(self, name: str) -> Path:
+        """Where that file of the run is, even while the run is taking over."""
         arriving = self.place / ARRIVING / name
         return arriving if arriving.exists() else self.place / name
 
@@ -70,81 +80,55 @@ class RunFolder:
     def replacement(self) -> "RunFolder":
         return RunFolder(self.place / REPLACEMENT)
 
-    def description(self) -> dict[str, Any]:
-        return folder.read_json(self.path(RUN), folder.RUN_FORMAT)
+    def reading_description(self) -> contextlib.AbstractContextManager[None]:
+        """Blames `run.json` for whatever goes wrong in this context."""
+        return reading(self.path(RUN), "the description of these weights")
 
-    def tensors(self, name: str, run: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The weights or the checkpoint of the run with that description."""
-        tensors, notes = folder.read_tensors(self.path(name))
-        if notes.get("run", _digest(run) if run["format"] == 1 else None) != _digest(run):
+    def description(self) -> RunDescription:
+        return RunDescription(stored_files.read_json(self.path(RUN), RUN_FORMAT))
+
+    def tensors(self, name: str, run: RunDescription) -> tuple[Tensors, JsonObject]:
+        """The weights or the checkpoint of the run with that description, and their notes."""
+        tensors, notes = stored_files.read_tensors(self.path(name))
+        is_unmarked = run.format == 1 and "run" not in notes
+        if not is_unmarked and notes.get("run") != run.digest():
             problem = f"does not go with {RUN}: these weights are another run's, or that was edited"
             raise FileError(self.path(name), problem)
         return tensors, notes
 
-    def result(self) -> tuple[dict[str, Any], Any] | None:
-        """And the curves; None until the run has ended."""
+    def metrics_and_curves(self) -> tuple[JsonObject, Curves] | None:
+        """What `metrics.json` holds; None until the run has ended."""
         if not self.path(METRICS).exists():
             return None
-        result = folder.read_json(self.path(METRICS))
-        del result["format"]
-        return result, result.pop("curves", None)
+        metrics = stored_files.read_json(self.path(METRICS))
+        del metrics["format"]
+        curves = metrics.pop("curves", {})
+        return metrics, curves
 
     def for_a_new_run(self) -> "RunFolder":
-        """Where it is written: here, or beside the run that it is to replace."""
+        """The folder for a new run: this one, or one beside the run that it holds."""
         for name in FILES:
             self.replacement.path(name).unlink(missing_ok=True)
         return self.replacement if self.holds_a_run else self
 
-    def write_tensors(
-        self, name: str, run: dict[str, Any], tensors: dict[str, Tensor], **notes: Any
-    ) -> None:
+    def write_tensors(self, name: str, run: RunDescription, tensors: Tensors, **notes: Any) -> None:
+        """Writes the weights or the checkpoint, and the first time the description too."""
         self.place.mkdir(exist_ok=True)
         if not self.path(RUN).exists():
-            folder.write_json(self.path(RUN), run)
-        folder.write_tensors(self.path(name), tensors, {"run": _digest(run), **notes})
+            stored_files.write_json(self.path(RUN), run.stored)
+        stored_files.write_tensors(self.path(name), tensors, {"run": run.digest(), **notes})
 
-    def finish(
-        self,
-        run: dict[str, Any],
-        weights: dict[str, Tensor],
-        result: dict[str, Any],
-        curves: dict[str, Any],
-        target: "RunFolder",
-    ) -> None:
+    def finish(self, outcome: Outcome, target: "RunFolder") -> None:
         """Writes a run that has ended, which then takes the place of `target`'s."""
+        run, weights, metrics, curves = outcome
         self.write_tensors(WEIGHTS, run, weights)
-        folder.plot_curves(self.path(CURVES), curves, result["best_epoch"])
-        plain = {
-            name: [None if v is None or math.isnan(v) else v for v in curve]
-            for name, curve in curves.items()
-        }
-        folder.write_json(self.path(METRICS), {**result, "curves": plain})
+        plot_curves(self.path(CURVES), curves, metrics["best_epoch"])
+        stored_files.write_json(self.path(METRICS), {**metrics, "curves": for_json(curves)})
         self.path(CHECKPOINT).unlink(missing_ok=True)
         self.take_over(target)
 
     def take_over(self, target: "RunFolder") -> None:
+        """Moves this folder's run into `target`, in place of the one there."""
         if target.place != self.place:
             self.place.rename(target.place / ARRIVING)
             _move_up(target.place)
-
-
-def check_encoding(encoding: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 has no digest to show an edit, so what a reader will ask of it is looked at here."""
-    fields: dict[str, Any] = {"source": str, "directed": bool}
-    fields |= _SOURCES.get(encoding["source"], {})
-    records = [
-        (encoding, fields),
-        *([(encoding["extra"], _LISTS)] if encoding.get("extra") else []),
-    ]
-    for column in encoding.get("columns", ()):
-        kind = next((own for own in _COLUMNS if own.keys() <= column.keys()), _COLUMNS[0])
-        records.append((column, {"name": str, **kind}))
-    for record, kinds in records:
-        for name, kind in kinds.items():
-            if name not in record or not isinstance(record[name], kind):
-                raise ValueError(f"its encoding has no proper {name!r}")
-    return encoding
-
-
-def _digest(run: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(run, sort_keys=True).encode()).hexdigest()

@@ -1,13 +1,16 @@
-"""`set_seed`."""
+"""Seeds, and the generators that they set."""
 
+import contextlib
 import random
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 
 from .._checks import check_count
 
-MOST_SEED, MOST_SEEDS = 2**64 - 1, 10_000  # torch's generator takes no larger one
+MOST_SEED = 2**64 - 1  # torch's generator takes no larger one
+MOST_SEEDS = 10_000  # in one run
 
 
 def check_seed(name: str, seed: int) -> None:
@@ -22,3 +25,17 @@ def set_seed(seed: int = 42) -> None:
     random.seed(int(seed))
     np.random.seed(seed % 2**32)
     torch.manual_seed(seed)
+
+
+@contextlib.contextmanager
+def restoring_generators(device: torch.device) -> Iterator[None]:
+    """Leaves the caller's generators as they were, whatever is seeded or drawn in this context."""
+    uses_gpus = device.type == "cuda" or torch.cuda.is_initialized()
+    gpus = range(torch.cuda.device_count() if uses_gpus else 0)
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(gpus, device_type="cuda"):
+            yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)

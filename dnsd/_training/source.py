@@ -1,121 +1,148 @@
-"""What a run trains on, a data set that was read or the paper's generator, and its task."""
+"""What a run trains on, a data set that was read or the paper's generator, and its tasks."""
 
-import dataclasses
+from __future__ import annotations
+
+import hashlib
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from .._data.arrays import Request
 from .._data.dataset import Dataset
+from .._data.encoding import Encoding
 from .._data.load import read_dataset
-from .._data.reading import Reading
+from .._data.options import GraphSource, ReadOptions
 from .._data.synthetic import Communities
-from .._tasks.feeder import Feeder, Subgraphs
-from .._tasks.graphs import Graphs
+from .._tasks.feeder import Feeder
+from .._tasks.kind import Setup
 from .._tasks.labelled_graph import LabelledGraph
-from .._tasks.links import Links
-from .._tasks.nodes import Nodes, SampledNodes
-from .._tasks.task import Goal, Task
+from .._tasks.nodes import Nodes
+from .._tasks.subgraphs import Sampling
+from .._tasks.table import kind_of_task
+from .._tasks.task import Goal, Task, Testing
 from .recipe import Recipe
 
 Source = Dataset | Communities
-SAMPLED_HOPS = 2
+MOST_SAMPLED_HOPS = 2
 
 
-def communities(location: Any) -> Communities | None:
-    """A file of that name comes first."""
+def read_options(task: str | None = None, **given: Any) -> ReadOptions:
+    """A user's keywords for reading a graph, checked, and what readers must know of the task."""
+    return ReadOptions.parse(None if task is None else kind_of_task(task).target, **given)
+
+
+def communities(location: object) -> Communities | None:
+    """The synthetic graphs that a name stands for, if any. A file of that name comes first."""
     is_name = isinstance(location, (str, Path)) and not Path(location).is_file()
     return Communities.named(str(location)) if is_name else None
 
 
-def open_source(location: Any, how: Reading, known: dict[str, Any] | None = None) -> Source:
+def open_source(
+    location: GraphSource, options: ReadOptions, stored_encoding: Encoding | None = None
+) -> Source:
+    """Reads the data to train on, and refuses it if its task can learn nothing from it."""
     if (generated := communities(location)) is not None:
-        if how.task not in (None, "classification"):
-            raise ValueError(f"the synthetic graphs have classes, and no --task {how.task}")
-        if set(how.given()) - {"task"}:
+        if options.target is not None and options.target.task != generated.task:
+            raise ValueError(
+                f"the synthetic graphs have classes, and no --task {options.target.task}"
+            )
+        if options.given():
             raise ValueError("the flags for reading a graph need its path, which must come first")
         return generated
-    dataset = read_dataset(location, how, known)
-    if dataset.task != "link" and len(dataset.classes) < (2 if dataset.y.ndim == 1 else 1):
-        raise ValueError(
-            f"training needs labels, with two classes or more, but found {len(dataset.classes)} "
-            f"({dataset.inferred}); a table needs --label COLUMN, an edge list also --nodes FILE, "
-            "and --task link needs neither"
-        )
+    dataset = read_dataset(location, Request(options, stored_encoding))
+    kind_of_task(dataset.task).check(dataset)
+    _warn_of_repeats_across_parts(dataset)
     return dataset
 
 
-def check_fit(source: Source, recipe: Recipe) -> None:
+def _warn_of_repeats_across_parts(dataset: Dataset) -> None:
+    """Drawn splits keep a molecule's repeats together. A user's own are left as they are."""
+    if dataset.groups is None or dataset.masks is None:
+        return
+    for train, *held_out in dataset.masks:
+        repeats = np.isin(dataset.groups[np.any(held_out, axis=0)], dataset.groups[train]).sum()
+        if repeats:
+            problem = f"{repeats:,} validation or test molecules repeat one that is trained on"
+            warnings.warn(
+                f"in the given split, {problem}, so the scores are too good", stacklevel=1
+            )
+            return
+
+
+def completed_for(source: Source, recipe: Recipe) -> Recipe:
+    """The recipe once a user's class has been built for this data, so that it can be read."""
+    outputs = max(len(source.classes), 1)
+    return recipe.with_plan(recipe.plan.for_data(source.num_features, outputs, source.edge_dim))
+
+
+def check_recipe_fits(source: Source, recipe: Recipe) -> None:
     """Refuses settings that do not apply to the data, and warns of data that goes unused."""
-    plan, is_whole = recipe.plan, getattr(source, "owners", None) is not None
-    if recipe.pool and not is_whole:
+    has_whole_graphs = isinstance(source, Dataset) and source.has_whole_graphs
+    if recipe.pool and not has_whole_graphs:
         raise ValueError("--pool is for whole graphs, but this data has labels of nodes or none")
-    if recipe.neighbours and (is_whole or not recipe.batch_size):
+    if recipe.neighbours and (has_whole_graphs or not recipe.batch_size):
         raise ValueError("--neighbours needs --batch-size, on one graph")
     if isinstance(source, Communities):
         if recipe.batch_size:
             raise ValueError("the synthetic graphs train full batch, without --batch-size")
         return
-    for values, name in ((source.weight, "edge_weight"), (source.attr, "edge_attr")):
-        if values is not None and not plan.takes(name):
-            what = "weights" if name == "edge_weight" else "features"
-            warnings.warn(f"{plan.name} takes no edge {what}, so they are not used", stacklevel=1)
-    if source.weight is not None and not plan.kind.takes_signs and (source.weight < 0).any():
-        raise ValueError(f"{plan.name} takes no negative edge weights; the dnsd_* models do")
-    if not plan.kind.takes_loops and (loops := (source.edges[0] == source.edges[1]).sum()):
-        warnings.warn(f"{plan.name} takes no loops, so {loops:,} are left out", stacklevel=1)
+
+    model, declared, edges = recipe.plan.title, recipe.plan.declaration, source.edges
+    if edges.weight is not None and not declared.supports_edge_weight:
+        warnings.warn(f"{model} takes no edge weights, so they are not used", stacklevel=1)
+    elif (
+        edges.weight is not None
+        and not declared.supports_negative_weights
+        and edges.weight.min(initial=0) < 0
+    ):
+        raise ValueError(f"{model} takes no negative edge weights; the dnsd_* models do")
+    if edges.attr is not None and not declared.supports_edge_attr:
+        warnings.warn(f"{model} takes no edge features, so they are not used", stacklevel=1)
+    if not declared.supports_loops and (loops := edges.is_loop.sum()):
+        warnings.warn(f"{model} takes no loops, so {loops:,} are left out", stacklevel=1)
 
 
-def feeder_for(dataset: Dataset, plan: Any, device: torch.device) -> Feeder:
-    """With what the model takes of the data. Files have an edge's source first."""
-    if not plan.kind.takes_loops:
-        dataset = dataset.with_edges(dataset.edges[0] != dataset.edges[1])
-    weight = dataset.weight if plan.takes("edge_weight") else None
-    attr = dataset.attr if plan.takes("edge_attr") else None
-    flips = dataset.encoding["directed"] and plan.kind.flow == "target_to_source"
-    return Feeder(dataclasses.replace(dataset, weight=weight, attr=attr), flips, device)
-
-
-def graphs_of(source: Source, plan: Any, seed: int, split: int) -> tuple[Any, Any]:
-    """As PyG `Data`: the graph to train on, and one to test on or None."""
-    if isinstance(source, Communities):
-        if split:
-            raise ValueError(f"the synthetic graphs have one split for each seed, not {split + 1}")
-        return source.draw(seed)
-    feeder = feeder_for(source, plan, torch.device("cpu"))
-    data = feeder.data.data(split)
-    data.edge_index = data.edge_index.flip(0) if feeder.flips else data.edge_index
-    return data, None
-
-
-def goal_of(source: Source, recipe: Recipe, test: str) -> Goal:
-    task = getattr(source, "task", "classification")
-    return Goal(task, recipe.metric, recipe.class_weights, source.classes, test)
+def goal_of(source: Source, recipe: Recipe, testing: Testing) -> Goal:
+    objective = kind_of_task(source.task).objective
+    return Goal(objective, recipe.metric, recipe.class_weights, source.classes, testing)
 
 
 def task_of(
-    source: Source, recipe: Recipe, device: torch.device, seed: int, split: int, test: str
+    source: Source,
+    recipe: Recipe,
+    device: torch.device,
+    seed: int,
+    split: int,
+    testing: Testing = "always",
 ) -> Task:
-    """`test` is `Goal`'s."""
-    goal, subgraphs = goal_of(source, recipe, test), None
-    if isinstance(source, Dataset):
-        feeder, size = feeder_for(source, recipe.plan, device), recipe.batch_size
-        if source.owners is not None:
-            return Graphs(feeder, split, goal, size or len(source.ids), recipe.pool or "sum")
-        if size is not None:
-            hops = min(max(recipe.plan.layers, 1), SAMPLED_HOPS)
-            subgraphs = Subgraphs(feeder, size, recipe.neighbours, hops)
-        if goal.task == "link":
-            return Links(feeder, split, goal, subgraphs)
-    data, other = graphs_of(source, recipe.plan, seed, split)
-    train = LabelledGraph.of(data, device, task=goal.task)
-    if subgraphs is not None:
-        return SampledNodes(train, goal, subgraphs)
-    return Nodes(train, None if other is None else LabelledGraph.of(other, device), goal)
-
-
-def digest(source: Source) -> str:
+    """The task of the trial with that seed and split."""
+    goal = goal_of(source, recipe, testing)
     if isinstance(source, Communities):
-        return f"communities/{source.level}/{source.policy}/{source.base}"
-    return source.digest()
+        if split:
+            raise ValueError(f"the synthetic graphs have one split for each seed, not {split + 1}")
+        train, test = (LabelledGraph.of(data, device, goal.objective) for data in source.draw(seed))
+        return Nodes(train, goal, test)
+    feeder = Feeder.for_model(source, recipe.plan.declaration, device)
+    hops = min(max(recipe.plan.num_layers, 1), MOST_SAMPLED_HOPS)
+    sampling = Sampling(recipe.batch_size, recipe.neighbours, hops)
+    return kind_of_task(source.task).task(Setup(feeder, split, goal, sampling, recipe.pool))
+
+
+def splits_digest(source: Source, splits: Iterable[int]) -> str | None:
+    """A digest of the rows in each part of those splits. None where the data alone decides them."""
+    if not isinstance(source, Dataset) or not source.classes:
+        return None
+    digest = hashlib.sha256()
+    for split in splits:
+        digest.update(np.packbits(source.masks_of(split)).tobytes())
+    return digest.hexdigest()
+
+
+def sweep_digest(source: Source) -> str:
+    """What a sweep stores its runs under: the data's digest, and the revision of its task."""
+    revision = kind_of_task(source.task).revision
+    return f"{source.digest()}/{revision}" if revision else source.digest()

@@ -1,40 +1,53 @@
 """`TrainedModel`: what `fit` and `load_model` return."""
 
+from __future__ import annotations
+
 import dataclasses
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._checks import check_count
-from .._data.dataset import Dataset
-from .._data.files import FileError, reading
-from .._data.load import Location, read_dataset
-from .._data.reading import parse_reading
+from .._data.arrays import Request
+from .._data.dataset import Dataset, Name
+from .._data.encoding import Encoding
+from .._data.files import FileError, Place, place_of, warn
+from .._data.load import read_dataset
+from .._data.options import GraphSource, Location, TableSource, as_path
+from .._declaration import Declaration, takes, takes_graph
+from .._json import JsonObject
 from .._nn.calling import Inputs
-from .._nn.network import Network, Shape, last_state, run
-from .._nn.plan import ModelPlan, ModulePlan
-from .._tasks.objectives import in_units
-from .._tasks.predictions import Predictions, best_pairs, predictions, scored_pairs
+from .._nn.network import Network, body_of, embed, run
+from .._nn.plan import ModelPlan, NamedPlan
+from .._tasks.feeder import Feeder
+from .._tasks.kind import Query, TaskKind
+from .._tasks.predictions import AnyPredictions, Predictions
+from .._tasks.table import kind_of_task
 from ..ops import Graph, edge_ends, weighted_graph
-from . import folder
-from .run_folder import RunFolder, check_encoding, locked
-from .source import feeder_for
+from .curves import Curves
+from .description import RunDescription
+from .run_folder import Outcome, RunFolder, locked
+from .source import read_options
+from .stored_files import Tensors
 
-__all__ = ["Predictions", "TrainedModel", "load_model"]  # pickles name the first at this path
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
-# What the run does not decide, of the options for reading.
-OPTIONS = (
+__all__ = ["Predictions", "TrainedModel"]  # pickles name the first at this path
+
+# The options for reading that the run does not decide.
+FREE_OPTIONS = (
     *("nodes", "id", "features", "ends", "header", "layout", "graph", "smiles"),
     *("skip_unknown", "skip_invalid", "keep_first", "decimal", "dates"),
 )
-TOP = 10
 
 
 class TrainedModel(nn.Module):
-    """A model with the preprocessing that it was trained with.
+    """A model with the preprocessing that it was trained with. `fit` and `load_model` make it.
 
     Attributes:
         model: the network itself.
@@ -43,57 +56,57 @@ class TrainedModel(nn.Module):
         metrics: what `dnsd train --json` prints; None if the run has not ended.
     """
 
-    # For pickles from before these were kept.
+    classes: list[Name]
+    # The pickles of the first release lack these.
+    metrics: JsonObject | None = None
+    _curves: Curves | None = None
+    _run: RunDescription | None = None
     _takes_loops = True
-    _run: Any = None
-    _curves: Any = None
-    metrics: dict[str, Any] | None = None
 
-    def __init__(self, model: nn.Module, run: dict[str, Any]) -> None:
+    def __init__(self, model: nn.Module, run: RunDescription, declaration: Declaration) -> None:
         super().__init__()
-        self.model, self.classes, self._run = model, list(run["classes"]), run
-        self._inputs, self._encoding = run["inputs"], dict(run["encoding"])
-        kind = self._plan.kind
-        self._flips = self._encoding["directed"] and kind.flow == "target_to_source"
-        self._takes_loops = kind.takes_loops
+        self.model = model
+        self.classes = run.classes
+        self._run = run
+        self._inputs = run.shape.inputs
+        self._encoding = run.encoding
+        self._flips = run.encoding.directed and declaration.flow == "target_to_source"
+        self._takes_loops = declaration.supports_loops
 
     @classmethod
-    def of(
+    def _of(
         cls,
-        run: dict[str, Any],
-        weights: dict[str, Tensor],
-        metrics: dict[str, Any] | None,
-        curves: Any,
-        module: nn.Module | None = None,
-    ) -> "TrainedModel":
-        shape = Shape(**run.get("shape", {"inputs": run["inputs"], "outputs": len(run["classes"])}))
-        if module is not None:
-            plan: Any = ModulePlan(module, 0, run["model"]["width"], run["model"]["is_pooled"])
-            model = plan.network(shape).cpu()
-        else:
-            plan = ModelPlan(**run["model"])
-            has_layers = not plan.options.get("share_layers") and "layers" not in plan.kind.ignored
-            if has_layers and plan.layers > len(weights):
-                raise ValueError(f"{plan.layers} layers")
-            with torch.device("meta"):  # so that sizes are checked before any memory is taken
-                model = plan.network(shape)
+        plan: ModelPlan,
+        run: RunDescription,
+        weights: Tensors,
+        metrics: JsonObject | None,
+        curves: Curves | None,
+    ) -> TrainedModel:
+        """That plan's network with those weights, on the CPU and in evaluation mode."""
         copies = {name: value.cpu().clone() for name, value in weights.items()}
-        model.load_state_dict(copies, assign=module is None)
-        trained = cls(model, run).eval()
-        trained.metrics, trained._curves = metrics, curves
+        if isinstance(plan, NamedPlan):
+            with torch.device("meta"):  # so that sizes are checked before any memory is taken
+                network = plan.network(run.shape)
+            network.load_state_dict(copies, assign=True)
+        else:
+            network = plan.network(run.shape).cpu()
+            network.load_state_dict(copies)
+        trained = cls(network, run, plan.declaration).eval()
+        trained.metrics = metrics
+        trained._curves = curves
         return trained
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases pickled the description and the encoding as JSON."""
+        super().__setstate__(state)
+        if isinstance(state["_encoding"], dict):
+            self._encoding = Encoding.from_json(state["_encoding"])
+        if isinstance(state.get("_run"), dict):
+            self._run = RunDescription(state["_run"])
 
     @property
     def task(self) -> str:
-        return str(self._encoding.get("task", "classification"))
-
-    @property
-    def _plan(self) -> Any:
-        model: Any = self.model
-        if self._run is None:
-            return ModulePlan(model)
-        described = self._run["model"]
-        return ModulePlan(model.body) if "own" in described else ModelPlan(**described)
+        return self._encoding.task
 
     def forward(
         self,
@@ -109,57 +122,65 @@ class TrainedModel(nn.Module):
         It takes what `encode` gives. Messages go from `edge_index[0]` to `edge_index[1]`, whichever
         the model. For whole graphs, `batch` has each node's graph; by default they are one.
         """
-        for name, value in (("edge_weight", edge_weight), ("edge_attr", edge_attr)):
-            if value is not None and not self._plan.takes(name):
-                raise ValueError(f"{self._plan.name} takes no {name}")
-        if self._flips:
-            edge_index = edge_ends(edge_index, x)
-        if not self._takes_loops:
-            ends = edge_ends(edge_index, x).flip(0)
-            edge_index = ends[:, ends[0] != ends[1]]
-        if not isinstance(self.model, Network):
-            more = {"edge_weight": edge_weight, "edge_attr": edge_attr}
-            return self.model(x, edge_index, **{k: v for k, v in more.items() if v is not None})
+        name = type(body_of(self.model)).__name__
+        given = {"edge_weight": edge_weight, "edge_attr": edge_attr}
+        given = {argument: value for argument, value in given.items() if value is not None}
+        for argument in given:
+            if not takes(body_of(self.model), argument):
+                raise ValueError(f"this {name} takes no {argument}")
+        if not isinstance(self.model, Network) and self._takes_loops and not self._flips:
+            return self.model(x, edge_index, **given)
+
         graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
-        inputs = Inputs(x, graph, graph.edge_index, edge_weight, edge_attr)
-        if self.model.shape.of == "graphs":
+        if edge_weight is not None and not takes(body_of(self.model), "edge_weight"):
+            raise ValueError(f"{name} takes no weights, but the adjacency has them")
+        inputs = self._as_the_model_takes(x, graph, edge_weight, edge_attr)
+        if self._encoding.whole_graphs:
             if batch is None:
                 batch = torch.zeros(len(x), dtype=torch.int64, device=x.device)
-            inputs = inputs._replace(batch=batch, graphs=int(batch.max()) + 1)
+            inputs = inputs._replace(batch=batch, num_graphs=int(batch.max()) + 1)
         return self._outputs(self.model, inputs)
 
     def predict(
-        self, path: Any, *, pairs: Any = None, top: int | None = None, **options: Any
-    ) -> Any:
+        self,
+        path: GraphSource,
+        *,
+        pairs: TableSource | None = None,
+        top: int | None = None,
+        **options: object,
+    ) -> AnyPredictions:
         """Predicts each node or graph of the data, whose features are encoded as in training.
 
-        `path` and `options` are as for `fit`, without those that the run has decided. A table needs
-        no labels, and an unseen category counts as empty.
+        A table needs no labels, and a category that training never saw counts as empty.
 
         Args:
+            path: as for `fit`.
             pairs: for links, a table of the pairs of ids to score.
             top: or else how many new links to list for each node; by default 10.
+            **options: those of `fit` that say where the data is and how it is written: `nodes`,
+                `id`, `features`, `ends`, `header`, `layout`, `graph`, `smiles`, `skip_unknown`,
+                `skip_invalid`, `keep_first`, `decimal` and `dates`. The run decides the others.
 
         Returns:
             A named tuple: `ids`, `labels` and `probabilities`; for a regression `ids` and `values`;
-            for links `sources`, `targets` and `scores`.
+            for links `sources`, `targets` and `scores`. Its `to_frame()` gives a DataFrame.
         """
-        return self._predict(self._read(path, **options), pairs, top)
+        return self._predict(self._read(path, **options), Query(pairs, top))
 
-    def embed(self, path: Any, **options: Any) -> Tensor:
+    def embed(self, path: GraphSource, **options: object) -> Tensor:
         """The last hidden state, with a row for each node or graph in the order of `predict`."""
         return self._embed(self._read(path, **options))
 
-    def encode(self, path: Any, **options: Any) -> Any:
+    def encode(self, path: GraphSource, **options: object) -> Data:
         """A PyG `Data` with the features scaled as in training, to call this model on."""
-        data = feeder_for(self._read(path, **options), self._plan, torch.device("cpu")).data.data(0)
+        data = self._feeder(self._read(path, **options)).dataset.to_pyg(0)
         for name in ("y", "classes", "train_mask", "val_mask", "test_mask"):
             del data[name]
         return data
 
     def save(self, folder_path: Location, /, overwrite: bool = False) -> None:
-        """As a run folder, for `load_model` and `dnsd predict`."""
-        if self._run is None or self.metrics is None:
+        """Writes it as a run folder, for `load_model` and `dnsd predict`."""
+        if self._run is None or self.metrics is None or self._curves is None:
             raise ValueError("only a run that has ended can be saved; copy its folder instead")
         target = RunFolder(Path(folder_path))
         with locked(target.place):
@@ -169,42 +190,104 @@ class TrainedModel(nn.Module):
                 name: value.float() if value.is_floating_point() and name != "unit" else value
                 for name, value in self.model.state_dict().items()
             }
-            target.for_a_new_run().finish(self._run, weights, self.metrics, self._curves, target)
+            outcome = Outcome(self._run, weights, self.metrics, self._curves)
+            target.for_a_new_run().finish(outcome, target)
 
-    def _read(self, path: Any, **options: Any) -> Dataset:
-        how = parse_reading(**options)
-        if decided := [name for name in how.given() if name not in OPTIONS]:
+    @property
+    def _kind(self) -> TaskKind:
+        return kind_of_task(self.task)
+
+    @property
+    def _declaration(self) -> Declaration:
+        """The model's, with the direction and the loops that it was trained with."""
+        return dataclasses.replace(
+            Declaration.of(body_of(self.model)),
+            flow="target_to_source" if self._flips else "source_to_target",
+            supports_loops=self._takes_loops,
+        )
+
+    def _as_the_model_takes(
+        self, x: Tensor, graph: Graph, weight: Tensor | None, attr: Tensor | None
+    ) -> Inputs:
+        """The inputs with edges in the model's direction, and without loops if it takes none."""
+        if self._takes_loops and not self._flips:
+            edges = graph if takes_graph(body_of(self.model)) else graph.edge_index
+            return Inputs(x, graph, edges, weight, attr)
+        receivers_first = edge_ends(graph, x)
+        edge_index = receivers_first if self._flips else receivers_first.flip(0)
+        if not self._takes_loops:
+            is_kept = edge_index[0] != edge_index[1]
+            edge_index = edge_index[:, is_kept]
+            weight, attr = (None if part is None else part[is_kept] for part in (weight, attr))
+        return Inputs(x, Graph(edge_index, x.shape[0]), edge_index, weight, attr)
+
+    def _read(self, path: GraphSource, **given: Any) -> Dataset:
+        """Reads data to predict, with the run's encoding and under the run's classes."""
+        decided = [name for name in read_options(**given).given() if name not in FREE_OPTIONS]
+        if given.get("task") is not None:
+            decided.append("task")
+        if decided:
             warnings.warn(
                 f"the run decides {', '.join(decided)}, so that is not used", stacklevel=3
             )
-        how = parse_reading(**{name: options[name] for name in options.keys() - decided})
-        dataset = read_dataset(path, how, self._encoding, labelled=False)
-        place = path if isinstance(path, (str, Path)) else "the data"
-        shape = (self._run or {}).get("shape", {})
-        if (width := dataset.x.shape[1]) != self._inputs:
-            raise FileError(place, f"has {width} features, but the run had {self._inputs}")
-        had, has = shape.get("edge_dim"), dataset.attr is not None and dataset.attr.shape[1]
-        if had and had != has:
-            raise FileError(place, f"does not have the run's {had} edge features")
-        return dataset if had else dataclasses.replace(dataset, attr=None)
+        free = {name: value for name, value in given.items() if name in FREE_OPTIONS}
+        options = read_options(self.task, directed=self._encoding.directed, **free)
+        if self._run is None or self._run.is_of_an_earlier_release:
+            options = dataclasses.replace(options, all_as_text=True)
+        dataset = read_dataset(path, Request(options, self._encoding, with_labels=False))
 
-    def _outputs(self, model: Any, inputs: Inputs) -> Tensor:
-        out = run(model, inputs)
-        return in_units(out, model.unit) if self.task == "regression" else out
+        place = place_of(as_path(path), "the data")
+        if dataset.num_features != self._inputs:
+            raise FileError(
+                place, f"has {dataset.num_features} features, but the run had {self._inputs}"
+            )
+        edges = dataset.edges._replace(
+            weight=self._weights_of(dataset, place), attr=self._edge_features_of(dataset, place)
+        )
+        return dataclasses.replace(
+            dataset, edges=edges, classes=self.classes, encoding=self._encoding
+        )
+
+    def _weights_of(self, dataset: Dataset, place: Place) -> np.ndarray | None:
+        """A table's weights are named by the run, but PyG's data has them or not."""
+        had, weights = self._encoding.has_weights, dataset.edges.weight
+        if had is None or not self._declaration.supports_edge_weight:
+            return weights
+        if had and weights is None and dataset.edges.num_edges:
+            raise FileError(place, "has no edge weights, but the run had them")
+        if not had and weights is not None:
+            warn(place, "the run had no edge weights, so these are not used")
+            return None
+        return weights
+
+    def _edge_features_of(self, dataset: Dataset, place: Place) -> np.ndarray | None:
+        edge_dim = self._run.shape.edge_dim if self._run else None
+        if not edge_dim:
+            return None
+        if not dataset.edges.num_edges:  # nothing can show how wide they would be
+            return np.zeros((0, edge_dim), dtype=np.float32)
+        if dataset.edge_dim != edge_dim:
+            raise FileError(place, f"does not have the run's {edge_dim} edge features")
+        return dataset.edges.attr
+
+    def _feeder(self, dataset: Dataset) -> Feeder:
+        like = next(self.parameters())
+        return Feeder.for_model(dataset, self._declaration, like.device, like.dtype)
+
+    def _outputs(self, model: nn.Module, inputs: Inputs) -> Tensor:
+        return self._kind.in_own_units(model, run(model, inputs))
 
     @torch.no_grad()
-    def _apply_to(self, dataset: Dataset, work: Any) -> Tensor:
-        like, was_training = next(self.parameters()), self.training
-        if not self._takes_loops:
-            dataset = dataset.with_edges(dataset.edges[0] != dataset.edges[1])
-        feeder = feeder_for(dataset, self._plan, like.device)
-        feeder = dataclasses.replace(feeder, flips=self._flips, dtype=like.dtype)
-        if dataset.owners is None:
-            parts: Any = [feeder.whole()]
-        else:
-            parts = map(feeder.of_batch, feeder.batches(range(len(dataset.ids))))
+    def _for_all_rows(
+        self, dataset: Dataset, compute: Callable[[nn.Module, Inputs], Tensor]
+    ) -> Tensor:
+        """What `compute` gives for each node or graph, with the model in evaluation mode."""
+        was_training = self.training
+        self.eval()
         try:
-            out = torch.cat([work(self.eval().model, inputs) for inputs in parts])
+            out = torch.cat(
+                [compute(self.model, part) for part in self._feeder(dataset).all_inputs()]
+            )
         finally:
             self.train(was_training)
         if not out.isfinite().all():
@@ -212,42 +295,9 @@ class TrainedModel(nn.Module):
         return out
 
     def _embed(self, dataset: Dataset) -> Tensor:
-        return self._apply_to(dataset, last_state).cpu()
+        return self._for_all_rows(dataset, embed).cpu()
 
     @torch.no_grad()
-    def _predict(self, dataset: Dataset, pairs: Any = None, top: int | None = None) -> Any:
-        if (pairs is not None) + (top is not None) > (self.task == "link"):
-            raise ValueError("--pairs and --top are for a model of links, and exclude each other")
-        out, model = self._apply_to(dataset, self._outputs), self.model
-        if not isinstance(model, Network) or self.task != "link":
-            return predictions(self.task, out, dataset.ids, self.classes)
-        if pairs is None:
-            check_count("--top", top := TOP if top is None else top)
-            asked = best_pairs(model, out, torch.from_numpy(dataset.edges), top)
-        else:
-            from .._data.tables import read_pairs
-
-            asked = torch.from_numpy(read_pairs(pairs, dataset.ids))
-        return scored_pairs(model, out, asked, dataset.ids)
-
-
-def load_model(folder_path: Location, /, model: nn.Module | None = None) -> TrainedModel:
-    """The model in a folder written by `dnsd train --out` or by `save`, on the CPU and in
-    evaluation mode.
-
-    Use `predict("edges.csv", nodes="nodes.csv")`, or call it as `model(x, edge_index)`. A folder
-    holds no code, so a run of your own module needs one like it as `model`.
-    """
-    stored = RunFolder(Path(folder_path))
-    run = stored.description()
-    with reading(stored.path(folder.RUN), "the description of these weights"):
-        check_encoding(run["encoding"])
-        if ("own" in run["model"]) != (model is not None):
-            own = f"is of a {run['model']['name']}, so load_model"
-            raise FileError(
-                stored.place, f"{own} {'takes no' if model else 'needs one as its'} model="
-            )
-    weights, _ = stored.tensors(folder.WEIGHTS, run)
-    metrics, curves = stored.result() or (None, None)
-    with reading(stored.path(folder.RUN), "the description of these weights"):
-        return TrainedModel.of(run, weights, metrics, curves, model)
+    def _predict(self, dataset: Dataset, query: Query) -> AnyPredictions:
+        out = self._for_all_rows(dataset, self._outputs)
+        return self._kind.predict(self.model, out, dataset, query)

@@ -1,200 +1,229 @@
 """Epochs, the schedule, early stopping and snapshots. The trainer knows no task in particular."""
 
-import dataclasses
 import math
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
-from .._checks import check_count
-from .._nn.calling import is_ours
+from .._declaration import has_our_forward
+from .._json import JsonObject
+from .._nn.network import body_of
+from .._progress import progress_bar
 from .._tasks.task import Task
 from .capture import Work, recorder_for
+from .curves import Curves
+from .options import TrainingOptions
 from .progress import MOST_UNREAD, Progress
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainingPlan:
-    """The defaults are the DNSD paper's."""
-
-    lr: float = 0.01
-    weight_decay: float = 5e-4
-    epochs: int = 500
-    use_scheduler: bool = True
-    scheduler_patience: int = 20
-    scheduler_factor: float = 0.5
-    early_stopping_patience: int | None = 100
-    cosine: bool = False  # the rate rises over the first epochs, then falls to 0 as a cosine
-
-    def __post_init__(self) -> None:
-        check_count("epochs", self.epochs, least=0)
-        check_count("scheduler_patience", self.scheduler_patience, least=0)
-        if self.early_stopping_patience is not None:
-            check_count("early_stopping_patience", self.early_stopping_patience)
-        if self.use_scheduler and not self.scheduler_factor < 1:
-            raise ValueError(f"scheduler_factor must be below 1, not {self.scheduler_factor}")
-        for name in ("lr", "weight_decay"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(f"{name} must be finite and at least 0, not {getattr(self, name)}")
-
+from .stored_files import Tensors, prefixed, unprefixed
 
 READ_SECONDS = 0.5  # between two looks at the scores
-_PROGRESS = ("curves", "best_score", "best_epoch", "seconds")
+LARGEST_GRADIENT_NORM = 1.0
 
 
-def progress_bar(wanted: bool, *given: Any, **options: Any) -> Any:
-    """With `disable=None`, tqdm draws only on a terminal."""
-    return tqdm(*given, disable=None if wanted else True, **options)
+class Snapshot(NamedTuple):
+    """All that training needs to go on from the end of an epoch."""
+
+    tensors: Tensors
+    values: JsonObject
 
 
-def prefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {f"{prefix}/{name}": value for name, value in tensors.items()}
+class Replays(NamedTuple):
+    """Recorded work. No replay can hand a forward pass to the next, so one of them both scores an
+    epoch and trains the following one."""
 
-
-def unprefixed(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    start = f"{prefix}/"
-    return {name[len(start) :]: value for name, value in tensors.items() if name.startswith(start)}
+    train: Work
+    score_and_train: Work
+    score: Work
 
 
 class Trainer:
-    """Adam, with the gradient's norm clipped to 1. `one_pass` is `Task.evaluate`'s, and `fused`
-    Adam's. Its attributes are as of its last look at the `Progress` on the device."""
+    """Adam, with the gradient's norm clipped. Its attributes are as of its last look at the
+    `Progress` on the device.
+
+    Args:
+        one_pass: the model computes the same in training as in evaluation, so the pass that scores
+            an epoch can be the next one's forward pass.
+        fused: use Adam's fused form on a CPU too.
+        capture: on a GPU, replay the epochs from a recorded graph.
+    """
 
     def __init__(
         self,
         model: nn.Module,
         task: Task,
-        plan: TrainingPlan,
+        options: TrainingOptions,
         one_pass: bool,
         fused: bool,
         capture: bool = True,
     ) -> None:
-        self.model, self.task, self.plan = model, task, plan
-        self._one_pass, self._seed = one_pass, torch.initial_seed()
-        self._ahead: Any = None
-        self._progress = Progress(model, plan, len(task.curves), task.device)
-        on_gpu, self._parameters = task.device.type == "cuda", list(model.parameters())
-        # A GPU's fused Adam takes its rate in float32.
-        self._lr = self._progress.lr.to(torch.float32 if on_gpu else torch.float64, copy=True)
-        adam: Any = {"fused": fused or on_gpu or None, "capturable": on_gpu}
-        self.optimizer = torch.optim.Adam(
-            self._parameters, self._lr, weight_decay=plan.weight_decay, **adam
-        )
-        self.curves: dict[str, Any] = {name: [] for name in ("train_loss", *task.curves, "lr")}
-        self.best_score, self.best_epoch, self.seconds = -math.inf, 0, 0.0
+        self.model = model
+        self.task = task
+        self.options = options
+        self.curves: Curves = {name: [] for name in ("train_loss", *task.curves, "lr")}
+        self.best_score = -math.inf
+        self.best_epoch = 0
+        self.seconds = 0.0
+
+        self._one_pass = one_pass
+        self._reusable_output: Tensor | None = None
+        self._seed = torch.initial_seed()
+        self._progress = Progress(model, options, len(task.curves), task.device)
         self._recorder = recorder_for(task.device) if capture else None
-        self._replays: list[Work] = []
+        self._replays: Replays | None = None
+
+        on_gpu = task.device.type == "cuda"
+        self._parameters = list(model.parameters())
+        # A GPU's fused Adam takes its rate in float32.
+        self._lr = self._progress.state.lr.to(torch.float32 if on_gpu else torch.float64, copy=True)
+        self.optimizer = torch.optim.Adam(
+            self._parameters,
+            self._lr,
+            weight_decay=options.weight_decay,
+            fused=fused or on_gpu or None,
+            capturable=on_gpu,
+        )
 
     @property
     def epoch(self) -> int:
-        """How many are done."""
+        """The number of epochs that are done."""
         return len(self.curves["lr"])
 
     @property
-    def stalled(self) -> bool:
-        patience = self.plan.early_stopping_patience
+    def has_stalled(self) -> bool:
+        """Whether the validation score has not risen for as long as early stopping allows."""
+        patience = self.options.early_stopping_patience
         return patience is not None and self.epoch - self.best_epoch >= patience
 
     @property
-    def best_weights(self) -> dict[str, Tensor]:
+    def best_weights(self) -> Tensors:
         return self._progress.best_weights()
 
     @property
     def is_captured(self) -> bool:
-        return bool(self._replays)
+        return self._replays is not None
 
     def run(self, progress: bool, watch: Callable[["Trainer"], None] | None = None) -> None:
         """Trains to the end, and calls `watch` after each look at the scores. However it ends, the
-        model is left with its best weights."""
-        total, count, first = self.plan.epochs, 1, self.epoch
+        model is left with its best weights, in evaluation mode."""
         try:
-            with progress_bar(progress, total=total, initial=first, unit="epoch") as bar:
-                while self.epoch < total and not self.stalled:
-                    started, before = time.perf_counter(), self.epoch
-                    if self._recorder is not None and before > first:
-                        self._capture()
-                    else:
-                        self.run_epochs(min(count, self._certain()))
-                    self._read()
-                    self.seconds += (taken := time.perf_counter() - started)
-                    if watch is not None:
-                        watch(self)
-                    loss, best = self.curves["train_loss"][-1], self.best_score
-                    bar.set_postfix(loss=f"{loss:.4f}", best=f"{best:.4f}", refresh=False)
-                    bar.update(done := self.epoch - before)
-                    if self.task.ranks.count == 1:  # ranks must all look at the same epochs
-                        count = min(4 * count, int(READ_SECONDS * done / taken) + 1, MOST_UNREAD)
+            self._run_to_the_end(progress, watch)
         except KeyboardInterrupt:
             self._read()
             raise
         finally:
-            self._ahead = None
+            self._reusable_output = None
             self.model.load_state_dict(self.best_weights)
             self.model.eval()
+        if self.epoch and not self.best_epoch:
+            raise FloatingPointError("no epoch had a finite validation score; look for huge values")
+
+    def _run_to_the_end(self, progress: bool, watch: Callable[["Trainer"], None] | None) -> None:
+        first_epoch, between_looks = self.epoch, 1
+        with progress_bar(
+            progress, total=self.options.epochs, initial=first_epoch, unit="epoch"
+        ) as bar:
+            while self.epoch < self.options.epochs and not self.has_stalled:
+                started, epoch_before = time.perf_counter(), self.epoch
+                if self._recorder is not None and self.epoch > first_epoch:
+                    self._run_an_epoch_and_capture()
+                else:
+                    self.run_epochs(min(between_looks, self._epochs_sure_to_run()))
+                self._read()
+                seconds = time.perf_counter() - started
+                self.seconds += seconds
+                if watch is not None:
+                    watch(self)
+
+                epochs = self.epoch - epoch_before
+                loss = self.curves["train_loss"][-1]
+                bar.set_postfix(loss=f"{loss:.4f}", best=f"{self.best_score:.4f}", refresh=False)
+                bar.update(epochs)
+                if self.task.ranks.count == 1:  # ranks must all look at the same epochs
+                    fitting = int(READ_SECONDS * epochs / seconds) + 1
+                    between_looks = min(4 * between_looks, fitting, MOST_UNREAD)
 
     def run_epochs(self, count: int) -> None:
-        if not self._replays:
+        """Trains and scores that many, without looking at the scores."""
+        if self._replays is None:
             for _ in range(count):
                 self._train()
                 self._score(self._one_pass)
             return
-        train, score_and_train, score = self._replays
-        for work in (train, *[score_and_train] * (count - 1), score):
-            work()
+        self._replays.train()
+        for _ in range(count - 1):
+            self._replays.score_and_train()
+        self._replays.score()
 
-    def history(self) -> dict[str, Any]:
+    def history(self) -> JsonObject:
+        """The curves and how training ended, as `train_model` returns them."""
         return {
             **self.curves,
             "training_time_s": self.seconds,
             "stopped_epoch": self.epoch,
-            "early_stopped": self.stalled and self.epoch < self.plan.epochs,
+            "early_stopped": self.has_stalled and self.epoch < self.options.epochs,
         }
 
-    def snapshot(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """Within `watch`, all that `restore` needs: tensors, and values for JSON."""
-        optimizer, device = self.optimizer.state_dict(), self.task.device
+    def snapshot(self) -> Snapshot:
+        """The state of training. Take it within `watch`, when the attributes are up to date."""
         tensors = prefixed("now", self.model.state_dict()) | prefixed("best", self.best_weights)
-        for parameter, moments in optimizer["state"].items():
+        for parameter, moments in self.optimizer.state_dict()["state"].items():
             tensors |= prefixed(f"adam/{parameter}", moments)
         tensors["random/cpu"] = torch.get_rng_state()
-        if device.type == "cuda":
-            tensors["random/cuda"] = torch.cuda.get_rng_state(device)
+        if self.task.device.type == "cuda":
+            tensors["random/cuda"] = torch.cuda.get_rng_state(self.task.device)
         state, _ = self._progress.read(self.epoch)
-        values = {name: getattr(self, name) for name in _PROGRESS} | {"lr": state["lr"]}
-        return tensors, values | {"scheduler": {"num_bad_epochs": int(state["bad_epochs"])}}
+        values = {
+            "curves": self.curves,
+            "best_score": self.best_score,
+            "best_epoch": self.best_epoch,
+            "seconds": self.seconds,
+            "lr": state["lr"],
+            "scheduler": {"num_bad_epochs": int(state["bad_epochs"])},
+        }
+        return Snapshot(tensors, values)
 
-    def restore(self, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
-        optimizer, device = self.optimizer.state_dict(), self.task.device
+    def restore(self, snapshot: Snapshot) -> None:
+        """Goes back to the state in which that snapshot was taken."""
+        tensors, values = snapshot
         self.model.load_state_dict(unprefixed("now", tensors))
         for name, best in self.best_weights.items():
             best.copy_(tensors[f"best/{name}"])
-        keys = optimizer["param_groups"][0]["params"]
-        moments = {key: unprefixed(f"adam/{key}", tensors) for key in keys}
-        optimizer["state"] = {key: found for key, found in moments.items() if found}
-        self.optimizer.load_state_dict(optimizer)
-        self.optimizer.param_groups[0]["lr"] = self._lr  # loading made a copy
+        self._restore_optimizer(tensors)
         torch.set_rng_state(tensors["random/cpu"])
-        if device.type == "cuda" and "random/cuda" in tensors:
-            torch.cuda.set_rng_state(tensors["random/cuda"], device)
-        for name in _PROGRESS:
-            setattr(self, name, values[name])
-        state = {name: values[name] for name in ("best_score", "best_epoch", "lr")}
-        bad_epochs = values.get("scheduler", {}).get("num_bad_epochs", 0)
-        self._progress.set(epoch=self.epoch, bad_epochs=bad_epochs, **state)
+        if self.task.device.type == "cuda" and "random/cuda" in tensors:
+            torch.cuda.set_rng_state(tensors["random/cuda"], self.task.device)
 
-    def _certain(self) -> int:
+        self.curves = values["curves"]
+        self.best_score = values["best_score"]
+        self.best_epoch = values["best_epoch"]
+        self.seconds = values["seconds"]
+        self._progress.set(
+            epoch=self.epoch,
+            best_score=self.best_score,
+            best_epoch=self.best_epoch,
+            bad_epochs=values.get("scheduler", {}).get("num_bad_epochs", 0),
+            lr=values["lr"],
+        )
+
+    def _restore_optimizer(self, tensors: Tensors) -> None:
+        state = self.optimizer.state_dict()
+        parameters = state["param_groups"][0]["params"]
+        moments = {parameter: unprefixed(f"adam/{parameter}", tensors) for parameter in parameters}
+        state["state"] = {parameter: found for parameter, found in moments.items() if found}
+        self.optimizer.load_state_dict(state)
+        self.optimizer.param_groups[0]["lr"] = self._lr  # loading made a copy
+
+    def _epochs_sure_to_run(self) -> int:
         """How many more epochs will run, whatever their scores."""
-        patience = self.plan.early_stopping_patience or self.plan.epochs
-        return min(self.plan.epochs, self.best_epoch + patience) - self.epoch
+        patience = self.options.early_stopping_patience or self.options.epochs
+        return min(self.options.epochs, self.best_epoch + patience) - self.epoch
 
-    def _capture(self) -> None:
-        """Runs one epoch, after which the others are replayed if they can be. Since no replay can
-        hand a forward pass to the next, one of them scores an epoch and trains the next."""
+    def _run_an_epoch_and_capture(self) -> None:
+        """Runs one epoch, after which the others are replayed if they can be."""
 
         def train() -> None:
             self._train()
@@ -211,56 +240,77 @@ class Trainer:
             train()
             score()
 
-        recorder: Any = self._recorder
-        self._recorder = self._ahead = None
-        body = getattr(self.model, "body", self.model)
-        why = self.task.varies or ("it spans ranks" if self.task.ranks.count > 1 else None)
-        why = why or (None if is_ours(body) else "a replay would skip this model's own Python")
-        if why is not None:
+        recorder, self._recorder = self._recorder, None
+        assert recorder is not None
+        self._reusable_output = None
+        obstacle = self._obstacle_to_replays()
+        if obstacle is not None:
             epoch()
-        elif (why := recorder.rehearse(epoch)) is None:
+        else:
+            obstacle = recorder.rehearse(epoch)
+        if obstacle is None:
             try:
-                self._replays = recorder.record([train, score_and_train, score])
+                self._replays = Replays(*recorder.record([train, score_and_train, score]))
             except RuntimeError as error:
-                why, self._ahead = str(error).splitlines()[0], None
-        if why is not None:
-            warnings.warn(f"the epochs are not replayed from a GPU graph: {why}", stacklevel=1)
+                obstacle = str(error).splitlines()[0]
+                self._reusable_output = None
+        if obstacle is not None:
+            warnings.warn(f"the epochs are not replayed from a GPU graph: {obstacle}", stacklevel=1)
+
+    def _obstacle_to_replays(self) -> str | None:
+        """What rules them out, as far as is known without trying."""
+        if self.task.varies:
+            return self.task.varies
+        if self.task.ranks.count > 1:
+            return "it spans ranks"
+        if not has_our_forward(body_of(self.model)):
+            return "a replay would skip this model's own Python"
+        return None
 
     def _train(self) -> None:
-        ranks = self.task.ranks
+        """One epoch's steps."""
+        ranks, state = self.task.ranks, self._progress.state
         if ranks.count > 1:  # ranks drop out differently, and no checkpoint needs their generators
             torch.manual_seed(hash((self._seed, ranks.rank, self.epoch)))
         self._progress.start_epoch()
-        self._lr.copy_(self._progress.lr)
+        self._lr.copy_(state.lr)
         self.model.train()
-        steps, self._ahead = self.task.losses(self.model, self._ahead), None
-        if not (values := [self._step(loss) for loss in steps]):
+        steps = self.task.losses(self.model, self._reusable_output)
+        self._reusable_output = None
+        losses = [self._step(loss) for loss in steps]
+        if not losses:
             raise ValueError("no batch had anything to learn from; raise --batch-size")
-        self._progress.add_loss(torch.stack(values).double().mean())
+        state.loss.copy_(torch.stack(losses).double().mean())
 
     def _step(self, loss: Tensor) -> Tensor:
+        """Updates the weights, and returns the loss of all ranks."""
         self.optimizer.zero_grad()
         loss.backward()
         self.task.ranks.sum_gradients(self.model)
-        nn.utils.clip_grad_norm_(self._parameters, 1.0)
+        nn.utils.clip_grad_norm_(self._parameters, LARGEST_GRADIENT_NORM)
         self.optimizer.step()
         return self.task.ranks.total(loss.detach())
 
     def _score(self, one_pass: bool) -> None:
-        score, curves, self._ahead = self.task.evaluate(self.model, one_pass)
-        self._progress.end_epoch(score, curves)
+        evaluation = self.task.evaluate(self.model, one_pass)
+        self._reusable_output = evaluation.output
+        self._progress.end_epoch(evaluation.score, evaluation.curves)
 
     def _read(self) -> None:
+        """Brings the attributes up to date, and raises if training has diverged."""
         state, rows = self._progress.read(self.epoch)
-        self.best_score, self.best_epoch = state["best_score"], int(state["best_epoch"])
-        for *values, score in rows:
-            if not math.isfinite(values[0]):
+        self.best_score = state["best_score"]
+        self.best_epoch = int(state["best_epoch"])
+        for row in rows:
+            if not math.isfinite(row.loss):
                 raise FloatingPointError(
-                    f"the loss became {values[0]} in epoch {self.epoch + 1}; "
+                    f"the loss became {row.loss} in epoch {self.epoch + 1}; "
                     "look for NaN or huge features, or lower the learning rate"
                 )
-            if math.isnan(score):
+            if math.isnan(row.score):
                 problem = f"the output became NaN or infinite in epoch {self.epoch + 1}"
                 raise FloatingPointError(problem)
-            for curve, value in zip(self.curves.values(), values, strict=True):
+            for curve, value in zip(
+                self.curves.values(), [row.loss, *row.curves, row.lr], strict=True
+            ):
                 curve.append(value)

@@ -3,18 +3,23 @@ all run theirs here."""
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from torch import nn
 
 from .._backends.choice import use_backend
+from .._json import JsonObject
+from .._nn.calling import has_lazy_parts
+from .._nn.network import Network, run_in_evaluation
 from .._tasks.task import Task
 from .limits import check_memory
 from .recipe import Recipe
 from .seeds import set_seed
-from .trainer import Trainer
+from .trainer import Snapshot, Trainer
 
 
 class Trial(NamedTuple):
-    record: dict[str, Any]  # for JSON
+    record: JsonObject  # its scores, epochs, seconds and back end
     trainer: Trainer
     cpu_seconds: float
 
@@ -23,32 +28,47 @@ def run_trial(
     recipe: Recipe,
     task: Task,
     seed: int,
-    snapshot: Any = None,
+    snapshot: Snapshot | None = None,
     watch: Callable[[Trainer], None] | None = None,
     progress: bool = False,
     capture: bool = True,
 ) -> Trial:
-    """It goes on from `snapshot`, if there is one."""
+    """Builds, trains and tests a model. The recipe must have been `tried_on` such a task.
+
+    Args:
+        snapshot: the state from which an interrupted trial goes on.
+        watch: is called with the trainer after each look at the scores.
+    """
     set_seed(seed)
-    check_memory(recipe, task.device, task.shape, task.size()["nodes"])
-    model: Any = recipe.plan.network(task.shape, seed).to(task.device)
-    if task.unit is not None:
-        model.unit.copy_(task.unit)
+    model = _new_network(recipe, task, seed)
+    one_pass = not recipe.plan.differs_in_training(model)
     fused = task.device.type in ("cpu", "cuda")
-    trainer = Trainer(model, task, recipe.training, not recipe.plan.is_random, fused, capture)
+    trainer = Trainer(model, task, recipe.training, one_pass, fused, capture)
     if snapshot is not None:
-        trainer.restore(*snapshot)
+        trainer.restore(snapshot)
     started = time.process_time()
-    with use_backend() as ran:
+    with use_backend() as backends_that_ran:
         trainer.run(progress, watch)
         scores = task.test(model)
-    record = scores | {
+    record: JsonObject = {
+        **scores,
         "validation": trainer.best_score if trainer.best_epoch else None,
         "epochs": trainer.epoch,
         "best_epoch": trainer.best_epoch,
         "seconds": trainer.seconds,
-        "backend": "+".join(sorted(ran)) or "torch",
+        "backend": "+".join(sorted(backends_that_ran)) or "torch",
     }
     if task.device.type == "cuda":
         record["captured"] = trainer.is_captured
     return Trial(record, trainer, time.process_time() - started)
+
+
+def _new_network(recipe: Recipe, task: Task, seed: int) -> nn.Module:
+    nodes_at_once = 0 if recipe.batch_size else task.size()["nodes"]
+    check_memory(recipe.plan, task.device, task.shape, nodes_at_once)
+    model = recipe.plan.network(task.shape, seed).to(task.device)
+    if isinstance(model, Network) and task.unit is not None:
+        model.unit.copy_(task.unit)
+    if has_lazy_parts(model):
+        run_in_evaluation(model, task.example())
+    return model

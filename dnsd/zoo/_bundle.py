@@ -52,23 +52,28 @@ class BundleOptions(Options):
 
 
 class FeedForward(nn.Module):
+    """Two linear layers with GELU between them, and dropout after each."""
+
     def __init__(self, inputs: int, hidden: int, outputs: int, dropout: float) -> None:
         super().__init__()
-        self.linear_1, self.linear_2 = nn.Linear(inputs, hidden), nn.Linear(hidden, outputs)
+        self.linear_1 = nn.Linear(inputs, hidden)
+        self.linear_2 = nn.Linear(hidden, outputs)
         self.drop = Dropout(dropout)
 
     def forward(self, u: Tensor) -> Tensor:
-        return self.drop(self.linear_2(F.gelu(self.drop(self.linear_1(u)))))
+        hidden = F.gelu(self.drop(self.linear_1(u)))
+        return self.drop(self.linear_2(hidden))
 
 
 class Block(nn.Module):
     """FF([u ; message(u)]), for u = norm(h)."""
 
-    def __init__(self, o: BundleOptions) -> None:
+    def __init__(self, options: BundleOptions) -> None:
         super().__init__()
-        c, self.normalization = o.hidden_dim, o.norm()
-        forward = FeedForward(2 * c, o.inner_dim, c, o.dropout)
-        self.module = nn.ModuleDict({"feed_forward_module": forward})
+        channels = options.hidden_dim
+        self.normalization = options.norm()
+        feed_forward = FeedForward(2 * channels, options.inner_dim, channels, options.dropout)
+        self.module = nn.ModuleDict({"feed_forward_module": feed_forward})
 
     def forward(self, h: Tensor, message: Callable[[Tensor], Tensor]) -> Tensor:
         u = self.normalization(h)
@@ -78,12 +83,13 @@ class Block(nn.Module):
 class Angles(nn.Module):
     """A residual GraphSAGE that gives each of a node's bundles its angle."""
 
-    def __init__(self, o: BundleOptions) -> None:
+    def __init__(self, options: BundleOptions) -> None:
         super().__init__()
-        self.input_linear, self.drop = nn.Linear(o.hidden_dim, o.hidden_dim), Dropout(o.dropout)
-        self.residual_modules = nn.ModuleList(Block(o) for _ in range(o.num_gnn))
-        self.output_normalization = o.norm()
-        self.output_linear = nn.Linear(o.hidden_dim, o.num_bundles)
+        self.input_linear = nn.Linear(options.hidden_dim, options.hidden_dim)
+        self.drop = Dropout(options.dropout)
+        self.residual_modules = nn.ModuleList(Block(options) for _ in range(options.num_gnn))
+        self.output_normalization = options.norm()
+        self.output_linear = nn.Linear(options.hidden_dim, options.num_bundles)
 
     def forward(self, h: Tensor, graph: ops.Graph) -> Tensor:
         h = F.gelu(self.drop(self.input_linear(h)))
@@ -108,20 +114,35 @@ class BUNNModel(Model):
     that v sends)^(-1/2). As published, the first half of FF's input is not turned.
     """
 
+    _output_layer = "output_linear"
     _Options = BundleOptions
+    _depth_option = "num_layers"
+    _default_layers = BundleOptions.num_layers
 
     def __init__(self, *, input_dim: int, output_dim: int, **options: Any) -> None:
         super().__init__(input_dim, output_dim, options)
-        self._has_no_use_for(["num_heads"])
-        o, c = self.options, self.options.hidden_dim
-        self.input_linear, self.drop = nn.Linear(input_dim, c), Dropout(o.dropout)
-        self.residual_modules = nn.ModuleList(Block(o) for _ in range(o.num_layers))
-        self.enc_computers = nn.ModuleList(
-            Angles(o) if o.num_gnn else FeedForward(c, c, o.num_bundles, o.dropout)
-            for _ in range(o.num_layers)
-        )
-        self.output_normalization = o.norm()
-        self.output_linear = nn.Linear(c, output_dim)
+        self._warn_if_set(["num_heads"])
+        settings = self.options
+        channels = settings.hidden_dim
+        self.input_linear = nn.Linear(input_dim, channels)
+        self.drop = Dropout(settings.dropout)
+        layers = range(settings.num_layers)
+        self.residual_modules = nn.ModuleList(Block(settings) for _ in layers)
+        self.enc_computers = nn.ModuleList(self._angle_computer() for _ in layers)
+        self.output_normalization = settings.norm()
+        self.output_linear = nn.Linear(channels, output_dim)
+
+    @classmethod
+    def _size_options(cls, hidden_dim: int, num_stalks: int) -> dict[str, int]:
+        return {"hidden_dim": hidden_dim, "num_bundles": num_stalks}
+
+    def _angle_computer(self) -> nn.Module:
+        """A new part that gives one layer's angles: a GNN, or without `num_gnn` an MLP."""
+        options = self.options
+        if options.num_gnn:
+            return Angles(options)
+        channels = options.hidden_dim
+        return FeedForward(channels, channels, options.num_bundles, options.dropout)
 
     def forward(self, x: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
         """Features [N, input_dim], dense or sparse, to logits [N, output_dim], or [N] for one."""
@@ -130,8 +151,13 @@ class BUNNModel(Model):
         for block, computer in zip(self.residual_modules, self.enc_computers, strict=True):
             # The states of a GraphSAGE for each layer would be most of the memory.
             angles = ops.recomputed(computer, h, graph) if self.options.num_gnn else computer(h)
-            h = h + turn(block(h, lambda u, a=angles: self._heat(turn(u, a), graph)), -angles)
+            h = h + self._step(block, h, angles, graph)
         return self.output_linear(self.output_normalization(h)).squeeze(1)
+
+    def _step(self, block: nn.Module, h: Tensor, angles: Tensor, graph: ops.Graph) -> Tensor:
+        """Qᵀ FF([u ; H Q u]), where Q turns by those angles."""
+        in_common_frame = block(h, lambda u: self._heat(turn(u, angles), graph))
+        return turn(in_common_frame, -angles)
 
     def _heat(self, u: Tensor, graph: ops.Graph) -> Tensor:
         """H u, by Horner's rule on r times its terms."""
@@ -140,6 +166,7 @@ class BUNNModel(Model):
         r = sent.to(wide).clamp(min=1).rsqrt()[:, None, None]
         total = first = r * u.unsqueeze(1)
         for k in range(self.options.max_degree, 0, -1):
-            step, heard = self.options.tau / k, ops.aggregate(total, graph, maps="identity")
+            step = self.options.tau / k
+            heard = ops.aggregate(total, graph, maps="identity")
             total = heard.mul_(step * r * r).sub_(total, alpha=step).add_(first)
         return (total / r).squeeze(1).to(u.dtype)

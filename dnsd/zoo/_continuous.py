@@ -1,6 +1,7 @@
 """The continuous form of *Neural Sheaf Diffusion* (Bodnar et al., 2022)."""
 
 import dataclasses
+import types
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from .. import ops
 from .._checks import check_choice, check_flags
 from ._model import mix
-from ._sheaf import SheafDiffusion, SheafOptions
+from ._sheaf import Laplacian, SheafDiffusion, SheafOptions
 
 FIXED_STEPS = ("euler", "midpoint", "rk4")
 SEMINORM = {"norm": "seminorm"}  # the weights' gradients play no part in choosing a step
@@ -31,7 +32,8 @@ class ContinuousOptions(SheafOptions):
             raise ValueError(f"max_t must be at least 0, not {self.max_t}")
 
 
-def _solvers() -> Any:
+def _solvers() -> types.ModuleType:
+    """torchdiffeq, which is an optional dependency."""
     try:
         with torch.device("cpu"):  # it makes its tables on import, and the default may be meta
             import torchdiffeq
@@ -45,58 +47,77 @@ class ContinuousSheafDiffusion(SheafDiffusion):
     """dX/dt = ELU(-L W1 X W2ᵀ) from 0 to `max_t`. L follows X(t), or with `linear` X(0)."""
 
     _Options = ContinuousOptions
+    _ignored_options = ("layers",)
 
     def __init__(self, *, input_dim: int, output_dim: int, **options: Any) -> None:
         super().__init__(input_dim, output_dim, options)
-        o, (stalks, f) = self.options, self._shape
-        unused = "tol_scale" if o.int_method in FIXED_STEPS else "step_size"
-        self._has_no_use_for(["layers", "sparse_learner", unused])
-        _solvers()
+        settings = self.options
+        stalks, f = self._shape
+        unused = "tol_scale" if settings.int_method in FIXED_STEPS else "step_size"
+        self._warn_if_set(["layers", "sparse_learner", unused])
+        _solvers()  # so that its absence is an error now
         self.sheaf_learner, self.weight_learner = self._learners(sparse=False)
         # Published checkpoints hold the same weights under up to three names.
         parts: Any = nn.Module()
-        parts.sheaf_learner, parts.weight_learner = self.sheaf_learner, self.weight_learner
-        parts.lin_left_weights = nn.Linear(stalks, stalks, bias=False) if o.left_weights else None
-        parts.lin_right_weights = nn.Linear(f, f, bias=False) if o.right_weights else None
-        self.odefunc, self.odeblock = parts, nn.ModuleDict({"odefunc": parts})
+        parts.sheaf_learner = self.sheaf_learner
+        parts.weight_learner = self.weight_learner
+        left, right = settings.left_weights, settings.right_weights
+        parts.lin_left_weights = nn.Linear(stalks, stalks, bias=False) if left else None
+        parts.lin_right_weights = nn.Linear(f, f, bias=False) if right else None
+        self.odefunc = parts
+        self.odeblock = nn.ModuleDict({"odefunc": parts})
 
     def _diffuse(self, x: Tensor, graph: ops.Graph) -> Tensor:
         if self.options.max_t == 0 or x.shape[0] == 0:
             return x
-        # A solver's steps depend on values, so the compiler leaves it alone.
-        compiling = torch.compiler.is_compiling()
-        return (torch.compiler.disable(self._solve) if compiling else self._solve)(x, graph)
+        if torch.compiler.is_compiling():  # it cannot trace steps that depend on values
+            return torch.compiler.disable(self._solve)(x, graph)
+        return self._solve(x, graph)
 
     def _solve(self, start: Tensor, graph: ops.Graph) -> Tensor:
-        o, parts = self.options, self.odefunc
-        fixed = o.int_method in FIXED_STEPS
-        if not fixed and start.dtype.itemsize < 4:
+        """X(max_t), from X(0)."""
+        options, parts = self.options, self.odefunc
+        has_fixed_steps = options.int_method in FIXED_STEPS
+        if not has_fixed_steps and start.dtype.itemsize < 4:
             raise ValueError(f"dopri5 cannot reach its tolerance in {start.dtype}; set int_method")
-        adjoint = not fixed if o.adjoint is None else o.adjoint
+        adjoint = not has_fixed_steps if options.adjoint is None else options.adjoint
 
-        def laplacian(x: Tensor) -> Any:
+        def laplacian_at(x: Tensor) -> Laplacian:
             weight = self._weight(self.sheaf_learner, self.weight_learner)
             return self._laplacian(x.flatten(1), graph, weight)
 
         # The adjoint method differentiates each slope on its own, so none may share a Laplacian.
-        shared = laplacian(start) if o.linear and not adjoint else None
+        shared = laplacian_at(start) if options.linear and not adjoint else None
 
         def slope(t: Tensor, x: Tensor) -> Tensor:
             z = mix(x, parts.lin_left_weights, parts.lin_right_weights)
-            return self._act(-(shared or laplacian(start if o.linear else x))(z)).to(x.dtype)
+            laplacian = shared or laplacian_at(start if options.linear else x)
+            return self._act(-laplacian(z)).to(x.dtype)
 
-        times = torch.tensor([0, o.max_t], dtype=torch.float64, device=start.device)
-        how = {"method": o.int_method, "atol": 1e-7 * o.tol_scale, "rtol": 1e-9 * o.tol_scale}
-        how["options"] = {"step_size": o.step_size} if fixed else None
+        times = torch.tensor([0, options.max_t], dtype=torch.float64, device=start.device)
+        step_options = {"step_size": options.step_size} if has_fixed_steps else None
+        solver_options = {
+            "method": options.int_method,
+            "atol": 1e-7 * options.tol_scale,
+            "rtol": 1e-9 * options.tol_scale,
+            "options": step_options,
+        }
         try:
-            if not adjoint:
-                return _solvers().odeint(slope, start, times, **how)[1]
-            learned = [*parts.parameters(), *([start] if o.linear else [])]
-            how |= {"adjoint_params": learned, "adjoint_options": how["options"] or SEMINORM}
-            return _solvers().odeint_adjoint(ops.on_this_backend(slope), start, times, **how)[1]
+            if adjoint:
+                states = _solvers().odeint_adjoint(
+                    ops.on_this_backend(slope),
+                    start,
+                    times,
+                    adjoint_params=[*parts.parameters(), *([start] if options.linear else [])],
+                    adjoint_options=step_options or SEMINORM,
+                    **solver_options,
+                )
+            else:
+                states = _solvers().odeint(slope, start, times, **solver_options)
         except AssertionError as error:  # which is how the solver says that it cannot go on
             cause = str(error).split(":")[0]
             raise FloatingPointError(f"the solver stopped ({cause}); look for NaN") from error
+        return states[-1]
 
 
 class DiagSheafDiffusion(ContinuousSheafDiffusion):

@@ -37,30 +37,45 @@ class CooperativeOptions(StalkOptions):
         return F.gelu(x) if self.use_act else x
 
 
+def _mlp(options: CooperativeOptions, channels: int, width: int) -> nn.Module:
+    hidden = options.gnn_hidden
+    return nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, width))
+
+
+def _sage(options: CooperativeOptions, channels: int, width: int) -> nn.Module:
+    """One of the authors' two GraphSAGE networks, as `gnn_default` chooses."""
+    from ._pyg import GraphSAGE
+
+    sizes = channels, options.gnn_hidden, options.gnn_layers, width
+    if options.gnn_default == 1:
+        network = GraphSAGE(*sizes, norm="layer")
+        network.dropout = Dropout(0.0)
+    else:
+        network = GraphSAGE(*sizes, act="gelu", project=True)
+        network.dropout = Dropout(0.2)
+    return network
+
+
 class ConformalMaps(nn.Module):
     """Each node's map: a scale times an orthogonal matrix, both from p = φ(h)."""
 
-    def __init__(self, o: CooperativeOptions) -> None:
+    def __init__(self, options: CooperativeOptions) -> None:
         super().__init__()
-        c, width = o.d * o.hidden_channels, orthogonal_width(o.orth, o.d) + o.conformal
-        self.options = o
-        self.phi: Any
-        if o.gnn_layers == 0:
-            hidden = o.gnn_hidden
-            self.phi = nn.Sequential(nn.Linear(c, hidden), nn.ReLU(), nn.Linear(hidden, width))
-            return
-        from ._pyg import GraphSAGE
-
-        form: Any = {"norm": "layer"} if o.gnn_default == 1 else {"act": "gelu", "project": True}
-        self.phi = GraphSAGE(c, o.gnn_hidden, o.gnn_layers, width, **form)
-        self.phi.dropout = Dropout(0.0 if o.gnn_default == 1 else 0.2)
+        channels = options.d * options.hidden_channels
+        width = orthogonal_width(options.orth, options.d) + options.conformal
+        self.options = options
+        self.phi = (
+            _sage(options, channels, width)
+            if options.gnn_layers
+            else _mlp(options, channels, width)
+        )
 
     def forward(self, h: Tensor, graph: ops.Graph) -> tuple[Tensor, Tensor]:
         """The orthogonal matrices' parameters [N, width], and the scales [N]."""
-        o = self.options
-        p = self.phi(h, graph) if o.gnn_layers else self.phi(h)
+        options = self.options
+        p = self.phi(h, graph) if options.gnn_layers else self.phi(h)
         p = p.to(torch.promote_types(p.dtype, torch.float32))
-        if not o.conformal:
+        if not options.conformal:
             return p, p.new_ones(p.shape[0])
         return p[:, :-1], p[:, -1].clamp(max=math.log(10)).exp()
 
@@ -85,13 +100,17 @@ class CooperativeLayer(nn.Module):
     The paper takes s first; its checkpoints were trained in this order.
     """
 
-    def __init__(self, o: CooperativeOptions) -> None:
+    def __init__(self, options: CooperativeOptions) -> None:
         super().__init__()
-        self.options, self.drop = o, Dropout(o.dropout)
-        self.lin_left_weights = LeftWeights(o.d) if o.left_weights else None
-        self.lin_right_weights = RightWeights(o.hidden_channels) if o.right_weights else None
-        self.epsilons = nn.Parameter(torch.zeros(o.d, 1))
-        self.in_maps_learner, self.out_maps_learner = ConformalMaps(o), ConformalMaps(o)
+        self.options = options
+        self.drop = Dropout(options.dropout)
+        self.lin_left_weights = LeftWeights(options.d) if options.left_weights else None
+        self.lin_right_weights = (
+            RightWeights(options.hidden_channels) if options.right_weights else None
+        )
+        self.epsilons = nn.Parameter(torch.zeros(options.d, 1))
+        self.in_maps_learner = ConformalMaps(options)
+        self.out_maps_learner = ConformalMaps(options)
 
     def reset_parameters(self) -> None:
         reset_parts(self)
@@ -109,7 +128,8 @@ class CooperativeLayer(nn.Module):
             heard = ops.aggregate(sent, graph, maps="identity", flow=FLOW)
             cross = turn(heard, p_out, r * t, self.options.orth, loops, back=True)
             z = (m * (a * r).square())[:, None, None] * z - cross
-        return (1 + self.epsilons.tanh()) * x - self.options.act(self.drop(z.to(x.dtype)))
+        kept = (1 + self.epsilons.tanh()) * x
+        return kept - self.options.act(self.drop(z.to(x.dtype)))
 
 
 class CSNN(Model):
@@ -118,28 +138,47 @@ class CSNN(Model):
     It takes any graph, and **`edge_index[0]` receives**, the opposite of PyG.
     """
 
+    flow = FLOW
     _Options = CooperativeOptions
 
     def __init__(self, *, input_dim: int, output_dim: int, **options: Any) -> None:
         super().__init__(input_dim, output_dim, options)
-        o = self.options
-        self._has_no_use_for(() if o.gnn_layers else ("gnn_default",))
-        c, layers = o.d * o.hidden_channels, range(o.layers)
-        self.lin1 = nn.Linear(input_dim, c)
-        self.input_drop, self.drop = Dropout(o.input_dropout), Dropout(o.dropout)
-        self.coop_layers = nn.ModuleList(CooperativeLayer(o) for _ in layers)
-        self.layer_norms = nn.ModuleList(nn.LayerNorm(c) for _ in layers if o.layer_norm)
-        self.batch_norm = nn.ModuleList(nn.BatchNorm1d(c) for _ in layers if o.batch_norm)
-        hidden = [part for _ in range(o.num_heads - 1) for part in (nn.Linear(c, c), nn.GELU())]
-        self.mlp = nn.Sequential(*hidden, nn.Linear(c, output_dim))
+        settings = self.options
+        if not settings.gnn_layers:
+            self._warn_if_set(["gnn_default"])
+        channels = settings.d * settings.hidden_channels
+        layers = range(settings.layers)
+        self.lin1 = nn.Linear(input_dim, channels)
+        self.input_drop = Dropout(settings.input_dropout)
+        self.drop = Dropout(settings.dropout)
+        self.coop_layers = nn.ModuleList(CooperativeLayer(settings) for _ in layers)
+        self.layer_norms = nn.ModuleList(
+            nn.LayerNorm(channels) for _ in layers if settings.layer_norm
+        )
+        self.batch_norm = nn.ModuleList(
+            nn.BatchNorm1d(channels) for _ in layers if settings.batch_norm
+        )
+        self.mlp = nn.Sequential()
+        for _ in range(settings.num_heads - 1):
+            self.mlp.append(nn.Linear(channels, channels))
+            self.mlp.append(nn.GELU())
+        self.mlp.append(nn.Linear(channels, output_dim))
+
+    @property
+    def _output_layer(self) -> str:
+        return f"mlp.{len(self.mlp) - 1}"
 
     def forward(self, x: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
         """Features [N, input_dim], dense or sparse, to logits [N, output_dim]."""
-        o, graph = self.options, self._graph(x, edge_index)
-        h = o.act(ops.encode(self.lin1, x, self.input_drop.rate()))
+        options = self.options
+        graph = self._graph(x, edge_index)
+        h = options.act(ops.encode(self.lin1, x, self.input_drop.rate()))
         loops = ops.Graph(torch.arange(x.shape[0], device=x.device).expand(2, -1), x.shape[0])
-        for k, layer in enumerate(self.coop_layers):
-            h = layer(self.drop(h).unflatten(1, (o.d, o.hidden_channels)), graph, loops).flatten(1)
-            h = self.layer_norms[k](h) if o.layer_norm else h
-            h = self.batch_norm[k](h) if o.batch_norm else h
+        for position, layer in enumerate(self.coop_layers):
+            state = self.drop(h).unflatten(1, (options.d, options.hidden_channels))
+            h = layer(state, graph, loops).flatten(1)
+            if options.layer_norm:
+                h = self.layer_norms[position](h)
+            if options.batch_norm:
+                h = self.batch_norm[position](h)
         return self.mlp(h)

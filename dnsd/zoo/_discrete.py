@@ -13,22 +13,24 @@ from ._sheaf import Laplacian, SheafDiffusion, SheafOptions
 class DiscreteSheafDiffusion(SheafDiffusion):
     """X' = (1 + tanh eps) X - ELU(L W1 dropout(X) W2ᵀ), with a new sheaf in each layer."""
 
-    _Options: Any = SheafOptions
-    _keeps_unused_weights = False
+    _Options = SheafOptions
+    _keeps_unused_weights = False  # its checkpoints hold W1 and W2 even where they are off
 
     def __init__(self, *, input_dim: int, output_dim: int, **options: Any) -> None:
         super().__init__(input_dim, output_dim, options)
-        self._has_no_use_for(["max_t"])
-        o, (stalks, f) = self.options, self._shape
-        lefts = o.layers if o.left_weights or self._keeps_unused_weights else 0
-        rights = o.layers if o.right_weights or self._keeps_unused_weights else 0
-        self.lin_left_weights = nn.ModuleList(LeftWeights(stalks) for _ in range(lefts))
-        self.lin_right_weights = nn.ModuleList(RightWeights(f) for _ in range(rights))
-        self.epsilons = nn.ParameterList(torch.zeros(stalks, 1) for _ in range(o.layers))
-        sheaves = min(o.layers, 1) if o.linear else o.layers
-        learners = [self._learners(o.sparse_learner) for _ in range(sheaves)]
-        self.sheaf_learners = nn.ModuleList(sheaf for sheaf, _ in learners)
-        self.weight_learners = nn.ModuleList(gate for _, gate in learners if gate is not None)
+        self._warn_if_set(["max_t"])
+        settings = self.options
+        stalks, f = self._shape
+        layers = range(settings.layers)
+        has_left = settings.left_weights or self._keeps_unused_weights
+        has_right = settings.right_weights or self._keeps_unused_weights
+        self.lin_left_weights = nn.ModuleList(LeftWeights(stalks) for _ in layers if has_left)
+        self.lin_right_weights = nn.ModuleList(RightWeights(f) for _ in layers if has_right)
+        self.epsilons = nn.ParameterList(torch.zeros(stalks, 1) for _ in layers)
+        with_own_sheaf = layers[:1] if settings.linear else layers
+        learners = [self._learners(settings.sparse_learner) for _ in with_own_sheaf]
+        self.sheaf_learners: Any = nn.ModuleList(sheaf for sheaf, _ in learners)
+        self.weight_learners: Any = nn.ModuleList(gate for _, gate in learners if gate is not None)
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -37,7 +39,7 @@ class DiscreteSheafDiffusion(SheafDiffusion):
 
     def _diffuse(self, x: Tensor, graph: ops.Graph) -> Tensor:
         for layer, eps in enumerate(self.epsilons):
-            if layer < len(self.sheaf_learners):
+            if layer < len(self.sheaf_learners):  # with `linear`, only the first learns a sheaf
                 h = self.drop(x.flatten(1)) if layer else x.flatten(1)
                 gate = self.weight_learners[layer] if self._gated else None
                 weight = self._weight(self.sheaf_learners[layer], gate)
@@ -49,28 +51,44 @@ class DiscreteSheafDiffusion(SheafDiffusion):
         return x
 
     def _filter(self, x: Tensor, laplacian: Laplacian, graph: ops.Graph, layer: int) -> Tensor:
+        """What the layer's activation is applied to."""
         return laplacian(mix(self.drop(x), *self._mixers(layer)))
 
     def _mixers(self, layer: int) -> tuple[Any, Any]:
+        """That layer's `LeftWeights` and `RightWeights`. One that is off is None."""
         left = self.lin_left_weights[layer] if self.options.left_weights else None
-        return left, self.lin_right_weights[layer] if self.options.right_weights else None
+        right = self.lin_right_weights[layer] if self.options.right_weights else None
+        return left, right
 
     def _is_nsd_layer(self) -> bool:
-        """With the usual options, one fused op computes the whole layer."""
-        o = self.options
-        return o.normalised and o.use_act and not o.linear and not callable(self._maps())
+        """Whether one fused op computes the whole layer, as it does with the usual options."""
+        options = self.options
+        return (
+            options.normalised
+            and options.use_act
+            and not options.linear
+            and not callable(self._maps())
+        )
 
     def _nsd_layer(
         self, x: Tensor, h: Tensor, graph: ops.Graph, weight: Tensor, layer: int
     ) -> Tensor:
+        maps = self._maps()
+        assert isinstance(maps, ops.Maps)
         w1, w2 = (
             torch.eye(size, dtype=x.dtype, device=x.device) if mixer is None else mixer.weight
             for mixer, size in zip(self._mixers(layer), self._shape, strict=True)
         )
         return ops.nsd_layer(
-            *(x, graph, h, weight, w1, w2.T, x.new_ones(())),
+            x,
+            graph,
+            h,
+            weight,
+            w1,
+            w2.T,
+            alpha=x.new_ones(()),
             eps=self.epsilons[layer].squeeze(1),
-            maps=self._maps(),
+            maps=maps,
             add_lp=self.options.add_lp,
             add_hp=self.options.add_hp,
             dropout=self.drop.rate(),

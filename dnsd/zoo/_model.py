@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -21,14 +21,16 @@ from .._checks import (
     check_options,
     check_probability,
     check_tensor,
+    stalk_width,
 )
+from .._declaration import BuiltInModel
 from .._parts import reset_parts
 from ._orthogonal import ORTHOGONAL
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """A field is checked by its type, and a whole number must not be negative."""
+    """A model's settings. Each is checked by its type, and a whole number must not be negative."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -50,6 +52,8 @@ class Options:
 
 @dataclasses.dataclass(frozen=True)
 class StalkOptions(Options):
+    """The settings of the models whose state is d stalks of `hidden_channels` features."""
+
     d: int = 2
     layers: int = 2
     hidden_channels: int = 20  # f
@@ -66,30 +70,55 @@ class StalkOptions(Options):
         check_choice("orth", self.orth, ORTHOGONAL)
 
 
-class Model(nn.Module):
-    """`options` holds a model's settings."""
+class Model(BuiltInModel):
+    """A published model. `options` holds its settings, as an instance of the class's `_Options`."""
 
     options: Any
-    _Options: Any
+    _Options: ClassVar[type[Options]]
+    _depth_option: ClassVar[str] = "layers"
 
     def __init__(self, input_dim: int, output_dim: int, options: dict[str, Any]) -> None:
         super().__init__()
         check_counts(input_dim=input_dim, output_dim=output_dim)
         known = [field.name for field in dataclasses.fields(self._Options)]
         check_options(type(self).__name__, options, [*known, "graph_size"])
-        self.input_dim, self.output_dim = input_dim, output_dim
+        self.input_dim = input_dim
+        self.output_dim = output_dim
         self.options = self._Options(**{name: options[name] for name in known if name in options})
+        self.num_layers = getattr(self.options, self._depth_option)
+
+    @classmethod
+    def _from_sizes(
+        cls, input_dim: int, hidden_dim: int, output_dim: int, num_stalks: int, **options: Any
+    ) -> "Model":
+        sizes = cls._size_options(hidden_dim, num_stalks)
+        if "num_layers" in options:
+            sizes[cls._depth_option] = options.pop("num_layers")
+        if clashes := sorted(options.keys() & sizes.keys()):
+            problem = f"{clashes[0]} follows from hidden, stalks and layers; set those"
+            raise ValueError(f"{cls.__name__}'s {problem}")
+        options |= sizes
+        return cls(input_dim=input_dim, output_dim=output_dim, **options)
+
+    @classmethod
+    def _size_options(cls, hidden_dim: int, num_stalks: int) -> dict[str, int]:
+        """The sizes of `create_model`, under the names that this model's authors give them."""
+        width = stalk_width("hidden_dim", hidden_dim, num_stalks)
+        return {"d": num_stalks, "hidden_channels": width}
 
     def reset_parameters(self) -> None:
         reset_parts(self)
 
-    def _has_no_use_for(self, names: Sequence[str]) -> None:
-        """Published configs pass every option to every model, so this is no error."""
-        changed = [n for n in names if getattr(self.options, n) != getattr(self._Options, n)]
+    def _warn_if_set(self, unused: Sequence[str]) -> None:
+        """Warns of those options that have no effect here, but are not at their defaults.
+        Published configs pass every option to every model, so that is no error."""
+        defaults = self._Options
+        changed = [n for n in unused if getattr(self.options, n) != getattr(defaults, n)]
         if changed:
             warnings.warn(f"{type(self).__name__} ignores {', '.join(changed)}", stacklevel=2)
 
     def _graph(self, x: Tensor, edge_index: Tensor | ops.Graph) -> ops.Graph:
+        """Checks a call's arguments, and builds the `Graph` once for all layers."""
         check_tensor("x", x, "N", self.input_dim, sparse=True)
         check_fits("x", x, "the model", self)
         graph, weights = ops.weighted_graph(edge_index, x)
@@ -99,10 +128,13 @@ class Model(nn.Module):
 
 
 class Dropout(nn.Dropout):
+    """`nn.Dropout` on the quicker `ops.dropout`."""
+
     def forward(self, input: Tensor) -> Tensor:
         return ops.dropout(input, self.rate())
 
     def rate(self) -> float:
+        """The chance of dropping an entry now: 0 in evaluation."""
         return self.p if self.training else 0.0
 
 
@@ -127,7 +159,10 @@ class RightWeights(nn.Linear):
         self.weight.copy_(nn.init.orthogonal_(self.weight.float()))
 
 
-def mix(x: Tensor, left: Any, right: Any) -> Tensor:
-    """W1 X W2ᵀ for a state [N, d, f]. Either linear layer may be None."""
-    x = x if right is None else F.linear(x, right.weight)
-    return x if left is None else torch.bmm(left.weight.expand(x.shape[0], -1, -1), x)
+def mix(x: Tensor, left: nn.Linear | None, right: nn.Linear | None) -> Tensor:
+    """W1 X W2ᵀ for a state [N, d, f], with the weights of `left` and `right`. None stands for I."""
+    if right is not None:
+        x = F.linear(x, right.weight)
+    if left is not None:
+        x = torch.bmm(left.weight.expand(x.shape[0], -1, -1), x)
+    return x

@@ -7,11 +7,12 @@ from .. import ops
 
 
 def neighbour_sum(h: Tensor, graph: ops.Graph) -> Tensor:
+    """The sum of the senders' rows, for each node."""
     return ops.aggregate(h.unsqueeze(1), graph, maps="identity").squeeze(1)
 
 
 def neighbour_mean(h: Tensor, graph: ops.Graph) -> Tensor:
-    """Zero where there are none. A hub's sum would overflow a half type."""
-    wide = h.to(torch.promote_types(h.dtype, torch.float32))
+    """The mean of the senders' rows, and zero for a node that has none."""
+    wide = h.to(torch.promote_types(h.dtype, torch.float32))  # a hub's sum overflows a half type
     counts = ops.weighted_degree(graph, h.shape[0]).clamp(min=1)[:, None]
     return (neighbour_sum(wide, graph) / counts).to(h.dtype)

@@ -75,14 +75,20 @@ class PolynomialSheafDiffusion(DiscreteSheafDiffusion):
 
     def __init__(self, *, input_dim: int, output_dim: int, **options: Any) -> None:
         super().__init__(input_dim=input_dim, output_dim=output_dim, **options)
-        o = self.options
-        unused = [] if o.polynomial_type == "Gegenbauer" else ["gegenbauer_lambda"]
-        unused += [] if o.polynomial_type == "Jacobi" else ["jacobi_alpha", "jacobi_beta"]
-        unused += [] if self._kind == "general" else ["detach_norm"]
-        self._has_no_use_for(unused + ([] if o.use_embedding else ["input_dropout"]))
-        self.poly_logits = nn.Parameter(torch.zeros(o.poly_layers_K + 1))
+        settings = self.options
+        unused = []
+        if settings.polynomial_type != "Gegenbauer":
+            unused.append("gegenbauer_lambda")
+        if settings.polynomial_type != "Jacobi":
+            unused += ["jacobi_alpha", "jacobi_beta"]
+        if self._kind != "general":
+            unused.append("detach_norm")
+        if not settings.use_embedding:
+            unused.append("input_dropout")
+        self._warn_if_set(unused)
+        self.poly_logits = nn.Parameter(torch.zeros(settings.poly_layers_K + 1))
         self.hp_alpha = nn.Parameter(torch.zeros(()))
-        self.epsilons.requires_grad_(bool(o.use_epsilons))
+        self.epsilons.requires_grad_(bool(settings.use_epsilons))
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
@@ -95,33 +101,40 @@ class PolynomialSheafDiffusion(DiscreteSheafDiffusion):
         check_tensor("with use_embedding=False, x", x, "N", self.channels, sparse=True)
         return x.to_dense()
 
+    def _read_out(self, logits: Tensor) -> Tensor:
+        return logits if self.options.task == "regression" else super()._read_out(logits)
+
     def _is_nsd_layer(self) -> bool:
         return False
 
-    def _laplacian(self, h: Tensor, graph: ops.Graph, weight: Tensor, **more: Any) -> Laplacian:
-        detach = self._kind == "general" and self.options.normalised and self.options.detach_norm
-        return super()._laplacian(h, graph, weight, detach_roots=detach)
+    def _detaches_roots(self) -> bool:
+        return self._kind == "general" and self.options.normalised and self.options.detach_norm
 
     def _filter(self, x: Tensor, laplacian: Laplacian, graph: ops.Graph, layer: int) -> Tensor:
         # As published, the diagonal model uses neither W1 nor W2, and drops out last.
         z = x if self._kind == "diag" else mix(self.drop(x), *self._mixers(layer))
-        bound, theta = self._bound(graph), self._theta()
-        before, now, diffused = z, z, laplacian(z)
-        y = (self.hp_alpha * (diffused / -bound).add_(x)).addcmul_(theta[0], z)
+        bound = self._eigenvalue_bound(graph)
+        theta = self._theta()
+        diffused = laplacian(z)
+        high_pass = (diffused / -bound).add_(x)
+        y = (self.hp_alpha * high_pass).addcmul_(theta[0], z)
+        previous = current = z
         for k in range(self.options.poly_layers_K):  # in place, or each term would take five states
             a, b, c = self.options.recurrence(k)
-            after = (laplacian(now) if k else diffused).mul_(2 * a / bound)
-            before, now = now, after.add_(now, alpha=b - a).sub_(before, alpha=c)
-            y.addcmul_(theta[k + 1], now)
+            following = laplacian(current) if k else diffused
+            following.mul_(2 * a / bound).add_(current, alpha=b - a).sub_(previous, alpha=c)
+            y.addcmul_(theta[k + 1], following)
+            previous, current = current, following
         return self.drop(y) if self._kind == "diag" else y
 
-    def _bound(self, graph: ops.Graph) -> Any:
-        """λ"""
+    def _eigenvalue_bound(self, graph: ops.Graph) -> Tensor | int:
+        """λ, which no eigenvalue of L is above."""
         if self.options.normalised or graph.num_edges == 0:
             return 2
         return 2 * ops.weighted_degree(graph, graph.num_nodes).max().to(self.hp_alpha.dtype)
 
     def _theta(self) -> Tensor:
+        """The polynomials' coefficients."""
         logits = self.poly_logits
         if self.options.polynomial_type != "ChebyshevInterpolation":
             return logits.softmax(0)

@@ -11,23 +11,29 @@ from ._neighbours import neighbour_mean, neighbour_sum
 
 
 class SAGEConv(pyg.SAGEConv):
+    """PyG's `SAGEConv`, which takes a `Graph`."""
+
     def propagate(self, graph: ops.Graph, x: tuple[Tensor, Tensor], size: None) -> Tensor:
         return neighbour_mean(x[0], graph)
 
 
 class GraphSAGE(pyg.GraphSAGE):
+    """PyG's `GraphSAGE`, which takes a `Graph`."""
+
     def init_conv(self, in_channels: int, out_channels: int, **options: Any) -> SAGEConv:
         return SAGEConv(in_channels, out_channels, **options)
 
 
 class GCNConv(pyg.GCNConv):
-    """In place of `edge_index` it takes the graph and each node's number of loops, [N, 1]. As in
-    PyG, one loop stands in for however many a node has."""
+    """PyG's `GCNConv`, which takes a `Graph` and each node's number of loops, [N, 1], in place of
+    `edge_index`. As in PyG, one loop stands in for however many a node has."""
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__(in_channels, out_channels, normalize=False)
 
     def propagate(self, edges: tuple[ops.Graph, Tensor], x: Tensor, edge_weight: None) -> Tensor:
         graph, loops = edges
-        r = (ops.weighted_degree(graph, x.shape[0])[:, None] + 1 - loops).to(loops.dtype).rsqrt()
-        return (r * (neighbour_sum(r * x, graph) + (1 - loops) * r * x)).to(x.dtype)
+        degree = ops.weighted_degree(graph, x.shape[0])[:, None] + 1 - loops
+        r = degree.to(loops.dtype).rsqrt()
+        total = neighbour_sum(r * x, graph) + (1 - loops) * r * x
+        return (r * total).to(x.dtype)

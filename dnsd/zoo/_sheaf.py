@@ -3,7 +3,7 @@ Bronstein, 2022), and what its discrete, continuous and polynomial models share.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +15,11 @@ from ._model import Dropout, Model, StalkOptions
 from ._orthogonal import ORTHOGONAL, lower_triangle, orthogonal_width
 
 Laplacian = Callable[[Tensor], Tensor]
-ACTIVATIONS: dict[str, Any] = {"tanh": torch.tanh, "elu": F.elu, "id": lambda p: p}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "elu": F.elu,
+    "id": lambda p: p,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,81 +58,94 @@ class SheafDiffusion(Model):
     A subclass names its `_kind` of map: "diag", "bundle" or "general".
     """
 
-    _kind: str
-    _wants_logits = False  # as every task does but the classes of nodes
+    supports_loops = False
+    _output_layer = "lin2"
+    _kind: ClassVar[str]
 
     def __init__(self, input_dim: int, output_dim: int, options: dict[str, Any]) -> None:
         super().__init__(input_dim, output_dim, options)
-        o, bundle = self.options, self._kind == "bundle"
-        if o.d < 2 and self._kind != "diag":
-            raise ValueError(f"{type(self).__name__} needs d of at least 2, not {o.d}")
-        if bundle and o.deg_normalised:
+        settings = self.options
+        is_bundle = self._kind == "bundle"
+        if settings.d < 2 and self._kind != "diag":
+            raise ValueError(f"{type(self).__name__} needs d of at least 2, not {settings.d}")
+        if is_bundle and settings.deg_normalised:
             raise ValueError(f"{type(self).__name__} is always normalised, so not deg_normalised")
-        self._has_no_use_for(() if bundle else ("orth",))
-        self._signs = (-1.0,) * o.add_lp + (1.0,) * o.add_hp
-        self._shape = o.d + len(self._signs), o.hidden_channels
-        self._gated = bundle and o.edge_weights
-        self.channels = c = self._shape[0] * self._shape[1]
-        self.lin1 = nn.Linear(input_dim, c)
-        self.lin12 = nn.Linear(c, c) if o.second_linear else None
-        self.lin2 = nn.Linear(c, output_dim)
-        self.input_drop, self.drop = Dropout(o.input_dropout), Dropout(o.dropout)
+        if not is_bundle:
+            self._warn_if_set(["orth"])
+        self._signs = (-1.0,) * settings.add_lp + (1.0,) * settings.add_hp  # of the fixed stalks
+        stalks = settings.d + len(self._signs)
+        self._shape = stalks, settings.hidden_channels
+        self._gated = is_bundle and settings.edge_weights
+        self.channels = channels = stalks * settings.hidden_channels
+        self.lin1 = nn.Linear(input_dim, channels)
+        self.lin12 = nn.Linear(channels, channels) if settings.second_linear else None
+        self.lin2 = nn.Linear(channels, output_dim)
+        self.input_drop = Dropout(settings.input_dropout)
+        self.drop = Dropout(settings.dropout)
 
     def forward(self, x: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
         """Features [N, input_dim], dense or sparse, to log-probabilities [N, output_dim].
 
         The graph must be symmetric, without loops or repeated edges.
         """
+        return self._read_out(self.logits(x, edge_index))
+
+    def logits(self, x: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
+        """`forward` without its log-softmax, for values, several labels, graphs and links."""
         graph = self._graph(x, edge_index).checked_simple()
         h = self.drop(self._embed(x))
-        h = h if self.lin12 is None else self.lin12(h)
-        return self._read_out(self._diffuse(h.unflatten(1, self._shape), graph).flatten(1))
+        if self.lin12 is not None:
+            h = self.lin12(h)
+        state = self._diffuse(h.unflatten(1, self._shape), graph)
+        return self.lin2(state.flatten(1))
 
     def _embed(self, x: Tensor) -> Tensor:
         return self._act(ops.encode(self.lin1, x, self.input_drop.rate()))
 
     def _diffuse(self, x: Tensor, graph: ops.Graph) -> Tensor:
+        """The last state [N, d, f], from the first."""
         raise NotImplementedError
 
-    @property
-    def _gives_logs(self) -> bool:
-        """Of the classes' probabilities, as published."""
-        return not self._wants_logits and getattr(self.options, "task", None) != "regression"
-
-    def _read_out(self, h: Tensor) -> Tensor:
-        return self.lin2(h).log_softmax(1) if self._gives_logs else self.lin2(h)
+    def _read_out(self, logits: Tensor) -> Tensor:
+        return logits.log_softmax(1)
 
     def _act(self, x: Tensor) -> Tensor:
         return F.elu(x) if self.options.use_act else x
 
     def _learners(self, sparse: bool) -> tuple[Learner, Learner | None]:
         """A new G, and g if the edges have weights."""
-        o, c = self.options, self.channels
-        widths = {"diag": o.d, "general": o.d * o.d}
-        width = widths.get(self._kind) or orthogonal_width(o.orth, o.d)
-        sheaf = Learner(o.hidden_channels if sparse else c, width)
-        return sheaf, Learner(c, 1) if self._gated else None
+        options = self.options
+        if self._kind == "bundle":
+            width = orthogonal_width(options.orth, options.d)
+        else:
+            width = options.d if self._kind == "diag" else options.d**2
+        sheaf = Learner(options.hidden_channels if sparse else self.channels, width)
+        return sheaf, Learner(self.channels, 1) if self._gated else None
 
-    def _maps(self) -> Any:
+    def _maps(self) -> ops.Maps | Callable[[Tensor], Tensor]:
         """One of the kernels' families where there is one, and otherwise a function."""
-        o = self.options
-        family = {"diag": "diagonal", "general": "full"}.get(self._kind, o.orth)
-        if o.sheaf_act == "tanh" and family not in ("matrix_exp", "euler"):
+        options = self.options
+        family = {"diag": "diagonal", "general": "full"}.get(self._kind, options.orth)
+        if options.sheaf_act == "tanh" and family not in ("matrix_exp", "euler"):
             return ops.Maps(family, gated=self._gated)
         return self._build_maps
 
     def _build_maps(self, raw: Tensor) -> Tensor:
-        o = self.options
-        p = ACTIVATIONS[o.sheaf_act](raw[:, :-2] if self._gated else raw)
+        """The maps of raw values, whose last two are the edge's gates if it has any."""
+        options = self.options
+        p = ACTIVATIONS[options.sheaf_act](raw[:, :-2] if self._gated else raw)
         if self._kind != "bundle":
-            return p if self._kind == "diag" else p.unflatten(1, (o.d, o.d))
-        maps = ORTHOGONAL[o.orth](p, o.d)
+            return p if self._kind == "diag" else p.unflatten(1, (options.d, options.d))
+        maps = ORTHOGONAL[options.orth](p, options.d)
+        if not self._gated:
+            return maps
         gates = raw[:, -2:, None, None].sigmoid()
-        return gates[:, 0] * gates[:, 1] * maps if self._gated else maps
+        return gates[:, 0] * gates[:, 1] * maps
 
-    def _weight(self, sheaf: Any, gate: Any) -> Tensor:
+    def _weight(self, sheaf: Learner, gate: Learner | None) -> Tensor:
         """G and g as one matrix, from [h_i ; h_j] to the raw values that `_maps` takes."""
-        weight, maps, d = sheaf.linear1.weight, self._maps(), self.options.d
+        maps, d = self._maps(), self.options.d
+        weight = sheaf.linear1.weight
         # A sparse learner sums the pair's rows first, which is to repeat its columns.
         weight = weight.repeat(1, 2 * self.channels // weight.shape[1])
         if not callable(maps) and maps.family == "cayley":  # its triangle is the upper one
@@ -137,23 +154,33 @@ class SheafDiffusion(Model):
         if gate is None:
             return weight
         g = gate.linear1.weight
-        return torch.cat([weight, g, g.roll(self.channels, 1)] if callable(maps) else [weight, g])
+        if not callable(maps):
+            return torch.cat([weight, g])
+        g_of_reverse_edge = g.roll(self.channels, 1)
+        return torch.cat([weight, g, g_of_reverse_edge])
 
-    def _laplacian(self, h: Tensor, graph: ops.Graph, weight: Tensor, **more: Any) -> Laplacian:
-        o, (stalks, _) = self.options, self._shape
+    def _detaches_roots(self) -> bool:
+        """Whether no gradient passes through the normalisation S."""
+        return False
+
+    def _laplacian(self, h: Tensor, graph: ops.Graph, weight: Tensor) -> Laplacian:
+        """L, for the sheaf that `weight` makes of the flat states h."""
+        options = self.options
         p, q = (F.linear(h, half) for half in weight.chunk(2, dim=1))
         laplacian = ops.SheafLaplacian(
             graph,
             (p, q),
-            o.d,
+            options.d,
             maps=self._maps(),
             fixed_stalks=self._signs,
-            normalize=o.normalised or self._kind == "bundle",
-            **more,
+            normalize=options.normalised or self._kind == "bundle",
+            detach_roots=self._detaches_roots(),
         )
-        if not o.deg_normalised:
+        if not options.deg_normalised:
             return laplacian
-        counts = [o.d if self._kind == "general" else 1] * o.d + [0] * (stalks - o.d)
+        # What an edge adds to each stalk's degree. It adds nothing to a fixed stalk's.
+        entries_in_a_row = options.d if self._kind == "general" else 1
+        counts = [entries_in_a_row] * options.d + [0] * len(self._signs)
         degree = ops.weighted_degree(graph, h.shape[0])[:, None]
         s = (1 + degree.to(h.dtype) * h.new_tensor(counts)).rsqrt().unsqueeze(2)
         return lambda z: s * laplacian(s * z)

@@ -1,0 +1,118 @@
+"""One class for each node or graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .._data.dataset import Dataset, Name
+from .kind import Defaults
+from .labelled import LabelledKind
+from .metrics import ratio, roc_auc
+from .objective import Objective, Scores, as_number
+from .predictions import Naming, Predictions
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+
+class Classes(Objective):
+    """y is [n], the number of each row's class."""
+
+    METRICS = ("accuracy", "roc_auc", "loss")
+    SCORES = ("test_accuracy", "test_roc_auc", "majority_accuracy")
+    ARE_CLASSES = True
+
+    @classmethod
+    def checked_labels(cls, y: Tensor, rows: int, owner: str) -> Tensor:
+        if y.is_floating_point() or y.is_complex() or y.shape not in ((rows,), (rows, 1)):
+            raise ValueError(
+                f"{owner}.y must hold one integer class for each of the {rows} nodes, not "
+                f"{y.dtype} of shape {list(y.shape)}; "
+                'or pass task_type="regression" or "multilabel"'
+            )
+        return y.flatten().long()
+
+    def _learn(self, y: Tensor, class_weights: bool) -> None:
+        counts = self.ranks.total(torch.bincount(y, minlength=len(self.names)))
+        self._commonest = counts.argmax()
+        self._counts_for_weights = counts if class_weights else None
+
+    def check_width(self, out: Tensor) -> None:
+        highest, outputs = len(self.names) - 1, out.shape[1]
+        if outputs <= highest:
+            raise ValueError(f"y has the class {highest}, but the model has only {outputs} outputs")
+
+    def check_metric(self, metric: str, y: Tensor) -> None:
+        if metric == "roc_auc" and not len(self.names) == len(self.ranks.joined(y).unique()) == 2:
+            raise ValueError("the metric roc_auc needs two classes, both in the validation part")
+
+    def loss(self, out: Tensor, y: Tensor, weighted: bool = True) -> Tensor:
+        if weighted and self._counts_for_weights is not None:
+            weights = 1 / self._counts_for_weights.clamp(min=1).to(out.dtype)
+            total_weight = self.ranks.total(weights.index_select(0, y).double().sum())
+            return F.cross_entropy(out, y, weights, reduction="sum") / total_weight.to(out.dtype)
+        if self.ranks.count == 1:
+            return F.cross_entropy(out, y)
+        total_rows = self.ranks.total(y.new_full((), len(y)))
+        return F.cross_entropy(out, y, reduction="sum") / total_rows
+
+    def _metric(self, name: str, out: Tensor, y: Tensor) -> Tensor:
+        if name == "accuracy":
+            return self._accuracy(out.argmax(1), y)
+        margin = self.ranks.joined(out[:, 1:2].double() - out[:, :1].double())
+        return roc_auc(margin, self.ranks.joined(y)[:, None])[0].to(out.device)
+
+    def _accuracy(self, guess: Tensor, y: Tensor) -> Tensor:
+        return ratio(guess == y, torch.ones_like(y), self.ranks)
+
+    def test(self, out: Tensor, y: Tensor) -> Scores:
+        has_two_classes = out.shape[1] == 2
+        return {
+            "test_accuracy": as_number(self.score("accuracy", out, y)),
+            "test_roc_auc": as_number(self.score("roc_auc", out, y)) if has_two_classes else None,
+            "majority_accuracy": as_number(self._accuracy(self._commonest, y)),
+        }
+
+
+class Classification(LabelledKind):
+    name = "classification"
+    label_form = "classification"
+    objective = Classes
+    takes_class_weights = True
+    defaults_of_nodes = Defaults({}, {})
+
+    def check(self, dataset: Dataset) -> None:
+        super().check(dataset)
+        _check_two_classes(dataset.y, dataset.classes)
+
+    def _check_labels_of_nodes(self, y: Tensor) -> None:
+        if (y < 0).any():
+            _check_two_classes(y.cpu().numpy(), range(int(y.max()) + 1))
+
+    def columns(self, names: Sequence[Name]) -> list[str]:
+        return ["id", "label", *(f"p_{name}" for name in names)]
+
+    def _predictions(self, out: Tensor, dataset: Dataset) -> Predictions:
+        labels = [dataset.classes[best] for best in out.argmax(1).tolist()]
+        predictions = Predictions(list(dataset.ids), labels, out.float().softmax(1))
+        return predictions._named(Naming.of(dataset, self.columns(dataset.classes)))
+
+    def module_predictions(self, out: Tensor, data: Data) -> Tensor:
+        return out.argmax(1)
+
+
+def _check_two_classes(y: np.ndarray, names: Sequence[Name]) -> None:
+    """With one class, any model would score 100%."""
+    present = np.unique(y[y >= 0])
+    if len(present) != 1:
+        return
+    problem = f"training needs two classes or more, but every label is {names[present[0]]}"
+    if (y < 0).any():
+        problem += "; a negative number means no label, so classes of -1 and 1 must become 0 and 1"
+    raise ValueError(problem)

@@ -1,0 +1,71 @@
+"""The head for links, which scores a pair of nodes from their two states."""
+
+import torch
+from torch import Tensor, nn
+
+from .._nn.calling import Inputs
+from .._nn.network import BodyOutput, Network, Shape
+from .._progress import progress_bar
+
+UNDIRECTED, DIRECTED = "links", "directed links"
+NUMBERS_AT_A_TIME = 2**22  # when many pairs are scored
+
+
+class LinkNetwork(Network, of=[UNDIRECTED, DIRECTED]):
+    """A pair's logit is a weighted product of its two states. For directed links the weights are a
+    matrix, so that a pair's score is not its reverse's."""
+
+    def __init__(self, body: nn.Module, shape: Shape, output: BodyOutput) -> None:
+        super().__init__(body, shape, output)
+        width = output.width
+        if shape.of == DIRECTED:
+            self.head = nn.Linear(width, width, bias=False)
+        else:
+            self.weights = nn.Parameter(torch.full((width,), width**-0.5))
+        self.bias = nn.Parameter(torch.zeros(()))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """The nodes' states, which the other methods take."""
+        return self.body_output(inputs)
+
+    def embed(self, inputs: Inputs) -> Tensor:
+        return self(inputs)
+
+    def pair_logits(self, states: Tensor, pairs: Tensor) -> Tensor:
+        """[n, 1], for pairs [2, n]."""
+        return self._logits(self._as_sources(states), states, pairs)
+
+    def probabilities(self, states: Tensor, pairs: Tensor) -> Tensor:
+        """[n], for any number of pairs [2, n], in bounded memory."""
+        sources = self._as_sources(states)
+        parts = pairs.to(states.device).split(NUMBERS_AT_A_TIME // states.shape[1] + 1, dim=1)
+        logits = torch.cat([self._logits(sources, states, part)[:, 0] for part in parts])
+        return logits.double().sigmoid().cpu()
+
+    def likeliest_pairs(self, states: Tensor, edges: Tensor, count: int) -> Tensor:
+        """For each node in turn, the `count` likeliest targets to which it has no edge yet."""
+        num_nodes, sources = len(states), self._as_sources(states)
+        edges = edges[:, edges[0].argsort()].contiguous().to(states.device)
+        step = NUMBERS_AT_A_TIME // num_nodes + 1
+        found = []
+        with progress_bar(True, total=num_nodes, unit="node", delay=0.5) as bar:
+            for start in range(0, num_nodes, step):
+                nodes = torch.arange(start, min(start + step, num_nodes), device=states.device)
+                scores = sources[nodes] @ states.T
+                first, last = torch.searchsorted(edges[0], nodes.new_tensor([start, start + step]))
+                known_sources, known_targets = edges[:, first:last]
+                scores[known_sources - start, known_targets] = -torch.inf
+                scores[nodes - start, nodes] = -torch.inf
+                best, targets = scores.topk(min(count, num_nodes))
+                pairs = torch.stack([nodes[:, None].expand_as(targets), targets])
+                found.append(pairs[:, best.isfinite()])
+                bar.update(len(nodes))
+        return torch.cat(found, dim=1).cpu()
+
+    def _as_sources(self, states: Tensor) -> Tensor:
+        """The states under the weights, so that a pair's logit is a plain product plus the bias."""
+        return states * self.weights if self.head is None else self.head(states)
+
+    def _logits(self, sources: Tensor, targets: Tensor, pairs: Tensor) -> Tensor:
+        products = sources.index_select(0, pairs[0]) * targets.index_select(0, pairs[1])
+        return products.sum(1, keepdim=True) + self.bias

@@ -1,0 +1,118 @@
+"""`RunDescription`: what a run trains, on what and how. Its folder keeps that in `run.json`."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Sequence
+
+import torch
+
+from .. import __version__
+from .._data.dataset import Name
+from .._data.encoding import Encoding
+from .._json import JsonObject
+from .._nn.network import Shape
+from .recipe import Recipe
+
+RUN_FORMAT = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class RunDescription:
+    """It is kept as it was written, in whichever format, since the weights hold its digest."""
+
+    stored: JsonObject
+
+    @classmethod
+    def of(
+        cls,
+        recipe: Recipe,
+        shape: Shape,
+        classes: Sequence[Name],
+        encoding: Encoding,
+        trials: Sequence[tuple[int, int]],
+        data_digest: str | None,
+        splits_digest: str | None,
+    ) -> "RunDescription":
+        """A new run's. `trials` has each one's seed and split."""
+        content = {
+            "format": RUN_FORMAT,
+            "model": recipe.plan.described(),
+            "inputs": shape.inputs,
+            "shape": dataclasses.asdict(shape),
+            "classes": list(classes),
+            "encoding": encoding.to_json(),
+            "protocol": recipe.protocol(),
+            "trials": trials,
+            "data": data_digest,
+            "splits": splits_digest,
+            "threads": torch.get_num_threads(),
+            "dnsd": __version__,
+        }
+        return cls(json.loads(json.dumps(content)))  # so that it equals itself when read again
+
+    @property
+    def format(self) -> int:
+        return int(self.stored["format"])
+
+    @property
+    def is_of_an_earlier_release(self) -> bool:
+        """Whether its format is 1 or 2. Such a run goes on and predicts as its release did."""
+        return self.format < 3
+
+    @property
+    def model(self) -> JsonObject:
+        """As `ModelPlan.described` gave it."""
+        return dict(self.stored["model"])
+
+    @property
+    def classes(self) -> list[Name]:
+        return list(self.stored["classes"])
+
+    @functools.cached_property
+    def encoding(self) -> Encoding:
+        return Encoding.from_json(self.stored["encoding"])
+
+    @property
+    def shape(self) -> Shape:
+        """Formats 1 and 2 left out that of the classes of nodes."""
+        if "shape" in self.stored:
+            return Shape(**self.stored["shape"])
+        return Shape(self.stored["inputs"], len(self.classes))
+
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.stored, sort_keys=True).encode()).hexdigest()
+
+    def difference_from(self, earlier: "RunDescription") -> str | None:
+        """The first thing that keeps this run from going on with an earlier one, or None."""
+        ours, theirs = self._identity(), earlier._identity()
+        if earlier.is_of_an_earlier_release:
+            theirs["split"] = ours["split"]  # it was not recorded
+        return next((name for name in ours if ours[name] != theirs[name]), None)
+
+    def doubts_about(self, earlier: "RunDescription") -> list[str]:
+        """What differs from an earlier run that this one can nevertheless go on with."""
+        doubts = [
+            f"the run had {name} {earlier.stored.get(name)}, so its last bits may differ"
+            for name in ("threads", "dnsd")
+            if earlier.stored.get(name) != self.stored[name]
+        ]
+        if earlier.model.get("code") != self.model.get("code"):
+            doubts.append(f"the file of {self.model['name']} has changed since the run started")
+        return doubts
+
+    def _identity(self) -> dict[str, object]:
+        """All that the result depends on, in a form that is the same in every format."""
+        return {
+            "model": {name: value for name, value in self.model.items() if name != "code"},
+            "inputs": self.stored["inputs"],
+            "shape": self.shape,
+            "classes": self.classes,
+            "encoding": self.encoding,
+            # A setting that an earlier release lacked had its default.
+            "protocol": Recipe.default_protocol() | self.stored["protocol"],
+            "trials": self.stored["trials"],
+            "split": self.stored.get("splits"),
+            "data": self.stored["data"],
+        }
