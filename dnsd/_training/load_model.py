@@ -34,7 +34,6 @@ def load_model(folder_path: Location, /, model: OwnModel | None = None) -> Train
     folder = RunFolder(Path(folder_path))
     run = folder.description()
     with folder.reading_description():
-        _ = run.encoding  # which is checked as it is first read
         name, is_built_in = run.model["name"], "stalks" in run.model
     if is_built_in and model not in (None, name):
         raise FileError(folder.place, f"is of a {name}, so load_model takes no model=")

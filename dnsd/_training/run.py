@@ -123,8 +123,6 @@ def _run_of_an_earlier_release(folder: RunFolder) -> RunDescription | None:
     if folder.replacement.holds_a_run:
         folder = folder.replacement
     run = folder.description()
-    with folder.reading_description():
-        _ = run.encoding  # which is checked as it is first read
     return run if run.is_of_an_earlier_release else None
 
 

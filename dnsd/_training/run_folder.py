@@ -85,7 +85,11 @@ class RunFolder:
         return reading(self.path(RUN), "the description of these weights")
 
     def description(self) -> RunDescription:
-        return RunDescription(stored_files.read_json(self.path(RUN), RUN_FORMAT))
+        """What `run.json` holds. It refuses one whose encoding is damaged."""
+        run = RunDescription(stored_files.read_json(self.path(RUN), RUN_FORMAT))
+        with self.reading_description():
+            _ = run.encoding  # which is checked as it is first read
+        return run
 
     def tensors(self, name: str, run: RunDescription) -> tuple[Tensors, JsonObject]:
         """The weights or the checkpoint of the run with that description, and their notes."""
