@@ -136,6 +136,7 @@ class BuiltInModel(nn.Module):
     _has_flags: ClassVar[bool] = False  # adj, odd and gate, which the command turns on
     _ignored_options: ClassVar[tuple[str, ...]] = ()  # accepted, but without effect
     _spans_ranks: ClassVar[bool] = False  # it runs on a GraphShare
+    _sheaf_parts: ClassVar[tuple[str, ...]] = ()  # the names of those that --sheaf-decay is for
 
     @property
     def _output_layer(self) -> str:

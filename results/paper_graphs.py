@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 
 import dnsd
 
-ROWS = (("adj+odd+gate", 12), ("odd+gate", 16))
+ROWS = (("adj+odd+gate", 12, 20), ("odd+gate", 16, 5))  # flags, layers, seeds
 
 arrays = {name: torch.from_numpy(array) for name, array in np.load(sys.argv[1]).items()}
 train, test = (
@@ -21,8 +21,8 @@ train, test = (
 train.val_mask, train.train_mask = arrays["val_mask"], ~arrays["val_mask"]
 torch.set_num_threads(1)
 print("flags,layers,seed,test_accuracy")
-for flags, layers in ROWS:
-    for seed in range(42, 47):
+for flags, layers, seeds in ROWS:
+    for seed in range(42, 42 + seeds):
         dnsd.set_seed(seed)
         options = dict.fromkeys(flags.split("+"), True)
         model = dnsd.create_model("dnsd_diag", 2, 18, 3, layers, **options)

@@ -17,7 +17,8 @@ from .._tasks.metrics import FRACTIONS, WORDS, is_score
 from .._tasks.table import METRICS, TASKS
 from .._training.fit import fit
 from .._training.presets import PRESETS
-from .._training.recipe import SCHEDULES
+from .._training.recipe import NORMALIZE_VALUES, SCHEDULES
+from .._training.settings import AUTO
 from .shared import add_capture_flag, add_device_flags, add_table_flags
 
 # The words for a score, by the start of its key.
@@ -75,9 +76,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--epochs", type=int, help="at most this many (default: 500)")
     add("--lr", type=float, help="default: 0.01")
     add("--weight-decay", type=float, help="default: 5e-4")
+    add("--sheaf-decay", type=float, help="that of the sheaf's own weights (default: the same)")
+    add("--clip", type=float, help="the gradient's largest norm; 0: no limit (default: 1)")
+    add("--normalize", choices=NORMALIZE_VALUES, help="rows: each node's features sum to 1")
+    add("--sparse", action=argparse.BooleanOptionalAction, help="keep mostly-zero features so")
     add("--schedule", choices=SCHEDULES, help="of the rate (default: plateau)")
     add("--patience", type=int, help="stop after this many epochs of no gain; 0: never (100)")
-    add("--metric", choices=METRICS, help="what picks the best epoch (default: accuracy)")
+    add("--metric", choices=(*METRICS, AUTO), help="what picks the best epoch (default: accuracy)")
     add("--class-weights", action="store_true", default=None, help="weight a class by its rarity")
     add("--seed", type=int, default=42, help="default: 42")
     add("--seeds", type=int, default=1, help="train with this many, from --seed on")

@@ -21,6 +21,7 @@ from .drawn_splits import (
 from .encoding import Encoding
 from .feature_matrix import feature_arrays
 from .options import Target
+from .preparation import Preparation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -116,6 +117,10 @@ class Dataset:
     def inferred(self) -> str:
         """The notes, as one line."""
         return "; ".join(self.notes)
+
+    def prepared(self, preparation: Preparation, device: torch.device) -> Dataset:
+        """The data set with the features that a model on that device gets."""
+        return dataclasses.replace(self, x=preparation.applied_to(self.x, device))
 
     def masks_of(self, split: int) -> np.ndarray:
         """[3, rows]: the labelled rows of that split's training, validation and test part."""

@@ -18,21 +18,26 @@ from .._checks import (
     check_tensor,
 )
 from .._declaration import BuiltInModel
+from .._ops.encode import drop_features
 from .._tensors import add_up, pairs, sum_type
-from ..ops import Graph, dropout, edge_ends, weighted_degree, weighted_graph
+from ..ops import Graph, dropout, edge_ends, encode, weighted_degree, weighted_graph
 from .between import BETWEEN_NAMES
 from .diffusion import OPTION_NAMES
 
-# The sheaf models' options. Users would expect two of them to act, so a baseline refuses those.
+# The sheaf models' options. Users would expect a few of them to act, so a baseline that cannot
+# follow those refuses them.
 IGNORED = tuple(
     name
     for name in (*OPTION_NAMES, *BETWEEN_NAMES, "num_stalks")
-    if name not in ("dropout", "edge_dim")
+    if name not in ("dropout", "input_dropout", "edge_dim")
 )
 
 
 class _Baseline(BuiltInModel):
+    """Each takes the keyword `input_dropout`, on the features or on the values of sparse ones."""
+
     _ignored_options = IGNORED
+    input_dropout = 0.0  # for pickles from before this option
 
     def __init__(
         self,
@@ -40,24 +45,32 @@ class _Baseline(BuiltInModel):
         hidden_dim: int,
         output_dim: int,
         num_layers: int,
+        input_dropout: float,
         sheaf_options: dict[str, object],
     ) -> None:
         super().__init__()
         check_counts(input_dim=input_dim, hidden_dim=hidden_dim, output_dim=output_dim)
         check_counts(num_layers=num_layers)
         check_options(type(self).__name__, sheaf_options, IGNORED)
+        check_probability("input_dropout", input_dropout)
         self.input_dim = input_dim
+        self.input_dropout = input_dropout
 
     def reset_parameters(self) -> None:
         for module in self.modules():
             if module is not self and hasattr(module, "reset_parameters"):
                 module.reset_parameters()  # type: ignore[operator]
 
-    def _checked(self, x: Tensor) -> Tensor:
-        """The features as a dense tensor, once they are known to fit the model."""
+    def _features(self, x: Tensor) -> Tensor:
+        """The features after their dropout, dense or CSR, once they are known to fit the model."""
         check_tensor("x", x, "N", self.input_dim, sparse=True)
         check_fits("x", x, "the model", self)
-        return x if x.layout == torch.strided else x.to_dense()
+        if x.layout != torch.strided and x.requires_grad:  # only a dense copy passes a gradient on
+            x = x.to_dense()
+        return drop_features(x, self.input_dropout if self.training else 0.0)
+
+    def _differs_in_training(self) -> bool:
+        return self.input_dropout > 0 or super()._differs_in_training()
 
 
 class MLP(_Baseline):
@@ -70,9 +83,13 @@ class MLP(_Baseline):
         output_dim: int,
         num_layers: int = 2,
         dropout: float = 0.5,
+        *,
+        input_dropout: float = 0.0,
         **sheaf_options: Any,
     ) -> None:
-        super().__init__(input_dim, hidden_dim, output_dim, num_layers, sheaf_options)
+        super().__init__(
+            input_dim, hidden_dim, output_dim, num_layers, input_dropout, sheaf_options
+        )
         check_probability("dropout", dropout)
         widths = [input_dim, *[hidden_dim] * (num_layers - 1), output_dim]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(widths))
@@ -84,16 +101,15 @@ class MLP(_Baseline):
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph | None = None) -> Tensor:
         """Features [N, input_dim] to logits [N, output_dim]."""
-        x = self._checked(x)
         rate = self.dropout if self.training else 0.0
-        for position, layer in enumerate(self.layers):
-            if position:
-                x = dropout(x.relu(), rate)
-            x = layer(x)
+        first, *others = self.layers
+        x = encode(first, self._features(x))
+        for layer in others:
+            x = layer(dropout(x.relu(), rate))
         return x
 
     def _differs_in_training(self) -> bool:
-        return self.dropout > 0
+        return self.dropout > 0 or super()._differs_in_training()
 
 
 class GAT(_Baseline):
@@ -109,11 +125,15 @@ class GAT(_Baseline):
         output_dim: int,
         num_layers: int = 2,
         heads: int = 3,
+        *,
+        input_dropout: float = 0.0,
         **sheaf_options: Any,
     ) -> None:
         from torch_geometric.nn import GATConv
 
-        super().__init__(input_dim, hidden_dim, output_dim, num_layers, sheaf_options)
+        super().__init__(
+            input_dim, hidden_dim, output_dim, num_layers, input_dropout, sheaf_options
+        )
         check_counts(heads=heads)
         heads = max(count for count in range(1, heads + 1) if hidden_dim % count == 0)
         widths = [input_dim, *[hidden_dim] * (num_layers - 1)]
@@ -128,7 +148,7 @@ class GAT(_Baseline):
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
         """Features [N, input_dim] to logits [N, output_dim]."""
-        x = self._checked(x)
+        x = self._features(x).to_dense()
         senders_first = edge_ends(edge_index, x).flip(0)
         for position, conv in enumerate(self.convs):
             if position:
@@ -151,9 +171,13 @@ class MPNN(_Baseline):
         hidden_dim: int,
         output_dim: int,
         num_layers: int = 2,
+        *,
+        input_dropout: float = 0.0,
         **sheaf_options: Any,
     ) -> None:
-        super().__init__(input_dim, hidden_dim, output_dim, num_layers, sheaf_options)
+        super().__init__(
+            input_dim, hidden_dim, output_dim, num_layers, input_dropout, sheaf_options
+        )
         self.messages = nn.ModuleList(
             nn.Sequential(
                 nn.Linear(2 * width, hidden_dim), nn.ReLU(), nn.Linear(hidden_dim, hidden_dim)
@@ -164,7 +188,7 @@ class MPNN(_Baseline):
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
         """Features [N, input_dim] to logits [N, output_dim]."""
-        x = self._checked(x)
+        x = self._features(x).to_dense()
         receivers, senders = edge_ends(edge_index, x)
         for mlp in self.messages:
             messages = mlp(pairs(x, receivers, senders))
@@ -195,11 +219,15 @@ class _Classic(_Baseline):
         dropout: float = 0.0,
         residual: bool = False,
         norm: str | None = None,
+        *,
+        input_dropout: float = 0.0,
         **sheaf_options: Any,
     ) -> None:
         from ..zoo import _pyg
 
-        super().__init__(input_dim, hidden_dim, output_dim, num_layers, sheaf_options)
+        super().__init__(
+            input_dim, hidden_dim, output_dim, num_layers, input_dropout, sheaf_options
+        )
         check_probability("dropout", dropout)
         check_flags(residual=residual)
         check_choice("norm", norm, _NORMS)
@@ -213,7 +241,7 @@ class _Classic(_Baseline):
 
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
         """Features [N, input_dim] to logits [N, output_dim]."""
-        x = self._checked(x)
+        x = self._features(x)
         rate = self.dropout if self.training else 0.0
         graph, weights = weighted_graph(edge_index, x)
         if weights is not None:
@@ -222,7 +250,7 @@ class _Classic(_Baseline):
         for layer, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
             h = conv(x, edges)
             if len(self.skips):
-                h = h + self.skips[layer](x)
+                h = h + encode(self.skips[layer], x)
             x = dropout(norm(h).relu(), rate)
         return self.lin_out(x)
 

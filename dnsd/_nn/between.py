@@ -1,4 +1,4 @@
-"""What the DNSD paper's models can do between their layers. The paper does none of it."""
+"""What the DNSD paper's models can do before and between their layers. The paper does none of it."""
 
 import dataclasses
 
@@ -16,9 +16,11 @@ class Between:
     node_mlp: int = 0
     input_skip: bool = False
     share_layers: bool = False
+    input_dropout: float = 0.0
 
     def __post_init__(self) -> None:
         check_probability("dropout", self.dropout)
+        check_probability("input_dropout", self.input_dropout)
         check_count("node_mlp", self.node_mlp, least=0)
         check_flags(input_skip=self.input_skip, share_layers=self.share_layers)
 

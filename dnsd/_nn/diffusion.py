@@ -21,6 +21,9 @@ ORTHOGONAL_FAMILIES = {
     "householder_native": "raw_householder",
 }
 ALIASES = {"directional": "adj", "use_stalk_gate": "gate"}
+# With these start values AᵀB is near -0.8 I and the gate near 0.9, so a layer begins as
+# X / 2 plus 0.7 times the neighbours' normalised sum, much like a GCN's.
+WARM_MAP_BIAS, WARM_GATE_BIAS, WARM_EPS = 1.5, 2.0, -0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Options:
     freeze_restriction_maps: bool = False
     as_printed: bool = False
     edge_dim: int | None = None
+    warm_start: bool = False
 
     def __post_init__(self) -> None:
         check_choice("map_type", self.map_type, ("diagonal", "full", "orthogonal"))
@@ -48,6 +52,8 @@ class Options:
             check_count("edge_dim", self.edge_dim)
         flags = [field.name for field in dataclasses.fields(self) if field.type is bool]
         check_flags(**{name: getattr(self, name) for name in flags})
+        if self.warm_start and (self.map_type == "orthogonal" or not self.adj):
+            raise ValueError("warm_start needs adj, and diagonal or full maps")
 
     @classmethod
     def parse(cls, owner: str, **given: Any) -> "Options":
@@ -75,26 +81,40 @@ OPTION_NAMES = (*(field.name for field in dataclasses.fields(Options)), *ALIASES
 
 
 class Builder(nn.Module):
-    """The linear part of a restriction map: [h_i ; h_j] to raw values."""
+    """The linear part of a restriction map: [h_i ; h_j] to raw values.
 
-    def __init__(self, d: int, f: int, options: Options, gain: float = 2**-0.5) -> None:
+    Args:
+        sign: with `warm_start`, the map starts near this multiple of the identity.
+    """
+
+    _start_bias: list[float] | None = None
+
+    def __init__(
+        self, d: int, f: int, options: Options, gain: float = 2**-0.5, sign: int = 1
+    ) -> None:
         super().__init__()
         self.gain = gain
         self.lin = nn.Linear(2 * d * f, ops.Maps(options.family).width(d))
-        self._apply_gain()
+        if options.warm_start:
+            diagonal_step = 1 if options.map_type == "diagonal" else d + 1
+            self._start_bias = [0.0] * self.lin.out_features
+            self._start_bias[::diagonal_step] = [sign * WARM_MAP_BIAS] * d
+        self._adjust_start_values()
         self.requires_grad_(not options.freeze_restriction_maps)
 
     def reset_parameters(self) -> None:
         reset_parts(self)
-        self._apply_gain()
+        self._adjust_start_values()
 
     def forward(self, pair: Tensor) -> Tensor:
         return self.lin(pair)
 
     @torch.no_grad()
-    def _apply_gain(self) -> None:
+    def _adjust_start_values(self) -> None:
         for parameter in self.lin.parameters():
             parameter.mul_(self.gain)
+        if self._start_bias is not None:
+            self.lin.bias.copy_(self.lin.bias.new_tensor(self._start_bias))
 
 
 def make_norm(d: int, f: int, options: Options) -> nn.LayerNorm | None:
@@ -139,10 +159,12 @@ class Diffusion(nn.Module):
     def reset_parameters(self) -> None:
         for weight in (self.W1, self.W2):
             weight.normal_(std=0.01).diagonal().add_(1)
-        self.eps.zero_()
+        self.eps.fill_(WARM_EPS if self.options.warm_start else 0)
         if self.gate_lin is not None:
             for parameter in self.gate_lin.parameters():
                 parameter.zero_()
+            if self.options.warm_start:
+                self.gate_lin.bias.fill_(WARM_GATE_BIAS)
         if self.diff_mlp is not None:
             reset_parts(self.diff_mlp)
         if self.options.edge_dim is not None:

@@ -41,6 +41,8 @@ class DNSDConv(nn.Module):
             freeze_restriction_maps: leave the maps' builders untrained (off).
             as_printed: the paper's printed equations, not its code's: the activation between the
                 weights, one scalar eps, and by default the norm per stalk (off).
+            warm_start: start from weights with which the layer averages its neighbours, as a GCN
+                does. It needs `adj`, and diagonal or full maps (off).
     """
 
     edge_dim: int | None = None
@@ -74,7 +76,7 @@ class DNSDConv(nn.Module):
         self.flow = flow
         self.edge_dim = edge_dim
         self.source_builder = Builder(d, f, parsed)
-        self.target_builder = Builder(d, f, parsed)
+        self.target_builder = Builder(d, f, parsed, sign=-1)
         self.conv = Diffusion(d, f, parsed)
         self.norm = make_norm(d, f, parsed)
 

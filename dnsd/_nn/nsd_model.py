@@ -87,6 +87,7 @@ class NSDModel(SheafStack):
     supports_negative_weights = False
     _output_layer = "decoder"
     _input_layer = "encoder"
+    _sheaf_parts = ("map_generator",)
     input_dropout = _rate_of("input_dropout_layer")
     dropout = _rate_of("dropout_layer")
 

@@ -8,10 +8,9 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from .._checks import check_choice, check_count, check_counts, check_options, stalk_width
-from ..ops import dropout
+from ..ops import dropout, encode
 from .between import BETWEEN_NAMES, Between, NodeMLP
 from .diffusion import OPTION_NAMES, Builder, Diffusion, LayerParts, Options, make_norm
-from .inputs import encode
 from .stack import Edges, SheafStack
 
 FLOW = "target_to_source"  # edge_index[0] receives
@@ -25,6 +24,7 @@ class _SheafModel(SheafStack):
     _default_layers = None
     _input_layer = "lin_in"
     _builder_count = 2
+    _sheaf_parts = ("convs", "builders", "source_builders", "target_builders")
     _between = Between()  # for pickles from before these options
 
     def __init__(
@@ -65,7 +65,8 @@ class _SheafModel(SheafStack):
 
     def _states(self, x: Tensor, edges: Edges) -> Iterator[Tensor]:
         between = self._between
-        first = state = encode(self.lin_in, x).unflatten(1, self._stalks)
+        input_dropout = between.input_dropout if self.training else 0.0
+        first = state = encode(self.lin_in, x, input_dropout).unflatten(1, self._stalks)
         yield state
         for position in range(self.num_layers if between.share_layers else len(self.convs)):
             layer = 0 if between.share_layers else position
@@ -96,7 +97,7 @@ class _SheafModel(SheafStack):
 
     def _differs_in_training(self) -> bool:
         drops_stalks = any(conv.options.stalk_dropout for conv in self.convs)
-        return drops_stalks or self._between.dropout > 0
+        return drops_stalks or self._between.dropout > 0 or self._between.input_dropout > 0
 
 
 def _parse(owner: str, options: dict[str, Any]) -> tuple[Options, Between]:
@@ -114,6 +115,7 @@ class DeepNeuralSheafDiffusion(_SheafModel):
 
     Args:
         **options: also these, which are not the paper's and are off by default.
+            input_dropout: on the features; of sparse ones, on their values.
             dropout: on each layer's output.
             node_mlp: the width of a residual MLP that follows each layer, on each node.
             input_skip: add the output of `lin_in` to each layer's input.
@@ -136,7 +138,9 @@ class DeepNeuralSheafDiffusion(_SheafModel):
         super().__init__(input_dim, hidden_dim, output_dim, num_layers, num_stalks, parsed, between)
         layers = self.convs
         self.source_builders = nn.ModuleList(Builder(*self._stalks, parsed) for _ in layers)
-        self.target_builders = nn.ModuleList(Builder(*self._stalks, parsed) for _ in layers)
+        self.target_builders = nn.ModuleList(
+            Builder(*self._stalks, parsed, sign=-1) for _ in layers
+        )
         norms = [make_norm(*self._stalks, parsed) for _ in layers]
         self.norms = nn.ModuleList(norm for norm in norms if norm is not None)
 
@@ -165,10 +169,16 @@ class NeuralSheafDiffusion(_SheafModel):
     ) -> None:
         asked, between = _parse(type(self).__name__, {"map_type": map_type, **options})
         parsed = dataclasses.replace(
-            asked, adj=False, odd=False, gate=False, layer_norm_mode=None, ortho_method="qr"
+            asked,
+            adj=False,
+            odd=False,
+            gate=False,
+            warm_start=False,
+            layer_norm_mode=None,
+            ortho_method="qr",
         )
         # Scripts pass one set of options to every model, so these are not errors.
-        ignored = [name for name in ("adj", "odd", "gate") if getattr(asked, name)]
+        ignored = [name for name in ("adj", "odd", "gate", "warm_start") if getattr(asked, name)]
         if options.get("layer_norm_mode"):
             ignored.append("layer_norm_mode")
         if asked.ortho_method != "qr":

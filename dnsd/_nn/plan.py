@@ -43,6 +43,11 @@ class ModelPlan(abc.ABC):
         """Whether it trains on one graph that is shared among ranks."""
         return False
 
+    @property
+    def sheaf_parts(self) -> tuple[str, ...]:
+        """The names of its parts, at any depth, that have the sheaf's own weight decay."""
+        return ()
+
     def for_data(self, inputs: int, outputs: int, edge_dim: int | None) -> "ModelPlan":
         """The plan for data with that many features, classes or labels, and edge features."""
         return self
@@ -99,6 +104,10 @@ class NamedPlan(ModelPlan):
     @property
     def spans_ranks(self) -> bool:
         return self.model_class._spans_ranks
+
+    @property
+    def sheaf_parts(self) -> tuple[str, ...]:
+        return self.model_class._sheaf_parts
 
     @property
     def has_own_weights_per_layer(self) -> bool:

@@ -6,9 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .._backends import choice
 from .._checks import check_tensor
 from .._parts import is_plain, warn_called, weight_and_bias
+from .._tensors import AutogradContext
 from . import dropout as dropping
+from .group import group_rows
+from .operator import needs_dispatcher
+
+MOST_GROUPED = 2**31 - 1  # entries, rows or columns: `group_rows` counts in int32
 
 
 def encode(linear: Callable[[Tensor], Tensor], x: Tensor, dropout: float = 0.0) -> Tensor:
@@ -22,13 +28,61 @@ def encode(linear: Callable[[Tensor], Tensor], x: Tensor, dropout: float = 0.0) 
         warn_called("the input layer", "on a dense copy of the sparse features")
         return linear(dropping.dropout(x.to_dense(), dropout))
     weight, bias = weight_and_bias(linear)
+    product = sparse_product(drop_features(x, dropout), weight)
+    return product if bias is None else product + bias
+
+
+def drop_features(x: Tensor, chance: float) -> Tensor:
+    """Dropout on dense features, or on the values of sparse ones, which become CSR."""
+    if x.layout == torch.strided:
+        return dropping.dropout(x, chance)
     rows = x.to_sparse_csr()
-    summed = F.embedding_bag(
-        rows.col_indices(),
-        weight.T.contiguous(),
-        rows.crow_indices(),
+    if not chance:
+        return rows
+    values = dropping.dropout(rows.values(), chance)
+    return torch.sparse_csr_tensor(
+        rows.crow_indices(), rows.col_indices(), values, x.shape, check_invariants=False
+    )
+
+
+def sparse_product(x: Tensor, weight: Tensor) -> Tensor:
+    """x Wᵀ, for CSR features [N, inputs] that take no gradient and a weight [outputs, inputs]."""
+    starts, columns, values = x.crow_indices(), x.col_indices(), x.values().to(weight.dtype)
+    is_eager = not needs_dispatcher([weight]) and not choice.is_transformed()
+    if is_eager and weight.is_cpu and max(len(values), *x.shape) <= MOST_GROUPED:
+        return _SparseProduct.apply(weight, starts, columns, values)
+    return _weighted_sums(weight.T, starts, columns, values)
+
+
+def _weighted_sums(table: Tensor, starts: Tensor, chosen: Tensor, factors: Tensor) -> Tensor:
+    """Row k is the sum of factors[e] · table[chosen[e]], for e from starts[k] to starts[k + 1]."""
+    return F.embedding_bag(
+        chosen,
+        table.contiguous(),
+        starts,
         mode="sum",
-        per_sample_weights=dropping.dropout(rows.values(), dropout).to(weight.dtype),
+        per_sample_weights=factors,
         include_last_offset=True,
     )
-    return summed if bias is None else summed + bias
+
+
+class _SparseProduct(torch.autograd.Function):
+    """The weight's gradient is the same sum, over the entries grouped by column. On a CPU, a
+    counting sort and that sum take a fraction of the time of `embedding_bag`'s own gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: AutogradContext, weight: Tensor, starts: Tensor, columns: Tensor, values: Tensor
+    ) -> Tensor:
+        ctx.save_for_backward(starts, columns, values)
+        ctx.inputs = weight.shape[1]
+        # Given a table that takes a gradient, `embedding_bag` would prepare its own.
+        return _weighted_sums(weight.detach().T, starts, columns, values)
+
+    @staticmethod
+    def backward(ctx: AutogradContext, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        starts, columns, values = ctx.saved_tensors
+        row_of_each = torch.repeat_interleave(starts.diff(), output_size=len(columns))
+        by_column = group_rows(columns, row_of_each, ctx.inputs)
+        factors = values.index_select(0, by_column.edge)
+        return _weighted_sums(grad, by_column.start, by_column.other, factors).T, None, None, None

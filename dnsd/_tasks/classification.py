@@ -13,19 +13,25 @@ from torch import Tensor
 from .._data.dataset import Dataset, Name
 from .kind import Defaults
 from .labelled import LabelledKind
-from .metrics import ratio, roc_auc
+from .metrics import RANKINGS, ratio
 from .objective import Objective, Scores, as_number
 from .predictions import Naming, Predictions
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
+DOMINANT_SHARE = 0.75  # with this much in one class, the others count as rare
+
 
 class Classes(Objective):
-    """y is [n], the number of each row's class."""
+    """y is [n], the number of each row's class.
 
-    METRICS = ("accuracy", "roc_auc", "loss")
-    SCORES = ("test_accuracy", "test_roc_auc", "majority_accuracy")
+    Of two classes, the `RANKINGS` judge how well the one that is rarer in training is found. Of
+    more, they are the mean over the classes, each against the rest.
+    """
+
+    METRICS = ("accuracy", "roc_auc", "average_precision", "loss")
+    SCORES = ("test_accuracy", "test_roc_auc", "test_average_precision", "majority_accuracy")
     ARE_CLASSES = True
 
     @classmethod
@@ -41,6 +47,7 @@ class Classes(Objective):
     def _learn(self, y: Tensor, class_weights: bool) -> None:
         counts = self.ranks.total(torch.bincount(y, minlength=len(self.names)))
         self._commonest = counts.argmax()
+        self._rarer_of_two = 0 if len(counts) == 2 and counts[0] < counts[1] else 1
         self._counts_for_weights = counts if class_weights else None
 
     def check_width(self, out: Tensor) -> None:
@@ -49,8 +56,8 @@ class Classes(Objective):
             raise ValueError(f"y has the class {highest}, but the model has only {outputs} outputs")
 
     def check_metric(self, metric: str, y: Tensor) -> None:
-        if metric == "roc_auc" and not len(self.names) == len(self.ranks.joined(y).unique()) == 2:
-            raise ValueError("the metric roc_auc needs two classes, both in the validation part")
+        if metric in RANKINGS and len(self.ranks.joined(y).unique()) < 2:
+            raise ValueError(f"the metric {metric} needs two classes in the validation part")
 
     def loss(self, out: Tensor, y: Tensor, weighted: bool = True) -> Tensor:
         if weighted and self._counts_for_weights is not None:
@@ -65,8 +72,13 @@ class Classes(Objective):
     def _metric(self, name: str, out: Tensor, y: Tensor) -> Tensor:
         if name == "accuracy":
             return self._accuracy(out.argmax(1), y)
-        margin = self.ranks.joined(out[:, 1:2].double() - out[:, :1].double())
-        return roc_auc(margin, self.ranks.joined(y)[:, None])[0].to(out.device)
+        wide, y = self.ranks.joined(out.double()), self.ranks.joined(y)
+        if out.shape[1] == 2:
+            sought = self._rarer_of_two
+            margin = wide[:, sought] - wide[:, 1 - sought]
+            return RANKINGS[name](margin[:, None], (y == sought)[:, None])[0].to(out.device)
+        is_of_class = y[:, None] == torch.arange(out.shape[1], device=y.device)
+        return RANKINGS[name](wide.log_softmax(1), is_of_class).nanmean().to(out.device)
 
     def _accuracy(self, guess: Tensor, y: Tensor) -> Tensor:
         return ratio(guess == y, torch.ones_like(y), self.ranks)
@@ -76,6 +88,7 @@ class Classes(Objective):
         return {
             "test_accuracy": as_number(self.score("accuracy", out, y)),
             "test_roc_auc": as_number(self.score("roc_auc", out, y)) if has_two_classes else None,
+            "test_average_precision": as_number(self.score("average_precision", out, y)),
             "majority_accuracy": as_number(self._accuracy(self._commonest, y)),
         }
 
@@ -90,6 +103,18 @@ class Classification(LabelledKind):
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
         _check_two_classes(dataset.y, dataset.classes)
+
+    def better_metric(self, dataset: Dataset) -> str | None:
+        """With a rare class, the best accuracy may be that of never predicting it."""
+        train, validation, _ = dataset.masks_of(0)
+        counts = np.bincount(dataset.y[train | validation], minlength=1)
+        if counts.max() < DOMINANT_SHARE * counts.sum():
+            return None
+        for split in range(dataset.split_count):
+            train, validation, _ = dataset.masks_of(split)
+            if len(np.unique(dataset.y[validation if validation.any() else train])) < 2:
+                return None
+        return "roc_auc"
 
     def _check_labels_of_nodes(self, y: Tensor) -> None:
         if (y < 0).any():

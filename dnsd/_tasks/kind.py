@@ -88,6 +88,10 @@ class TaskKind(abc.ABC):
     @abc.abstractmethod
     def defaults(self, dataset: Dataset) -> Defaults: ...
 
+    def better_metric(self, dataset: Dataset) -> str | None:
+        """A metric that tells epochs apart on this data, if the default one would not."""
+        return None
+
     @abc.abstractmethod
     def task(self, setup: Setup) -> Task:
         """The task of one trial. Its `shape` picks the `Network`, which is this task's head."""

@@ -51,6 +51,24 @@ def roc_auc(scores: Tensor, truth: Tensor) -> Tensor:
     return doubled_wins / (2 * is_positive.sum(1) * is_negative.sum(1))
 
 
+def average_precision(scores: Tensor, truth: Tensor) -> Tensor:
+    """For each column of scores [n, labels] against 0, 1 or NaN: the mean, over the positives, of
+    the precision among all that score at least as high. It is NaN without a positive."""
+    scores = -scores.detach().double().T.contiguous()  # so that the highest come first
+    is_positive, is_known = (truth == 1).T, ~truth.isnan().T
+
+    def at_least_as_high(among: Tensor) -> Tensor:
+        ordered = scores.masked_fill(~among, torch.inf).sort().values
+        return torch.searchsorted(ordered, scores, right=True).double()
+
+    precisions = at_least_as_high(is_positive) / at_least_as_high(is_known)
+    return precisions.masked_fill(~is_positive, 0).sum(1) / is_positive.sum(1)
+
+
+# The scores that judge the order of the rows.
+RANKINGS = {"roc_auc": roc_auc, "average_precision": average_precision}
+
+
 def _area_in_numpy(scores: np.ndarray, is_positive: np.ndarray, is_negative: np.ndarray) -> float:
     """One label's area. On a CPU, NumPy's sort makes this eight times as fast as torch's."""
     positives = np.sort(scores.compress(is_positive))  # sorted keys are found sooner

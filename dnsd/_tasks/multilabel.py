@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._data.dataset import Dataset, Name
 from .labelled import LabelledKind
-from .metrics import ratio, roc_auc
+from .metrics import RANKINGS, ratio
 from .objective import ColumnObjective, Scores
 from .predictions import Naming, Predictions
 
@@ -22,12 +22,14 @@ if TYPE_CHECKING:
 class YesOrNo(ColumnObjective):
     """Each label is 0 or 1, and the model gives its logit."""
 
-    METRICS = ("roc_auc", "accuracy", "loss")
+    METRICS = ("roc_auc", "accuracy", "average_precision", "loss")
     SCORES: ClassVar[tuple[str, ...]] = (
         "test_roc_auc",
         "test_accuracy",
+        "test_average_precision",
         "baseline_roc_auc",
         "baseline_accuracy",
+        "baseline_average_precision",
     )
 
     @classmethod
@@ -58,7 +60,7 @@ class YesOrNo(ColumnObjective):
     def _metric_of_each(self, name: str, out: Tensor, y: Tensor) -> Tensor:
         if name == "accuracy":
             return ratio((out > 0) == y, ~y.isnan(), self.ranks)
-        return roc_auc(self.ranks.joined(out), self.ranks.joined(y)).to(out.device)
+        return RANKINGS[name](self.ranks.joined(out), self.ranks.joined(y)).to(out.device)
 
     def check_metric(self, metric: str, y: Tensor) -> None:
         if self._is_undefined(metric, y):

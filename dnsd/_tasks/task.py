@@ -102,7 +102,7 @@ class ScoredTask:
         self._metric = goal.metric or self._curve_metric
         self.objective.check_metric(self._metric, labels[self._deciding_part])
         short_name = self._curve_metric.replace("accuracy", "acc")
-        self.curves: tuple[str, ...] = tuple(f"{part}_{short_name}" for part in PARTS)
+        self.curves: tuple[str, ...] = (*(f"{part}_{short_name}" for part in PARTS), "val_loss")
 
     def _shape(self, inputs: int, edge_dim: int | None, of: str, pool: str | None = None) -> Shape:
         return Shape(
@@ -120,11 +120,15 @@ class ScoredTask:
         objective, deciding = self.objective, parts[self._deciding_part]
         curves = {name: objective.score(self._curve_metric, *part) for name, part in parts.items()}
         score = curves[self._deciding_part]
-        if self._metric != self._curve_metric:
+        loss = objective.score("loss", *deciding)
+        if self._metric == "loss":
+            score = loss
+        elif self._metric != self._curve_metric:
             score = objective.score(self._metric, *deciding)
         score = objective.higher_is_better(self._metric, score, deciding.out)
         on_test = curves["test"] if "test" in curves else torch.full_like(score, torch.nan)
-        return Evaluation(score, [curves["train"], curves[self._deciding_part], on_test], output)
+        points = [curves["train"], curves[self._deciding_part], on_test, loss]
+        return Evaluation(score, points, output)
 
     def _no_scores(self) -> Scores:
         return dict.fromkeys(self.objective.SCORES)

@@ -20,20 +20,20 @@ def for_json(curves: Curves) -> dict[str, list[float | None]]:
 
 
 def plot_curves(path: Path, curves: Curves, best_epoch: int) -> None:
-    """Draws the loss, and beside it the one score that the curves have for each part."""
+    """Draws the losses, and beside them the one score that the curves have for each part."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     of_loss, of_scores = figure.subplots(1, 2)
     epochs = range(1, len(curves["train_loss"]) + 1)
-    of_loss.plot(epochs, curves["train_loss"])
-    of_loss.set(xlabel="epoch", title="training loss")
     for name, curve in curves.items():
-        if name not in ("train_loss", "lr"):
+        if name != "lr":
             part, score = name.split("_", 1)
-            of_scores.plot(epochs, curve, label=_PARTS[part])
-            of_scores.set(xlabel="epoch", title=_SCORES.get(score, score))
-    of_scores.axvline(best_epoch, color="grey", linestyle=":", label="best epoch")
-    of_scores.legend()
+            axes = of_loss if score == "loss" else of_scores
+            axes.plot(epochs, curve, label=_PARTS[part])
+            axes.set(xlabel="epoch", title=_SCORES.get(score, score))
+    for axes in (of_loss, of_scores):
+        axes.axvline(best_epoch, color="grey", linestyle=":", label="best epoch")
+        axes.legend()
     with replacing(path) as partial:
         figure.savefig(partial, format="png")

@@ -4,13 +4,14 @@ import contextlib
 import warnings
 
 from .._data.dataset import Dataset
+from .._data.preparation import are_like_word_counts
 from .._nn.factory import has_flags
 from .._nn.model_code import ModelCode
 from .._nn.plan import ClassPlan
 from .._tasks.labelled import WHOLE_GRAPHS
 from .._tasks.table import kind_of_task
 from .recipe import DEFAULT_MODEL, Recipe
-from .settings import Settings, merged
+from .settings import AUTO, Settings, merged
 from .source import Source, check_recipe_fits, completed_for
 
 
@@ -45,12 +46,23 @@ def with_defaults(settings: Settings, source: Source) -> Settings:
     """The settings over the defaults of the data's task. None means unset, but for `patience`."""
     if not isinstance(source, Dataset):
         return settings | {"task": source.task}
+    settings = _decided_by_the_data(settings, source)
     defaults = kind_of_task(source.task).defaults(source)
     of_model = defaults.of_dnsd_models if has_flags(settings.get("model", DEFAULT_MODEL)) else {}
     given = {
         name: value for name, value in settings.items() if value is not None or name == "patience"
     }
     return merged(defaults.of_any_model, of_model, given, {"task": source.task})
+
+
+def _decided_by_the_data(settings: Settings, dataset: Dataset) -> Settings:
+    """The settings with a value, or None, in place of each `AUTO`."""
+    decided = dict(settings)
+    if settings.get("metric") == AUTO:
+        decided["metric"] = kind_of_task(dataset.task).better_metric(dataset)
+    if settings.get("normalize") == AUTO:
+        decided["normalize"] = "rows" if are_like_word_counts(dataset.x) else None
+    return decided
 
 
 def _warn_of_unused_sizes(settings: Settings, plan: ClassPlan, source: Source) -> None:

@@ -11,6 +11,7 @@ import torch
 from .. import __version__
 from .._data.dataset import Name
 from .._data.encoding import Encoding
+from .._data.preparation import Preparation
 from .._json import JsonObject
 from .._nn.network import Shape
 from .recipe import Recipe
@@ -69,6 +70,11 @@ class RunDescription:
     @property
     def classes(self) -> list[Name]:
         return list(self.stored["classes"])
+
+    @property
+    def preparation(self) -> Preparation:
+        protocol = self.stored["protocol"]
+        return Preparation(protocol.get("normalize"), protocol.get("sparse", False))
 
     @functools.cached_property
     def encoding(self) -> Encoding:

@@ -78,6 +78,10 @@ def fit(
     class_weights: bool | None = None,
     batch_size: int | None = None,
     neighbours: int | None = None,
+    normalize: str | None = None,
+    sparse: bool | None = None,
+    clip: float | None = None,
+    sheaf_decay: float | None = None,
     # The run
     seed: int = 42,
     seeds: int = 1,
@@ -150,10 +154,16 @@ def fit(
         weight_decay: Adam's weight decay.
         schedule: of the rate: `"plateau"`, `"cosine"` or `"constant"`.
         patience: stop after this many epochs without a better validation score; 0 for never.
-        metric: the validation score that picks the best epoch.
+        metric: the validation score that picks the best epoch. `"auto"` takes ROC AUC if a class
+            is rare.
         class_weights: weight the loss by each class's rarity.
         batch_size: the graphs in a step; or on one graph, the nodes of a sampled subgraph.
         neighbours: with `batch_size`, how many are sampled for each node and hop.
+        normalize: `"rows"` divides each node's features by the sum of their absolute values;
+            `"auto"` does so if they are mostly zeros and never negative. Or `"none"`.
+        sparse: on a CPU, keep features that are mostly zeros sparse up to the first layer.
+        clip: the gradient's largest norm; 0 for no limit.
+        sheaf_decay: the weight decay of a sheaf model's sheaf, if it is not `weight_decay`.
         seed: fixes the start values and the dropout, but not the splits.
         seeds: train with this many, from `seed` on.
         split: which of the splits, or `"all"`.

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from .._checks import check_choice, check_count, check_flags, check_options
+from .._data.preparation import NORMALIZATIONS, Preparation
 from .._json import JsonObject
 from .._nn.diffusion import ALIASES
 from .._nn.factory import FLAGS, class_of
@@ -16,15 +17,16 @@ from .._tasks.graphs import POOLS
 from .._tasks.table import DEFAULT_TASK, METRICS, TASKS, kind_of_task
 from .._tasks.task import Task
 from .limits import check_size
-from .options import TrainingOptions
+from .options import NUMBERS, TrainingOptions
 from .seeds import set_seed
-from .settings import OPTIONAL, SETTINGS, SIZES, Settings, parse_flags
+from .settings import AUTO, OF_THE_TASK, OPTIONAL, SETTINGS, SIZES, Settings, parse_flags
 
 DEFAULT_MODEL = "dnsd_diag"
 # The DNSD paper's.
 SYNTHETIC_SIZES = {"hidden": 18, "stalks": 3, "layers": 12}
 REAL_SIZES = {"hidden": 64, "stalks": 8, "layers": 4}
 SCHEDULES = ("plateau", "cosine", "constant")
+NORMALIZE_VALUES = (*NORMALIZATIONS, "none", AUTO)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Recipe:
     batch_size: int | None = None
     neighbours: int | None = None
     pool: str | None = None
+    preparation: Preparation = dataclasses.field(default_factory=Preparation)
 
     def __post_init__(self) -> None:
         check_flags(class_weights=self.class_weights)
@@ -52,6 +55,8 @@ class Recipe:
             check_count("batch_size", self.batch_size)
         if self.neighbours is not None:
             check_count("neighbours", self.neighbours)
+        if self.training.sheaf_decay is not None and not self.plan.sheaf_parts:
+            raise ValueError(f"--sheaf-decay is for dnsd's sheaf models, not for {self.plan.title}")
 
     @classmethod
     def of(cls, settings: Settings, synthetic: bool, code: ModelCode | None = None) -> "Recipe":
@@ -65,11 +70,14 @@ class Recipe:
         try:
             check_options("a recipe", settings, SETTINGS)
             of_task = {
-                n: settings[n] for n in ("metric", "class_weights", *OPTIONAL) if n in settings
+                n: settings[n] for n in ("metric", "class_weights", *OF_THE_TASK) if n in settings
             }
+            if of_task.get("metric") == AUTO:
+                del of_task["metric"]
             if settings.get("task") in TASKS:
                 of_task.setdefault("metric", TASKS[settings["task"]].objective.METRICS[0])
-            recipe = cls(_plan(settings, synthetic, code), _training_options(settings), **of_task)
+            plan, training = _plan(settings, synthetic, code), _training_options(settings)
+            recipe = cls(plan, training, **of_task, preparation=_preparation(settings))
         except TypeError as error:
             raise ValueError(str(error)) from error
         if isinstance(recipe.plan, NamedPlan):
@@ -90,12 +98,12 @@ class Recipe:
     def protocol(self) -> JsonObject:
         """How the model is trained, as a run folder stores it."""
         judged = {"metric": self.metric, "class_weights": self.class_weights}
-        return dataclasses.asdict(self.training) | judged | self._optional_settings()
+        return _required_fields(self.training) | judged | self._optional_settings()
 
     @classmethod
     def default_protocol(cls) -> JsonObject:
         judged = {"metric": cls.metric, "class_weights": cls.class_weights}
-        return dataclasses.asdict(TrainingOptions()) | judged
+        return _required_fields(TrainingOptions()) | judged
 
     def settings(self) -> Settings:
         """All its settings in one spelling, so that equal recipes give equal settings."""
@@ -112,8 +120,30 @@ class Recipe:
         }
 
     def _optional_settings(self) -> Settings:
-        values = {name: getattr(self, name) for name in OPTIONAL}
-        return {name: value for name, value in values.items() if value not in (None, DEFAULT_TASK)}
+        """Those that are not at their defaults."""
+        clip, sheaf_decay = self.training.clip, self.training.sheaf_decay
+        values = {
+            **{name: getattr(self, name) for name in OF_THE_TASK},
+            "normalize": self.preparation.normalize,
+            "sparse": self.preparation.sparse or None,
+            "clip": None if clip == TrainingOptions.clip else float(clip),
+            "sheaf_decay": None if sheaf_decay is None else float(sheaf_decay),
+        }
+        return {name: values[name] for name in OPTIONAL if values[name] not in (None, DEFAULT_TASK)}
+
+
+def _required_fields(training: TrainingOptions) -> JsonObject:
+    fields = dataclasses.asdict(training)
+    return {name: value for name, value in fields.items() if name not in OPTIONAL}
+
+
+def _preparation(settings: Settings) -> Preparation:
+    normalize = settings.get("normalize")
+    check_choice("normalize", normalize, (None, *NORMALIZE_VALUES))
+    sparse = settings.get("sparse")
+    return Preparation(
+        None if normalize in ("none", AUTO) else normalize, False if sparse is None else sparse
+    )
 
 
 def _settings_of_the_model(plan: ModelPlan) -> Settings:
@@ -177,9 +207,11 @@ def _check_option(name: str, value: object) -> None:
 
 def _training_options(settings: Settings) -> TrainingOptions:
     given: Settings = {
-        name: settings[name] for name in ("epochs", "lr", "weight_decay") if name in settings
+        name: value
+        for name, value in settings.items()
+        if name in ("epochs", *NUMBERS) and not (value is None and name in OPTIONAL)
     }
-    for name in ("lr", "weight_decay"):
+    for name in NUMBERS:
         if type(given.get(name, 0)) not in (int, float):
             raise ValueError(f"{name} must be a number, not {given[name]!r}")
     if "patience" in settings:

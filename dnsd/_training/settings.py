@@ -11,8 +11,11 @@ Settings = JsonObject  # unchecked, until `Recipe.of` reads them
 SIZES = ("hidden", "stalks", "layers")
 TRAINING = ("epochs", "lr", "weight_decay", "metric", "class_weights", "schedule", "patience")
 # While one of these is not set, it stays out of what runs and sweeps store.
-OPTIONAL = ("task", "batch_size", "neighbours", "pool")
+OF_THE_TASK = ("task", "batch_size", "neighbours", "pool")
+OPTIONAL = (*OF_THE_TASK, "normalize", "sparse", "clip", "sheaf_decay")
 SETTINGS = ("model", "flags", *SIZES, "options", *TRAINING, *OPTIONAL)
+# A value of `metric` or `normalize` that the data decides; see `with_defaults`.
+AUTO = "auto"
 
 
 def merged(*layers: Settings) -> Settings:

@@ -30,7 +30,7 @@ from .._tasks.task import Goal, Task
 from .devices import Device
 from .experiment import TaskMaker
 from .recipe import Recipe
-from .source import Source, goal_of
+from .source import Source, drawn_graphs, goal_of
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -84,14 +84,15 @@ def shared_tasks(
     goal = goal_of(source, recipe, "always")
     first_seed, first_split = trials[0]
     if isinstance(source, Communities):
-        first_graph = source.draw(first_seed)[0]
+        first_graph = drawn_graphs(source, recipe, first_seed)[0]
     else:
+        source = source.prepared(recipe.preparation, device)
         feeder = Feeder.for_model(source, recipe.plan.declaration, CPU)
         first_graph = feeder.to_pyg(first_split)
     digest = _digest_of_the_whole(source, first_graph, goal) if with_digest else ""
     sharer = _Sharer(ranks, device, recipe.plan.declaration.flow, digest)
     if not isinstance(source, Dataset):
-        return functools.partial(_task_of_drawn_graphs, source, sharer, goal)
+        return functools.partial(_task_of_drawn_graphs, source, recipe, sharer, goal)
 
     first = sharer.share_of(first_graph)
     share = first.inputs.graph
@@ -131,9 +132,9 @@ class _Sharer:
 
 
 def _task_of_drawn_graphs(
-    generator: Communities, sharer: _Sharer, goal: Goal, seed: int, split: int
+    generator: Communities, recipe: Recipe, sharer: _Sharer, goal: Goal, seed: int, split: int
 ) -> Task:
-    train, test = generator.draw(seed)
+    train, test = drawn_graphs(generator, recipe, seed)
     return Nodes(sharer.share_of(train), goal, sharer.share_of(test))
 
 

@@ -6,7 +6,7 @@ import hashlib
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -25,6 +25,9 @@ from .._tasks.subgraphs import Sampling
 from .._tasks.table import kind_of_task
 from .._tasks.task import Goal, Task, Testing
 from .recipe import Recipe
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 Source = Dataset | Communities
 MOST_SAMPLED_HOPS = 2
@@ -111,6 +114,14 @@ def goal_of(source: Source, recipe: Recipe, testing: Testing) -> Goal:
     return Goal(objective, recipe.metric, recipe.class_weights, source.classes, testing)
 
 
+def drawn_graphs(generator: Communities, recipe: Recipe, seed: int) -> tuple[Data, Data]:
+    """That seed's graphs to train and to test on, with their features as the recipe asks."""
+    graphs = generator.draw(seed)
+    for data in graphs:
+        data.x = recipe.preparation.normalized(data.x)
+    return graphs
+
+
 def task_of(
     source: Source,
     recipe: Recipe,
@@ -124,9 +135,12 @@ def task_of(
     if isinstance(source, Communities):
         if split:
             raise ValueError(f"the synthetic graphs have one split for each seed, not {split + 1}")
-        train, test = (LabelledGraph.of(data, device, goal.objective) for data in source.draw(seed))
+        graphs = drawn_graphs(source, recipe, seed)
+        train, test = (LabelledGraph.of(data, device, goal.objective) for data in graphs)
         return Nodes(train, goal, test)
-    feeder = Feeder.for_model(source, recipe.plan.declaration, device)
+    feeder = Feeder.for_model(
+        source.prepared(recipe.preparation, device), recipe.plan.declaration, device
+    )
     hops = min(max(recipe.plan.num_layers, 1), MOST_SAMPLED_HOPS)
     sampling = Sampling(recipe.batch_size, recipe.neighbours, hops)
     return kind_of_task(source.task).task(Setup(feeder, split, goal, sampling, recipe.pool))

@@ -59,9 +59,9 @@ def train_model(
         The model, with its best weights and in evaluation mode; its predictions for every node (of
         `test_data`, if given), on the CPU; and the history. The predictions are classes, values in
         the units of `y`, probabilities, or for links the outputs. The history has one entry per
-        epoch in `train_loss`, `train_acc`, `val_acc`, `test_acc` (NaN without test nodes) and `lr`,
-        and `training_time_s`, `stopped_epoch` (how many epochs ran) and `early_stopped`. In place
-        of `acc`, a regression has `rmse`, and the other tasks `roc_auc`.
+        epoch in `train_loss`, `val_loss`, `train_acc`, `val_acc`, `test_acc` (NaN without test
+        nodes) and `lr`, and `training_time_s`, `stopped_epoch` (how many epochs ran) and
+        `early_stopped`. In place of `acc`, a regression has `rmse`, and the other tasks `roc_auc`.
     """
     kind = kind_of_task(task_type, "task_type")
     if not hasattr(data, "x"):

@@ -18,6 +18,7 @@ from .._data.encoding import Encoding
 from .._data.files import FileError, Place, place_of, warn
 from .._data.load import read_dataset
 from .._data.options import GraphSource, Location, TableSource, as_path
+from .._data.preparation import Preparation
 from .._declaration import Declaration, takes, takes_graph
 from .._json import JsonObject
 from .._nn.calling import Inputs
@@ -62,6 +63,7 @@ class TrainedModel(nn.Module):
     _curves: Curves | None = None
     _run: RunDescription | None = None
     _takes_loops = True
+    _preparation = Preparation()
 
     def __init__(self, model: nn.Module, run: RunDescription, declaration: Declaration) -> None:
         super().__init__()
@@ -72,6 +74,7 @@ class TrainedModel(nn.Module):
         self._encoding = run.encoding
         self._flips = run.encoding.directed and declaration.flow == "target_to_source"
         self._takes_loops = declaration.supports_loops
+        self._preparation = run.preparation
 
     @classmethod
     def _of(
@@ -128,6 +131,7 @@ class TrainedModel(nn.Module):
         for argument in given:
             if not takes(body_of(self.model), argument):
                 raise ValueError(f"this {name} takes no {argument}")
+        x = self._preparation.normalized(x)
         if not isinstance(self.model, Network) and self._takes_loops and not self._flips:
             return self.model(x, edge_index, **given)
 
@@ -285,9 +289,9 @@ class TrainedModel(nn.Module):
         was_training = self.training
         self.eval()
         try:
-            out = torch.cat(
-                [compute(self.model, part) for part in self._feeder(dataset).all_inputs()]
-            )
+            device = next(self.parameters()).device
+            feeder = self._feeder(dataset.prepared(self._preparation, device))
+            out = torch.cat([compute(self.model, part) for part in feeder.all_inputs()])
         finally:
             self.train(was_training)
         if not out.isfinite().all():

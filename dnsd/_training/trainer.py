@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import torch
@@ -21,7 +21,6 @@ from .progress import MOST_UNREAD, Progress
 from .stored_files import Tensors, prefixed, unprefixed
 
 READ_SECONDS = 0.5  # between two looks at the scores
-LARGEST_GRADIENT_NORM = 1.0
 
 
 class Snapshot(NamedTuple):
@@ -40,6 +39,21 @@ class Replays(NamedTuple):
     score: Work
 
 
+def _parameter_groups(
+    model: nn.Module, sheaf_parts: Collection[str], sheaf_decay: float | None
+) -> list[dict[str, object]]:
+    """The optimiser's groups: all parameters as one, unless the sheaf's have their own decay."""
+    of_sheaf, others = [], []
+    for name, parameter in model.named_parameters():
+        if sheaf_decay is not None and any(part in sheaf_parts for part in name.split(".")):
+            of_sheaf.append(parameter)
+        else:
+            others.append(parameter)
+    if not of_sheaf:
+        return [{"params": others}]
+    return [{"params": others}, {"params": of_sheaf, "weight_decay": sheaf_decay}]
+
+
 class Trainer:
     """Adam, with the gradient's norm clipped. Its attributes are as of its last look at the
     `Progress` on the device.
@@ -49,6 +63,7 @@ class Trainer:
             an epoch can be the next one's forward pass.
         fused: use Adam's fused form on a CPU too.
         capture: on a GPU, replay the epochs from a recorded graph.
+        sheaf_parts: the names of the model's parts that `options.sheaf_decay` is for.
     """
 
     def __init__(
@@ -59,6 +74,7 @@ class Trainer:
         one_pass: bool,
         fused: bool,
         capture: bool = True,
+        sheaf_parts: Collection[str] = (),
     ) -> None:
         self.model = model
         self.task = task
@@ -80,7 +96,7 @@ class Trainer:
         # A GPU's fused Adam takes its rate in float32.
         self._lr = self._progress.state.lr.to(torch.float32 if on_gpu else torch.float64, copy=True)
         self.optimizer = torch.optim.Adam(
-            self._parameters,
+            _parameter_groups(model, sheaf_parts, options.sheaf_decay),
             self._lr,
             weight_decay=options.weight_decay,
             fused=fused or on_gpu or None,
@@ -197,7 +213,9 @@ class Trainer:
         if self.task.device.type == "cuda" and "random/cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random/cuda"], self.task.device)
 
-        self.curves = values["curves"]
+        stored = values["curves"]
+        unrecorded = [math.nan] * len(stored["lr"])  # earlier releases had no validation loss
+        self.curves = {name: list(stored.get(name, unrecorded)) for name in self.curves}
         self.best_score = values["best_score"]
         self.best_epoch = values["best_epoch"]
         self.seconds = values["seconds"]
@@ -211,11 +229,12 @@ class Trainer:
 
     def _restore_optimizer(self, tensors: Tensors) -> None:
         state = self.optimizer.state_dict()
-        parameters = state["param_groups"][0]["params"]
+        parameters = range(len(self._parameters))
         moments = {parameter: unprefixed(f"adam/{parameter}", tensors) for parameter in parameters}
         state["state"] = {parameter: found for parameter, found in moments.items() if found}
         self.optimizer.load_state_dict(state)
-        self.optimizer.param_groups[0]["lr"] = self._lr  # loading made a copy
+        for group in self.optimizer.param_groups:
+            group["lr"] = self._lr  # loading made a copy
 
     def _epochs_sure_to_run(self) -> int:
         """How many more epochs will run, whatever their scores."""
@@ -287,7 +306,8 @@ class Trainer:
         self.optimizer.zero_grad()
         loss.backward()
         self.task.ranks.sum_gradients(self.model)
-        nn.utils.clip_grad_norm_(self._parameters, LARGEST_GRADIENT_NORM)
+        if self.options.clip:
+            nn.utils.clip_grad_norm_(self._parameters, self.options.clip)
         self.optimizer.step()
         return self.task.ranks.total(loss.detach())
 

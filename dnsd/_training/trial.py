@@ -43,7 +43,9 @@ def run_trial(
     model = _new_network(recipe, task, seed)
     one_pass = not recipe.plan.differs_in_training(model)
     fused = task.device.type in ("cpu", "cuda")
-    trainer = Trainer(model, task, recipe.training, one_pass, fused, capture)
+    trainer = Trainer(
+        model, task, recipe.training, one_pass, fused, capture, recipe.plan.sheaf_parts
+    )
     if snapshot is not None:
         trainer.restore(snapshot)
     started = time.process_time()

@@ -29,6 +29,7 @@ class BundleOptions(Options):
     bundle_dim: int = 2
     orth_meth: str = "euler"
     num_heads: int = 8
+    input_dropout: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -116,6 +117,7 @@ class BUNNModel(Model):
 
     _output_layer = "output_linear"
     _Options = BundleOptions
+    _sheaf_parts = ("enc_computers",)
     _depth_option = "num_layers"
     _default_layers = BundleOptions.num_layers
 
@@ -147,12 +149,16 @@ class BUNNModel(Model):
     def forward(self, x: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
         """Features [N, input_dim], dense or sparse, to logits [N, output_dim], or [N] for one."""
         graph = self._graph(x, edge_index)
-        h = F.gelu(self.drop(ops.encode(self.input_linear, x)))
+        input_dropout = self.options.input_dropout if self.training else 0.0
+        h = F.gelu(self.drop(ops.encode(self.input_linear, x, input_dropout)))
         for block, computer in zip(self.residual_modules, self.enc_computers, strict=True):
             # The states of a GraphSAGE for each layer would be most of the memory.
             angles = ops.recomputed(computer, h, graph) if self.options.num_gnn else computer(h)
             h = h + self._step(block, h, angles, graph)
         return self.output_linear(self.output_normalization(h)).squeeze(1)
+
+    def _differs_in_training(self) -> bool:
+        return self.options.input_dropout > 0 or super()._differs_in_training()
 
     def _step(self, block: nn.Module, h: Tensor, angles: Tensor, graph: ops.Graph) -> Tensor:
         """Qᵀ FF([u ; H Q u]), where Q turns by those angles."""

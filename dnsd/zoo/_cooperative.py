@@ -140,6 +140,7 @@ class CSNN(Model):
 
     flow = FLOW
     _Options = CooperativeOptions
+    _sheaf_parts = ("in_maps_learner", "out_maps_learner")
 
     def __init__(self, *, input_dim: int, output_dim: int, **options: Any) -> None:
         super().__init__(input_dim, output_dim, options)

@@ -60,6 +60,7 @@ class SheafDiffusion(Model):
 
     supports_loops = False
     _output_layer = "lin2"
+    _sheaf_parts = ("sheaf_learners", "sheaf_learner")
     _kind: ClassVar[str]
 
     def __init__(self, input_dim: int, output_dim: int, options: dict[str, Any]) -> None:
