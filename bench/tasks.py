@@ -1,8 +1,9 @@
-"""Reading a large edge list beside pandas, and an epoch on molecules beside a GIN's.
+"""Reading a large edge list beside pandas, an epoch on molecules beside a GIN's, and the price of a
+first layer on sparse features.
 
 python -m bench.tasks [--quick]
 
-It reads NCI1 from `DNSD_DATA/tu`, and without that generates graphs of its size.
+It reads NCI1 and Cora from `DNSD_DATA`, and without them generates graphs of their size.
 """
 
 import argparse
@@ -139,6 +140,52 @@ def epochs(count: int) -> None:
     print(f"\nAn epoch on {name}, {size}: {figures}, ratio {times['ours'] / times['theirs']:.2f}")
 
 
+def citations() -> tuple[str, Data]:
+    path = Path(os.environ.get("DNSD_DATA", ""), "cora.npz")
+    if path.is_file():
+        return "Cora", dnsd.load_graph(path)
+    words = (torch.rand(2708, 1433) < 0.0127).float()
+    return "Cora-sized", Data(words, torch.randint(2708, (2, 10556)), y=torch.randint(7, (2708,)))
+
+
+class GivenStates(torch.nn.Module):
+    """Stands in for a first layer. Its output takes a gradient, as that layer's would."""
+
+    def __init__(self, nodes: int, channels: int) -> None:
+        super().__init__()
+        self.states = torch.nn.Parameter(torch.randn(nodes, channels))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.states
+
+
+def first_layer(rounds: int) -> None:
+    """Forward and backward through two layers of 4 x 16, with dropout on the features."""
+    name, data = citations()
+    graph = dnsd.Graph(data.edge_index, data.num_nodes)
+
+    def a_pass(x: torch.Tensor, first: torch.nn.Module | None = None) -> Callable[[], None]:
+        options = {"adj": True, "odd": True, "gate": True, "dropout": 0.5, "input_dropout": 0.5}
+        model = dnsd.create_model("dnsd_diag", x.shape[1], 64, 7, 2, 4, **options)
+        model.lin_in = first or model.lin_in
+
+        def run() -> None:
+            model.zero_grad()
+            F.cross_entropy(model(x, graph), data.y).backward()
+
+        return run
+
+    times = in_turns(
+        rounds,
+        dense=a_pass(data.x),
+        sparse=a_pass(data.x.to_sparse_csr()),
+        without=a_pass(data.x[:, :1], GivenStates(data.num_nodes, 64)),
+    )
+    figures = ", ".join(f"{kind} {1000 * seconds:.1f} ms" for kind, seconds in times.items())
+    ratio = times["sparse"] / times["without"]
+    print(f"\nA pass on {name}, by its first layer: {figures}; sparse / without {ratio:.2f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a smoke test")
@@ -146,6 +193,7 @@ def main() -> None:
     torch.set_num_threads(1)
     reading(2000 if quick else 10**6)
     epochs(100 if quick else 4110)
+    first_layer(1 if quick else 200)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ __version__ = "0.3.0"  # first, since the modules below read it
 
 from . import distributed, ops, zoo
 from ._backends.choice import use_backend
+from ._fit import fit
 from ._graph import Graph
 from ._nn.baselines import GAT, MLP, MPNN
 from ._nn.dnsd_conv import DNSDConv
@@ -21,7 +22,6 @@ from ._nn.paper_models import (
     NSD_Full,
     NSD_Orthogonal,
 )
-from ._training.fit import fit
 from ._training.load_graph import load_graph
 from ._training.load_model import load_model
 from ._training.seeds import set_seed

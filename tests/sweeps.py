@@ -4,8 +4,8 @@ import csv
 
 import numpy as np
 
-from dnsd._cli import engines
 from dnsd._cli.main import main
+from dnsd._sweep import engines
 from dnsd._sweep.job import execute
 
 from .test_cli import write_graph
@@ -44,10 +44,13 @@ class InProcess:
         self.resources = resources._replace(device="cpu")
         return self
 
-    def run(self, jobs, sources):
+    def run(self, jobs, sources, patience=None):
         for job in jobs:
             self.made.append(job)
             yield job, execute(job, sources[job.data], self.resources)
+
+    def warm_up(self):
+        pass
 
     def close(self):
         pass

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from .._backends import choice
 from .._checks import check_count, check_options
+from .._sweep import engines
 from .._sweep.config import Config, nested, read_config
 from .._sweep.driver import Engine
 from .._sweep.job import Resources
-from .._sweep.local import LocalEngine
-from .._training.devices import choose_device
 from .._training.settings import SETTINGS, Settings, parse_assignment
 from .shared import add_capture_flag, add_device_flags
 
@@ -53,12 +52,4 @@ def start_engine(arguments: argparse.Namespace) -> Engine:
         check_count("--workers", arguments.workers)
     backend = arguments.backend or choice.current()
     resources = Resources(arguments.threads, arguments.device, backend, arguments.capture)
-    if arguments.ray is not None:
-        from .._sweep.cluster import RayEngine
-
-        return RayEngine(arguments.ray, resources, arguments.workers, arguments.gpus_per_run)
-    if arguments.gpus_per_run:
-        raise ValueError("--gpus-per-run needs --ray; here, --workers share the GPUs evenly")
-    with choice.use_backend(resources.backend):  # what cannot run would fail every run
-        choice.resolve_for(str(choose_device(arguments.device)))
-    return LocalEngine(resources, arguments.workers)
+    return engines.start_engine(resources, arguments.workers, arguments.ray, arguments.gpus_per_run)

@@ -8,21 +8,17 @@ from typing import Any
 
 from .._data.named import dataset_name
 from .._data.yaml_file import shipped
-from .._json import JsonObject
+from .._fit import fit
 from .._nn.factory import FLAGS, MODELS
 from .._nn.model_code import is_reference
 from .._ranks.launch import under_torchrun
 from .._tasks.graphs import POOLS
-from .._tasks.metrics import FRACTIONS, WORDS, is_score
 from .._tasks.table import METRICS, TASKS
-from .._training.fit import fit
 from .._training.presets import PRESETS
 from .._training.recipe import NORMALIZE_VALUES, SCHEDULES
 from .._training.settings import AUTO
 from .shared import add_capture_flag, add_device_flags, add_table_flags
-
-# The words for a score, by the start of its key.
-_WHOSE = {"majority": "majority class", "baseline": "a trivial guess's {}", "test": "test {}"}
+from .train_summary import summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,7 +63,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--option", action="append", default=[], metavar="NAME=VALUE", help="any other option")
 
     add = parser.add_argument_group(
-        "training", "Defaults are for the classes of nodes."
+        "training",
+        "Without a flag for the model or its training, a few presets are tried on a real graph. "
+        "Otherwise these are the defaults for the classes of nodes.",
     ).add_argument
     add(
         "--batch-size", type=int, help="graphs in a step; on one graph, nodes of a sampled subgraph"
@@ -86,8 +84,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--class-weights", action="store_true", default=None, help="weight a class by its rarity")
     add("--seed", type=int, default=42, help="default: 42")
     add("--seeds", type=int, default=1, help="train with this many, from --seed on")
+    add("--ensemble", action="store_true", help="average those seeds' models")
     add("--splits", metavar="FILE", help="a JSON or .npz of the rows in each part")
     add("--split", default="0", help="which of the file's splits, or all (default: 0)")
+
+    add = parser.add_argument_group("a time budget").add_argument
+    add(
+        "--minutes",
+        type=float,
+        help="try recipes of every family for this long, and average the best",
+    )
+    add("--workers", type=int, help="runs at a time (default: one for each core or GPU)")
+    add("--ray", metavar="ADDRESS", help="run them on this Ray cluster; `local` starts one")
+    add("--gpus-per-run", type=float, help="with --ray; may be a fraction (default: 0)")
 
     group = parser.add_argument_group("output")
     group.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
@@ -115,7 +124,7 @@ def run(arguments: argparse.Namespace) -> None:
     metrics = fit(**keywords).metrics
     assert metrics is not None
     if not under_torchrun() or os.environ["RANK"] == "0":
-        print(json.dumps(metrics) if arguments.json else _summary(metrics))
+        print(json.dumps(metrics) if arguments.json else summary(metrics))
 
 
 def _path_among_the_columns(keywords: dict[str, Any]) -> str | None:
@@ -125,30 +134,3 @@ def _path_among_the_columns(keywords: dict[str, Any]) -> str | None:
         if len(columns) > 1 and (Path(columns[-1]).exists() or dataset_name(columns[-1])):
             return str(columns.pop())
     return None
-
-
-def _summary(metrics: JsonObject) -> str:
-    """Three lines: what was trained and where, for how long, and its scores."""
-    size = f"{metrics['nodes']:,} nodes and {metrics['edges']:,} stored edges"
-    if "graphs" in metrics:
-        size = f"{metrics['graphs']:,} graphs, {size}"
-    place = f"{metrics['backend']} back end on {metrics['device']}"
-    if metrics.get("ranks", 1) > 1:
-        place += f", {metrics['ranks']} ranks"
-    work = f"{metrics['epochs']} epochs (best: {metrics['best_epoch']})"
-    if len(metrics["runs"]) > 1:
-        work = f"{len(metrics['runs'])} runs"
-    means = [
-        key for key in metrics if is_score(key) and "/" not in key and metrics[key] is not None
-    ]
-    scores = ", ".join(_score(metrics, key) for key in means) or "no test part"
-    return f"{metrics['model']} on {size}, {place}\n{work} in {metrics['seconds']:.1f} s\n{scores}"
-
-
-def _score(metrics: JsonObject, key: str) -> str:
-    """A score in words, with its standard deviation if it has one."""
-    whose, name = key.split("_", 1)
-    style = ".2%" if name in FRACTIONS else ".4g"
-    values = metrics[key], metrics[f"{key}_std"]
-    figures = " ± ".join(format(value, style) for value in values if value is not None)
-    return f"{_WHOSE[whose].format(WORDS.get(name, name))} {figures}"

@@ -33,6 +33,7 @@ _WORDS = {
 }
 # A value that lies this many times as far out as any other leaves the rest equal in float32.
 SWAMPING_GAP = 1e8
+MANY_ROWS = 20  # from which a column without repeats is suspect
 
 
 def category(cell: str) -> str:
@@ -209,7 +210,13 @@ class FeatureEncoder:
             kind = self._inferred_kind(position)
         elif column.kind is Kind.TEXT and self._warn_if_text_is_more(position):
             return kind
-        if kind in (NumberColumn, CategoryColumn) and self._looks_like_an_id(position, kind):
+        if kind is CategoryColumn and self._is_free_text(position):
+            self._table.warn(
+                f"the feature column {name!r} holds free text, so each whole cell is a category of "
+                f"its own and teaches nothing; pass --ignore {name}, and with --features give its "
+                "word counts (scikit-learn's TfidfVectorizer) or sentence embeddings"
+            )
+        elif kind in (NumberColumn, CategoryColumn) and self._looks_like_an_id(position, kind):
             advice = f"--ignore {name} leaves it out"
             self._table.warn(f"the feature column {name!r} looks like an id; {advice}")
         return kind
@@ -245,11 +252,21 @@ class FeatureEncoder:
         )
         return True
 
+    def _is_free_text(self, position: int) -> bool:
+        """Whether its many cells mostly differ, and most of those have three words or more."""
+        text = self._table.columns[position].text
+        filled = text.filter(~cells.missing(text))
+        distinct = filled.unique()
+        if len(filled) < MANY_ROWS or 2 * len(distinct) <= len(filled):
+            return False
+        phrases = pc.sum(pc.match_substring_regex(distinct, r"\S\s+\S+\s+\S")).as_py()
+        return bool(2 * phrases > len(distinct))
+
     def _looks_like_an_id(self, position: int, kind: type[ColumnEncoding]) -> bool:
         """By its name, or since it has another word or whole number in each of many rows."""
         if plain(self._table.names[position]).split()[-1:] == ["id"]:
             return True
-        if len(self._table) < 20:
+        if len(self._table) < MANY_ROWS:
             return False
         if kind is CategoryColumn:
             column = self._table.columns[position]

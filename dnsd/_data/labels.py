@@ -1,7 +1,7 @@
 """A table's labels, and its own split."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
@@ -80,7 +80,15 @@ def read_labels(
         return Labels(np.stack([_truths(table, k) for k in positions], 1), names, target), note
     if len(positions) > 1:
         raise FileError(table.place, "classification takes one label; try --task multilabel")
-    return _classes(table, positions[0], target), note
+    labels = _classes(table, positions[0], target)
+    if options.target is None and _look_like_lists(labels.names):
+        advice = "--task multilabel reads it as several labels, --task classification as it is now"
+        table.warn(f"the label {names[0]} has lists, and each is taken for one class; {advice}")
+    return labels, note
+
+
+def _look_like_lists(classes: Sequence[object]) -> bool:
+    return bool(classes) and all(re.fullmatch(r"\[.*\]", str(name)) for name in classes)
 
 
 def _inferred_form(

@@ -35,6 +35,7 @@ class Communities:
     level: int
     policy: str = POLICIES[0]
     base: str = BASES[0]
+    fixed_seed: int | None = None  # if given, every seed has this one's graphs
 
     split_count = 1
     num_features = CENTRES.shape[1]
@@ -69,10 +70,12 @@ class Communities:
 
     def digest(self) -> str:
         """What a sweep stores in place of a digest of the data."""
-        return f"communities/{self.level}/{self.policy}/{self.base}"
+        of_any_seed = f"communities/{self.level}/{self.policy}/{self.base}"
+        return of_any_seed if self.fixed_seed is None else f"{of_any_seed}/{self.fixed_seed}"
 
     def draw(self, seed: int) -> tuple[Data, Data]:
         """That seed's graphs to train on, and to test on."""
+        seed = seed if self.fixed_seed is None else self.fixed_seed
         return community_task(self.level, seed, self.policy, self.base)
 
 

@@ -1,4 +1,4 @@
-"""What the DNSD paper's models can do before and between their layers. The paper does none of it."""
+"""What the DNSD paper's models can do around their layers. The paper does none of it."""
 
 import dataclasses
 

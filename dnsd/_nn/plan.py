@@ -60,6 +60,12 @@ class ModelPlan(abc.ABC):
     def network(self, shape: Shape, seed: int = 0) -> nn.Module:
         """A new network for the trial with that seed, with which torch has just been seeded."""
 
+    def network_with(self, shape: Shape, weights: dict[str, Tensor]) -> nn.Module:
+        """A network with copies of those weights, on the CPU."""
+        network = self.network(shape).cpu()
+        network.load_state_dict(weights)
+        return network
+
     def differs_in_training(self, network: nn.Module) -> bool:
         """Whether one of its networks may compute something else in training than in evaluation."""
         return True
@@ -135,6 +141,13 @@ class NamedPlan(ModelPlan):
             return body
         is_state = shape.wants_states and self.always_gives_states
         return Network.around(body, shape, BodyOutput(width, is_state=is_state))
+
+    def network_with(self, shape: Shape, weights: dict[str, Tensor]) -> nn.Module:
+        with torch.device("meta"):  # so that sizes are checked before any memory is taken
+            network = self.network(shape)
+        copies = {name: value.cpu().clone() for name, value in weights.items()}
+        network.load_state_dict(copies, assign=True)
+        return network
 
     def differs_in_training(self, network: nn.Module) -> bool:
         body = body_of(network)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from .. import __version__
 from .._backends import choice
 from .._training.source import Source
-from .job import Job, Outcome, Resources, execute, failure
+from .job import Job, Outcome, Patience, Resources, execute, failure
 
 if TYPE_CHECKING:
     from ray import ObjectRef
@@ -100,18 +100,25 @@ class RayEngine:
         except (OSError, ValueError, RuntimeError) as error:
             raise ConnectionError(f"no Ray cluster answers at {address} ({error})") from error
 
-    def run(self, jobs: Iterator[Job], sources: dict[str, Source]) -> Iterator[tuple[Job, Outcome]]:
+    def run(
+        self, jobs: Iterator[Job], sources: dict[str, Source], patience: Patience | None = None
+    ) -> Iterator[tuple[Job, Outcome]]:
         busy: dict[ObjectRef, Job] = {}
+        most_submitted = self._most_submitted if patience is None else self.slots
         while True:
-            while len(busy) < self._most_submitted and (job := next(jobs, None)) is not None:
+            while len(busy) < most_submitted and (job := next(jobs, None)) is not None:
                 if job.data not in self._shipped:  # as bytes: Ray would make its arrays read-only
                     self._shipped[job.data] = self._ray.put(pickle.dumps(sources[job.data]))
                 arguments = (__version__, job, self._shipped[job.data], self._resources)
                 busy[self._task.remote(*arguments)] = job
             if not busy:
                 return
-            (ended,), _ = self._ray.wait(list(busy))
-            yield busy.pop(ended), self._outcome(ended)
+            ended, _ = self._ray.wait(list(busy), timeout=patience and patience())
+            if not ended:
+                for task in busy:
+                    self._ray.cancel(task, force=True)
+                return
+            yield busy.pop(ended[0]), self._outcome(ended[0])
 
     def _outcome(self, task: "ObjectRef") -> Outcome:
         errors = self._ray.exceptions
@@ -122,6 +129,9 @@ class RayEngine:
         except errors.RayError as error:  # no fault of the run's, so it is not recorded
             cause = str(error).strip().splitlines()[-1]
             raise RuntimeError(f"a Ray worker cannot run dnsd {__version__}: {cause}") from error
+
+    def warm_up(self) -> None:
+        """Ray starts its workers by itself."""
 
     def close(self) -> None:
         with self._held:

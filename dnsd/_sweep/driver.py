@@ -20,7 +20,7 @@ from .._training.settings import Settings, parse_flags
 from .._training.source import Source, communities, open_source, sweep_digest
 from . import published
 from .config import Config, GraphEntry, Grid
-from .job import UNREADABLE, Job, Outcome, failure
+from .job import UNREADABLE, Job, Outcome, Patience, failure
 from .store import Store
 
 
@@ -29,8 +29,17 @@ class Engine(Protocol):
 
     slots: int  # how many
 
-    def run(self, jobs: Iterator[Job], sources: dict[str, Source]) -> Iterator[tuple[Job, Outcome]]:
-        """Yields each job with its outcome, as it ends. `sources` are by digest."""
+    def run(
+        self, jobs: Iterator[Job], sources: dict[str, Source], patience: Patience | None = None
+    ) -> Iterator[tuple[Job, Outcome]]:
+        """Yields each job with its outcome, as it ends. `sources` are by digest.
+
+        With `patience`, a job is taken only when it can start, and those that are still running
+        when patience ends are given up.
+        """
+
+    def warm_up(self) -> None:
+        """Starts its workers before there is a job for them, which is optional."""
 
     def close(self) -> None:
         """Ends its workers."""

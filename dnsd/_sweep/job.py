@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -14,16 +15,20 @@ from .._backends.choice import use_backend
 from .._json import JsonObject
 from .._nn.model_code import ModelCode, is_reference
 from .._tasks.task import Testing
+from .._training.cutoff import NO_CUTOFF, Cutoff
 from .._training.devices import choose_device
 from .._training.recipe import Recipe
 from .._training.settings import Settings
 from .._training.source import Source, completed_for, task_of
 from .._training.trial import run_trial
+from .kept_model import KeptModel
 
 UNREADABLE = "unreadable/"  # starts the digest of a graph that could not be read
 
 # Its "status" is "done", with a trial's record, or "failed", with an "error".
 Outcome = JsonObject
+# How many seconds more an engine may wait for its running jobs; None for as long as they take.
+Patience = Callable[[], float | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +44,8 @@ class Job:
     code_digest: str | None = None  # of the file of a user's own model
     # That model, for the worker. It is not stored, so no folder can make anyone import anything.
     code: ModelCode | None = dataclasses.field(default=None, compare=False)
+    # Of a time budget's job, whose outcome also has its packed `KeptModel` as "model".
+    cutoff: Cutoff | None = dataclasses.field(default=None, compare=False)
 
     @functools.cached_property
     def key(self) -> str:
@@ -56,7 +63,7 @@ class Job:
 
     @classmethod
     def from_json(cls, stored: JsonObject) -> "Job":
-        return cls(**stored, code=None)
+        return cls(**stored, code=None, cutoff=None)
 
     def __str__(self) -> str:
         model = self.settings["model"]
@@ -91,10 +98,11 @@ def execute(job: Job, source: Source, resources: Resources) -> Outcome:
             testing: Testing = "last" if job.tested else "never"
             task = task_of(source, recipe, device, job.seed, job.split, testing)
             recipe = recipe.tried_on(task, job.seed)
-            trial = run_trial(recipe, task, job.seed, capture=resources.capture)
+            cutoff = job.cutoff or NO_CUTOFF
+            trial = run_trial(recipe, task, job.seed, capture=resources.capture, cutoff=cutoff)
     except Exception as error:
         return failure(f"{type(error).__name__}: {error}")
-    return {
+    outcome = {
         "status": "done",
         **trial.record,
         "cpu_seconds": trial.cpu_seconds,
@@ -103,3 +111,7 @@ def execute(job: Job, source: Source, resources: Resources) -> Outcome:
         "dnsd": __version__,
         "torch": str(torch.__version__),
     }
+    if job.cutoff is not None:
+        outcome["lowest_loss"] = min(trial.trainer.curves["val_loss"])
+        outcome["model"] = KeptModel.of(trial, task.shape).packed()
+    return outcome

@@ -1,11 +1,14 @@
 """Runs jobs in processes on this machine. A process that dies costs its one run."""
 
 import contextlib
+import importlib
 import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
+import types
 from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 
@@ -13,7 +16,7 @@ import torch
 from tqdm import tqdm
 
 from .._training.source import Source
-from .job import Job, Outcome, Resources, execute, failure
+from .job import Job, Outcome, Patience, Resources, execute, failure
 
 
 def usable_cores() -> int:
@@ -34,7 +37,9 @@ class LocalEngine:
         ]
         self._workers: dict[int, _Worker] = {}
 
-    def run(self, jobs: Iterator[Job], sources: dict[str, Source]) -> Iterator[tuple[Job, Outcome]]:
+    def run(
+        self, jobs: Iterator[Job], sources: dict[str, Source], patience: Patience | None = None
+    ) -> Iterator[tuple[Job, Outcome]]:
         busy: dict[int, Job] = {}
         while True:
             for slot in range(self.slots):
@@ -45,13 +50,21 @@ class LocalEngine:
                     self._workers[slot].give(job, sources[job.data])
             if not busy:
                 return
-            ready = wait([self._workers[slot].pipe for slot in busy])
+            ready = wait([self._workers[slot].pipe for slot in busy], patience and patience())
+            if not ready:
+                for slot in busy:
+                    self._workers.pop(slot).end()
+                return
             for slot in [slot for slot in busy if self._workers[slot].pipe in ready]:
                 outcome = self._workers[slot].outcome()
                 # After a fault on a GPU, a process can launch nothing more.
                 if outcome["status"] == "failed" and not self._on_cpu:
                     self._workers.pop(slot).end()
                 yield busy.pop(slot), outcome
+
+    def warm_up(self) -> None:
+        for slot, resources in enumerate(self._resources):
+            self._workers[slot] = _Worker(resources)
 
     def close(self) -> None:
         for worker in self._workers.values():
@@ -65,7 +78,8 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # torch's threads do not survive a fork
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, resources), daemon=True)
-        self.process.start()
+        with _without_the_main_module():
+            self.process.start()
         theirs.close()
         self._held_graph: str | None = None  # its digest
 
@@ -95,12 +109,25 @@ class _Worker:
         return failure(f"its process {end}{hint}")
 
 
+@contextlib.contextmanager
+def _without_the_main_module() -> Iterator[None]:
+    """A spawned process first runs its parent's main script, so one that calls `fit` without a
+    guard on `__name__` would do so again in each worker. A worker needs nothing from it."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
 def _serve(pipe: Connection, resources: Resources) -> None:
     """A worker's life: it runs the jobs that come through the pipe, until that closes."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     source = None
+    importlib.import_module("torch_geometric.nn")  # it takes seconds, and every job needs it
     with contextlib.suppress(EOFError, BrokenPipeError, ConnectionResetError):
         while True:
             job, sent = pickle.loads(pipe.recv_bytes())

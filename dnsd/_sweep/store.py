@@ -14,8 +14,10 @@ from .._tasks.metrics import is_score
 from .._training import stored_files
 from .._training.settings import OPTIONAL, SETTINGS
 from .job import UNREADABLE, Job, Outcome
+from .kept_model import KeptModel
 
 REQUESTS, RUNS = "sweep.json", "runs"
+BUDGET = "budget"  # in place of a config's fingerprint
 _NUMBERS = ("validation", "epochs", "seconds", "cpu_seconds")  # of an outcome, besides its scores
 
 
@@ -107,6 +109,40 @@ class Store:
     def keep(self, job: Job, outcome: Outcome) -> None:
         (self.place / RUNS).mkdir(parents=True, exist_ok=True)
         stored_files.write_json(self._path(job), {"run": job.to_json(), "outcome": outcome})
+
+    # A time budget's runs, which are asked for one by one, and keep their models
+
+    def requested_jobs(self) -> list[Job]:
+        return self._earlier_requests(BUDGET).jobs
+
+    def add_request(self, job: Job) -> None:
+        self.request(BUDGET, [job])
+
+    def keep_with_model(self, job: Job, outcome: Outcome) -> Outcome:
+        """Stores the outcome and its model, and returns it without that."""
+        outcome = dict(outcome)
+        if "model" in outcome:
+            stored_files.write_bytes(self._model_path(job), outcome.pop("model"))
+        self.keep(job, outcome)
+        return outcome
+
+    def outcome_with_model(self, job: Job) -> Outcome | None:
+        """The job's outcome, if it ended well and its model is whole."""
+        outcome = self.outcome(job)
+        if outcome is None or outcome["status"] != "done":
+            return None
+        try:
+            self.model(job)
+        except FileError as error:
+            warnings.warn(f"{error}; it counts as not run", stacklevel=1)
+            return None
+        return outcome
+
+    def model(self, job: Job) -> KeptModel:
+        return KeptModel.read(self._model_path(job))
+
+    def _model_path(self, job: Job) -> Path:
+        return self._path(job).with_suffix(".safetensors")
 
     def _earlier_requests(self, fingerprint: str) -> Requests:
         """Those in the folder. A new folder has none, of this config."""

@@ -14,7 +14,7 @@ from .._data.dataset import Dataset, Name
 from .kind import Defaults
 from .labelled import LabelledKind
 from .metrics import RANKINGS, ratio
-from .objective import Objective, Scores, as_number
+from .objective import Objective, Scores, as_number, log_of_average
 from .predictions import Naming, Predictions
 
 if TYPE_CHECKING:
@@ -46,9 +46,17 @@ class Classes(Objective):
 
     def _learn(self, y: Tensor, class_weights: bool) -> None:
         counts = self.ranks.total(torch.bincount(y, minlength=len(self.names)))
-        self._commonest = counts.argmax()
+        self._counts = counts
         self._rarer_of_two = 0 if len(counts) == 2 and counts[0] < counts[1] else 1
         self._counts_for_weights = counts if class_weights else None
+
+    @property
+    def trivial_output(self) -> Tensor:
+        return self._counts.double().log1p()
+
+    @classmethod
+    def average(cls, outputs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
+        return log_of_average([out.log_softmax(1) for out in outputs], shares)
 
     def check_width(self, out: Tensor) -> None:
         highest, outputs = len(self.names) - 1, out.shape[1]
@@ -89,7 +97,7 @@ class Classes(Objective):
             "test_accuracy": as_number(self.score("accuracy", out, y)),
             "test_roc_auc": as_number(self.score("roc_auc", out, y)) if has_two_classes else None,
             "test_average_precision": as_number(self.score("average_precision", out, y)),
-            "majority_accuracy": as_number(self._accuracy(self._commonest, y)),
+            "majority_accuracy": as_number(self._accuracy(self._counts.argmax(), y)),
         }
 
 

@@ -9,8 +9,7 @@ from .._data.drawn_splits import PARTS
 from .._nn.calling import Inputs
 from .._nn.network import BodyOutput, Network, Shape, run, run_in_evaluation
 from .feeder import Feeder, shuffled_batches
-from .objective import Scores
-from .task import Evaluation, Goal, Part, ScoredTask
+from .task import Evaluation, Goal, Outputs, Part, ScoredTask
 
 POOLS = ("sum", "mean", "max")
 
@@ -84,10 +83,9 @@ class Graphs(ScoredTask):
             parts["test"] = self._scored(model, "test")
         return self._evaluation(parts)
 
-    def test(self, model: nn.Module) -> Scores:
-        if self.goal.testing == "never" or "test" not in self._graphs:
-            return self._no_scores()
-        return self.objective.test(*self._scored(model, "test"))
+    def outputs(self, model: nn.Module) -> Outputs:
+        validation = self._scored(model, self._deciding_part).out
+        return Outputs(validation, self._scored(model, "test").out if self._is_tested else None)
 
     def example(self) -> Inputs:
         return self._batches_of(self._deciding_part)[0]

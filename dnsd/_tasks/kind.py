@@ -106,6 +106,14 @@ class TaskKind(abc.ABC):
     ) -> AnyPredictions:
         """The predictions from the network's output. The data set has the run's classes."""
 
+    def joint_output(self, outputs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
+        """What an ensemble gives, from what its members give and their shares."""
+        return self.objective.average(outputs, shares)
+
+    def joint_head(self, networks: Sequence[nn.Module], shares: Sequence[float]) -> nn.Module:
+        """What `predict` takes as an ensemble's network."""
+        return nn.Identity()
+
     def in_own_units(self, network: nn.Module, out: Tensor) -> Tensor:
         """A network's output as a user gets it from calling the trained model."""
         return out

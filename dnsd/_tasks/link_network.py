@@ -1,5 +1,7 @@
 """The head for links, which scores a pair of nodes from their two states."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -11,25 +13,10 @@ UNDIRECTED, DIRECTED = "links", "directed links"
 NUMBERS_AT_A_TIME = 2**22  # when many pairs are scored
 
 
-class LinkNetwork(Network, of=[UNDIRECTED, DIRECTED]):
-    """A pair's logit is a weighted product of its two states. For directed links the weights are a
-    matrix, so that a pair's score is not its reverse's."""
+class PairScorer:
+    """Scores pairs of nodes. A subclass says how a node's state is weighted as a source."""
 
-    def __init__(self, body: nn.Module, shape: Shape, output: BodyOutput) -> None:
-        super().__init__(body, shape, output)
-        width = output.width
-        if shape.of == DIRECTED:
-            self.head = nn.Linear(width, width, bias=False)
-        else:
-            self.weights = nn.Parameter(torch.full((width,), width**-0.5))
-        self.bias = nn.Parameter(torch.zeros(()))
-
-    def forward(self, inputs: Inputs) -> Tensor:
-        """The nodes' states, which the other methods take."""
-        return self.body_output(inputs)
-
-    def embed(self, inputs: Inputs) -> Tensor:
-        return self(inputs)
+    bias: Tensor
 
     def pair_logits(self, states: Tensor, pairs: Tensor) -> Tensor:
         """[n, 1], for pairs [2, n]."""
@@ -64,8 +51,54 @@ class LinkNetwork(Network, of=[UNDIRECTED, DIRECTED]):
 
     def _as_sources(self, states: Tensor) -> Tensor:
         """The states under the weights, so that a pair's logit is a plain product plus the bias."""
-        return states * self.weights if self.head is None else self.head(states)
+        raise NotImplementedError
 
     def _logits(self, sources: Tensor, targets: Tensor, pairs: Tensor) -> Tensor:
         products = sources.index_select(0, pairs[0]) * targets.index_select(0, pairs[1])
         return products.sum(1, keepdim=True) + self.bias
+
+
+class LinkNetwork(Network, PairScorer, of=[UNDIRECTED, DIRECTED]):
+    """A pair's logit is a weighted product of its two states. For directed links the weights are a
+    matrix, so that a pair's score is not its reverse's."""
+
+    def __init__(self, body: nn.Module, shape: Shape, output: BodyOutput) -> None:
+        super().__init__(body, shape, output)
+        width = output.width
+        if shape.of == DIRECTED:
+            self.head = nn.Linear(width, width, bias=False)
+        else:
+            self.weights = nn.Parameter(torch.full((width,), width**-0.5))
+        self.bias = nn.Parameter(torch.zeros(()))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """The nodes' states, which the other methods take."""
+        return self.body_output(inputs)
+
+    def embed(self, inputs: Inputs) -> Tensor:
+        return self(inputs)
+
+    @property
+    def width(self) -> int:
+        """That of a state."""
+        return self.head.in_features if isinstance(self.head, nn.Linear) else len(self.weights)
+
+    def _as_sources(self, states: Tensor) -> Tensor:
+        return states * self.weights if self.head is None else self.head(states)
+
+
+class AveragedPairs(nn.Module, PairScorer):
+    """The weighted mean of several networks' logits, from their states side by side."""
+
+    def __init__(self, networks: Sequence[LinkNetwork], shares: Sequence[float]) -> None:
+        super().__init__()
+        self._members = list(zip(networks, shares, strict=True))
+        self.bias = torch.stack([share * network.bias for network, share in self._members]).sum()
+
+    def _as_sources(self, states: Tensor) -> Tensor:
+        parts = states.split([network.width for network, _ in self._members], dim=1)
+        weighted = [
+            share * network._as_sources(part)
+            for (network, share), part in zip(self._members, parts, strict=True)
+        ]
+        return torch.cat(weighted, dim=1)

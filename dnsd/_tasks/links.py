@@ -23,14 +23,13 @@ from .._nn.calling import Inputs, ends_in_log_softmax
 from .._nn.network import BodyOutput, run_in_evaluation
 from .feeder import Feeder
 from .kind import Defaults, ModuleTraining, Query, Setup, TaskKind, describe_size
-from .link_network import DIRECTED, UNDIRECTED, LinkNetwork
+from .link_network import DIRECTED, UNDIRECTED, AveragedPairs, LinkNetwork, PairScorer
 from .link_split import LinkSplit
-from .metrics import roc_auc
 from .multilabel import YesOrNo
-from .objective import Scores, as_number
+from .objective import Objective, Scores, as_number
 from .predictions import LinkPredictions, Naming
 from .subgraphs import Subgraph, Subgraphs
-from .task import Evaluation, Goal, Part, ScoredTask
+from .task import Evaluation, Goal, Outputs, Part, ScoredTask
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -43,6 +42,11 @@ class IsJoined(YesOrNo):
     """One label: whether a pair is an edge."""
 
     SCORES = ("test_roc_auc", "test_average_precision", "baseline_roc_auc")
+
+    @classmethod
+    def average(cls, outputs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
+        """That of the logits, which like each of them is a product of two states."""
+        return Objective.average(outputs, shares)
 
 
 class Questions(NamedTuple):
@@ -89,21 +93,27 @@ class Links(ScoredTask):
         parts = [part for part in self._questions if part != "test" or tests]
         return self._evaluation(self._answers(model, parts))
 
-    def test(self, model: nn.Module) -> Scores:
-        """The trivial guess is the product of the two ends' degrees."""
-        from sklearn.metrics import average_precision_score
+    def outputs(self, model: nn.Module) -> Outputs:
+        answers = self._answers(model, ["val", "test"] if self._is_tested else ["val"])
+        return Outputs(answers["val"].out, answers["test"].out if self._is_tested else None)
 
-        if self.goal.testing == "never":
-            return self._no_scores()
-        out, y = self._answers(model, ["test"])["test"]
-        degrees = self._inputs.graph.edge_index.flatten().bincount(minlength=len(self._inputs.x))
-        guess = degrees[self._questions["test"].pairs].prod(0)[:, None]
-        precision = average_precision_score(y.cpu().numpy(), out.double().cpu().numpy())
-        return {
-            "test_roc_auc": as_number(roc_auc(out, y)[0]),
-            "test_average_precision": float(precision),
-            "baseline_roc_auc": as_number(roc_auc(guess, y)[0]),
+    def test_scores(self, out: Tensor | None) -> Scores:
+        if out is None:
+            return super().test_scores(out)
+        y = self._questions["test"].y
+        scores = {
+            "test_roc_auc": self.objective.score("roc_auc", out, y),
+            "test_average_precision": self.objective.score("average_precision", out, y),
+            "baseline_roc_auc": self.objective.score("roc_auc", self._trivial_outputs(out), y),
         }
+        if self.reported_metric == "accuracy":
+            scores["test_accuracy"] = self.objective.score("accuracy", out, y)
+        return {name: as_number(score) for name, score in scores.items()}
+
+    def _trivial_outputs(self, out: Tensor) -> Tensor:
+        """The product of the two ends' degrees."""
+        degrees = self._inputs.graph.edge_index.flatten().bincount(minlength=len(self._inputs.x))
+        return degrees[self._questions["test"].pairs].prod(0)[:, None].double()
 
     def example(self) -> Inputs:
         return self._inputs
@@ -176,7 +186,7 @@ class LinkPrediction(TaskKind):
         """Scores the query's pairs, or else lists each node's likeliest new links."""
         from .._data.one_graph import read_pairs
 
-        assert isinstance(network, LinkNetwork)
+        assert isinstance(network, PairScorer)
         if query.pairs is None:
             count = TOP if query.top is None else query.top
             check_count("--top", count)
@@ -188,6 +198,13 @@ class LinkPrediction(TaskKind):
         sources, targets = ([dataset.ids[node] for node in ends] for ends in pairs.tolist())
         predictions = LinkPredictions(sources, targets, network.probabilities(out, pairs))
         return predictions._named(Naming.of(dataset, self.columns(dataset.classes)))
+
+    def joint_output(self, outputs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
+        """The members' states, side by side."""
+        return torch.cat(list(outputs), dim=1)
+
+    def joint_head(self, networks: Sequence[nn.Module], shares: Sequence[float]) -> nn.Module:
+        return AveragedPairs([each for each in networks if isinstance(each, LinkNetwork)], shares)
 
     @contextlib.contextmanager
     def training_of_module(

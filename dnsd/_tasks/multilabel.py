@@ -12,7 +12,7 @@ from torch import Tensor
 from .._data.dataset import Dataset, Name
 from .labelled import LabelledKind
 from .metrics import RANKINGS, ratio
-from .objective import ColumnObjective, Scores
+from .objective import ColumnObjective, log_of_average
 from .predictions import Naming, Predictions
 
 if TYPE_CHECKING:
@@ -47,6 +47,16 @@ class YesOrNo(ColumnObjective):
             varies = (share > 0) & (share < 1)
             self._weights_of_yes = torch.where(varies, (1 - share) / share, 1)
 
+    @property
+    def trivial_output(self) -> Tensor:
+        return self._logit_of_the_commoner
+
+    @classmethod
+    def average(cls, outputs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
+        yes = log_of_average([F.logsigmoid(out) for out in outputs], shares)
+        no = log_of_average([F.logsigmoid(-out) for out in outputs], shares)
+        return yes - no
+
     def loss(self, out: Tensor, y: Tensor, weighted: bool = True) -> Tensor:
         weights = None
         if weighted and self._weights_of_yes is not None:
@@ -66,9 +76,6 @@ class YesOrNo(ColumnObjective):
         if self._is_undefined(metric, y):
             problem = "needs a label that is both 0 and 1 in the validation part"
             raise ValueError(f"the metric {metric} {problem}; --metric loss does not")
-
-    def test(self, out: Tensor, y: Tensor) -> Scores:
-        return self._scores_beside(out, self._logit_of_the_commoner, y)
 
 
 class Multilabel(LabelledKind):

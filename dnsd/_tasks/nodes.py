@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from .._nn.calling import Inputs
 from .._nn.network import BodyOutput, Network, Shape, run, run_in_evaluation
 from .labelled_graph import LabelledGraph
-from .objective import Scores
 from .subgraphs import Subgraphs
-from .task import Evaluation, Goal, ScoredTask
+from .task import Evaluation, Goal, Outputs, ScoredTask
 
 
 class NodeNetwork(Network, of=["nodes"]):
@@ -38,6 +37,7 @@ class Nodes(ScoredTask):
         super().__init__(goal, data.labels, data.ranks)
         self.data = data
         self.tested = data if held_out is None else held_out.for_testing()
+        self._test_labels = self.tested.labels.get("test")
         attr = data.inputs.edge_attr
         edge_dim = None if attr is None else attr.shape[1]
         self.shape = self._shape(data.inputs.x.shape[-1], edge_dim, "nodes")
@@ -62,11 +62,14 @@ class Nodes(ScoredTask):
             parts["test"] = tested.part("test", out)
         return self._evaluation(parts, with_gradient)
 
-    def test(self, model: nn.Module) -> Scores:
-        if self.goal.testing == "never" or "test" not in self.tested.nodes:
-            return self._no_scores()
-        out = run_in_evaluation(model, self.tested.inputs)
-        return self.objective.test(*self.tested.part("test", out))
+    def outputs(self, model: nn.Module) -> Outputs:
+        out = run_in_evaluation(model, self.data.inputs)
+        validation = self.data.part(self._deciding_part, out).out
+        if not self._is_tested:
+            return Outputs(validation, None)
+        if self.tested is not self.data:
+            out = run_in_evaluation(model, self.tested.inputs)
+        return Outputs(validation, self.tested.part("test", out).out)
 
     def example(self) -> Inputs:
         return self.data.inputs

@@ -58,6 +58,22 @@ class Objective(abc.ABC):
     def check_metric(self, metric: str, y: Tensor) -> None:
         """Raises unless the metric can be worked out on these labels."""
 
+    @property
+    @abc.abstractmethod
+    def trivial_output(self) -> Tensor:
+        """[outputs]: the best guess that ignores the features and the graph."""
+
+    @classmethod
+    def average(cls, outputs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
+        """The output of an ensemble whose members have those shares, which sum to 1."""
+        stacked = torch.stack(list(outputs), dim=-1)
+        return stacked @ stacked.new_tensor(shares)
+
+    @classmethod
+    def reported_metric(cls, metric: str) -> str:
+        """The score on the test part that goes with a metric for the validation part."""
+        return cls.METRICS[0] if metric == "loss" else metric
+
     def check_width(self, out: Tensor) -> None:
         """Raises unless the model has the outputs that the labels need."""
         if out.shape[1] != len(self.names):
@@ -69,6 +85,11 @@ class Objective(abc.ABC):
         if name == "loss":
             return self.ranks.total(self.loss(out, y, weighted=False)).double()
         return self._metric(name, out, y)
+
+    def merit(self, name: str, out: Tensor, y: Tensor) -> Tensor:
+        """`score`, with a minus if it is an error."""
+        score = self.score(name, out, y)
+        return -score if name in ERRORS else score
 
     def higher_is_better(self, name: str, score: Tensor, out: Tensor) -> Tensor:
         """A score of those outputs with a minus if it is an error, or NaN if training diverged."""
@@ -109,19 +130,25 @@ class ColumnObjective(Objective):
             raise ValueError(f"the label {name} has no value in the training part")
         return means
 
-    def _scores_beside(self, out: Tensor, trivial: Tensor, y: Tensor) -> Scores:
+    def test(self, out: Tensor, y: Tensor) -> Scores:
         """The `SCORES` of the outputs and of a trivial guess, then each of several labels'."""
         means: Scores = {}
         of_labels: Scores = {}
         for key in self.SCORES:
             whose, metric = key.split("_", 1)
-            guess = out if whose == "test" else trivial.expand_as(out)
+            guess = out if whose == "test" else self.trivial_output.expand_as(out)
             scores = self._metric_of_each(metric, guess, y)
             means[key] = as_number(scores.nanmean())
             if whose == "test" and len(self.names) > 1:
                 for name, score in zip(self.names, scores, strict=True):
                     of_labels[f"{key}/{name}"] = as_number(score)
         return means | of_labels
+
+
+def log_of_average(logs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
+    """The logarithm of the weighted mean of probabilities that are given as logarithms."""
+    stacked = torch.stack(list(logs), dim=-1)
+    return (stacked + stacked.new_tensor(shares).log()).logsumexp(-1)
 
 
 def as_number(score: Tensor) -> float | None:

@@ -15,7 +15,7 @@ from .kind import Defaults
 from .labelled import LabelledKind
 from .metrics import ratio
 from .nodes import Nodes
-from .objective import ColumnObjective, Scores
+from .objective import ColumnObjective
 from .predictions import Naming, ValuePredictions
 from .units import in_standard_units
 
@@ -68,9 +68,10 @@ class Values(ColumnObjective):
         if self._is_undefined(metric, y):
             raise ValueError(f"the metric {metric} needs labels that vary in the validation part")
 
-    def test(self, out: Tensor, y: Tensor) -> Scores:
-        training_mean = torch.zeros_like(out[:1])
-        return self._scores_beside(out, training_mean, y)
+    @property
+    def trivial_output(self) -> Tensor:
+        """The training mean."""
+        return torch.zeros_like(self.unit[0])
 
 
 class Regression(LabelledKind):

@@ -12,7 +12,8 @@ from .._data.drawn_splits import PARTS
 from .._nn.calling import Inputs
 from .._nn.network import Shape
 from .._ranks.group import ONE_PROCESS, Processes
-from .objective import Objective, Scores
+from .objective import Objective, Scores, as_number
+from .significance import lead
 
 # When the test part is scored: after each epoch, once in the end, or not at all.
 Testing = Literal["always", "last", "never"]
@@ -27,12 +28,26 @@ class Evaluation(NamedTuple):
     output: Tensor | None = None
 
 
+class Outputs(NamedTuple):
+    """A model's outputs for the part that picks the best epoch, and for the test part if any."""
+
+    validation: Tensor
+    test: Tensor | None
+
+    def to(self, device: torch.device) -> "Outputs":
+        return Outputs(
+            self.validation.to(device), None if self.test is None else self.test.to(device)
+        )
+
+
 class Task(Protocol):
     """Across ranks, every rank makes each call, and all get the same scores."""
 
     curves: tuple[str, ...]  # the names of an `Evaluation`'s curves
     device: torch.device
+    objective: Objective
     ranks: Processes
+    reported_metric: str  # the test score that goes with the metric for the best epoch
     shape: Shape
     unit: Tensor | None  # for a network whose outputs are standardised; see `Network`
     varies: str | None  # what differs from epoch to epoch, so that one cannot be replayed
@@ -44,8 +59,23 @@ class Task(Protocol):
         """Scores an epoch. With `one_pass` the model computes the same in training as in
         evaluation, so the result may hold the output for the next call of `losses`."""
 
-    def test(self, model: nn.Module) -> Scores:
+    def outputs(self, model: nn.Module) -> Outputs:
+        """What the methods below judge, be it one model's or an average."""
+
+    def validation_score(self, out: Tensor) -> Tensor:
+        """As in an `Evaluation`."""
+
+    def validation_loss(self, out: Tensor) -> Tensor: ...
+
+    def test_scores(self, out: Tensor | None) -> Scores:
         """The scores on the test part, beside those of a trivial guess."""
+
+    def beats_guess(self, out: Tensor | None) -> bool | None:
+        """Whether the test score is clearly better than that guess's; None if there is none."""
+
+    def lead(self, ours: Outputs, theirs: Outputs) -> int:
+        """1 if ours are clearly better, -1 if clearly worse, or else 0: on the test part, which has
+        had no say in choosing either, or without one on validation."""
 
     def example(self) -> Inputs:
         """Inputs like those that the model will get."""
@@ -97,12 +127,55 @@ class ScoredTask:
         names = goal.names or list(range(y.shape[1]))
         self.objective = goal.objective(y, names, goal.class_weights, ranks)
         self.unit = self.objective.unit
+        self._test_labels = labels.get("test")
         self._deciding_part = "val" if "val" in labels else "train"
         self._curve_metric = self.objective.METRICS[0]
         self._metric = goal.metric or self._curve_metric
-        self.objective.check_metric(self._metric, labels[self._deciding_part])
+        self.reported_metric = self.objective.reported_metric(self._metric)
+        self._validation_labels = labels[self._deciding_part]
+        self.objective.check_metric(self._metric, self._validation_labels)
         short_name = self._curve_metric.replace("accuracy", "acc")
         self.curves: tuple[str, ...] = (*(f"{part}_{short_name}" for part in PARTS), "val_loss")
+
+    def validation_score(self, out: Tensor) -> Tensor:
+        return self.objective.merit(self._metric, out, self._validation_labels)
+
+    def validation_loss(self, out: Tensor) -> Tensor:
+        return self.objective.score("loss", out, self._validation_labels)
+
+    def test_scores(self, out: Tensor | None) -> Scores:
+        if out is None or self._test_labels is None:
+            return dict.fromkeys(self.objective.SCORES)
+        scores = self.objective.test(out, self._test_labels)
+        if (
+            scores.get(key := f"test_{self.reported_metric}") is None
+        ):  # one that only --metric asks for
+            scores[key] = as_number(
+                self.objective.score(self.reported_metric, out, self._test_labels)
+            )
+        return scores
+
+    def beats_guess(self, out: Tensor | None) -> bool | None:
+        if out is None or self._test_labels is None:
+            return None
+        if self.objective.score(self.reported_metric, out, self._test_labels).isnan():
+            return None
+        guess = self._trivial_outputs(out)
+        return lead(self.objective, self.reported_metric, out, guess, self._test_labels) > 0
+
+    def lead(self, ours: Outputs, theirs: Outputs) -> int:
+        pair, y = (ours.validation, theirs.validation), self._validation_labels
+        if ours.test is not None and theirs.test is not None and self._test_labels is not None:
+            pair, y = (ours.test, theirs.test), self._test_labels
+        return lead(self.objective, self.reported_metric, *pair, y)
+
+    def _trivial_outputs(self, out: Tensor) -> Tensor:
+        """The trivial guess for the test part, in the shape of a model's outputs for it."""
+        return self.objective.trivial_output.expand_as(out)
+
+    @property
+    def _is_tested(self) -> bool:
+        return self.goal.testing != "never" and self._test_labels is not None
 
     def _shape(self, inputs: int, edge_dim: int | None, of: str, pool: str | None = None) -> Shape:
         return Shape(
@@ -129,6 +202,3 @@ class ScoredTask:
         on_test = curves["test"] if "test" in curves else torch.full_like(score, torch.nan)
         points = [curves["train"], curves[self._deciding_part], on_test, loss]
         return Evaluation(score, points, output)
-
-    def _no_scores(self) -> Scores:
-        return dict.fromkeys(self.objective.SCORES)

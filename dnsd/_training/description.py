@@ -17,6 +17,38 @@ from .._nn.network import Shape
 from .recipe import Recipe
 
 RUN_FORMAT = 3
+CHOSEN = "chosen on validation"  # in place of a model's name
+
+
+def member_notes(recipe: Recipe, shape: Shape, preset: str | None, seed: int) -> JsonObject:
+    """What the weights' file says of a model in it, where the run's description does not."""
+    return {"preset": preset, "seed": seed, "share": 1.0, "recipe": _of_the_recipe(recipe, shape)}
+
+
+def _of_the_recipe(recipe: Recipe, shape: Shape) -> JsonObject:
+    return {"model": recipe.plan.described(), **_of_the_shape(shape), "protocol": recipe.protocol()}
+
+
+def _of_the_shape(shape: Shape) -> JsonObject:
+    return {"inputs": shape.inputs, "shape": dataclasses.asdict(shape)}
+
+
+def _of_the_data(
+    classes: Sequence[Name],
+    encoding: Encoding,
+    trials: Sequence[tuple[int, int]],
+    data_digest: str | None,
+    splits_digest: str | None,
+) -> JsonObject:
+    return {
+        "classes": list(classes),
+        "encoding": encoding.to_json(),
+        "trials": trials,
+        "data": data_digest,
+        "splits": splits_digest,
+        "threads": torch.get_num_threads(),
+        "dnsd": __version__,
+    }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,21 +69,46 @@ class RunDescription:
         splits_digest: str | None,
     ) -> "RunDescription":
         """A new run's. `trials` has each one's seed and split."""
-        content = {
-            "format": RUN_FORMAT,
-            "model": recipe.plan.described(),
-            "inputs": shape.inputs,
-            "shape": dataclasses.asdict(shape),
-            "classes": list(classes),
-            "encoding": encoding.to_json(),
-            "protocol": recipe.protocol(),
-            "trials": trials,
-            "data": data_digest,
-            "splits": splits_digest,
-            "threads": torch.get_num_threads(),
-            "dnsd": __version__,
-        }
+        of_data = _of_the_data(classes, encoding, trials, data_digest, splits_digest)
+        return cls._written({"format": RUN_FORMAT, **_of_the_recipe(recipe, shape), **of_data})
+
+    @classmethod
+    def of_a_list(
+        cls,
+        listed: JsonObject,
+        shape: Shape,
+        classes: Sequence[Name],
+        encoding: Encoding,
+        trials: Sequence[tuple[int, int]],
+        data_digest: str | None,
+        splits_digest: str | None,
+    ) -> "RunDescription":
+        """That of a run which chooses among recipes. Its weights say which ones they are of."""
+        content = {"format": RUN_FORMAT, "model": {"name": CHOSEN, **listed}, "protocol": {}}
+        of_data = _of_the_data(classes, encoding, trials, data_digest, splits_digest)
+        return cls._written(content | _of_the_shape(shape) | of_data)
+
+    @classmethod
+    def _written(cls, content: JsonObject) -> "RunDescription":
         return cls(json.loads(json.dumps(content)))  # so that it equals itself when read again
+
+    def averaging(self) -> "RunDescription":
+        """The same run, with the trials of each split averaged."""
+        return RunDescription(self.stored | {"ensemble": True})
+
+    def of_member(self, notes: JsonObject) -> "RunDescription":
+        """The description of one model of this run on its own, from its `member_notes`."""
+        shared = {name: value for name, value in self.stored.items() if name != "ensemble"}
+        return self._written(shared | notes["recipe"])
+
+    @property
+    def is_of_a_list(self) -> bool:
+        return self.stored["model"]["name"] == CHOSEN
+
+    @property
+    def has_candidates(self) -> bool:
+        """Whether it is a time budget's, which keeps all its runs in a folder of its own."""
+        return "budget" in self.stored.get("model", ())
 
     @property
     def format(self) -> int:
@@ -119,6 +176,7 @@ class RunDescription:
             # A setting that an earlier release lacked had its default.
             "protocol": Recipe.default_protocol() | self.stored["protocol"],
             "trials": self.stored["trials"],
+            "use of --ensemble": self.stored.get("ensemble", False),
             "split": self.stored.get("splits"),
             "data": self.stored["data"],
         }

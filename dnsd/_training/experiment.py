@@ -1,219 +1,227 @@
-"""Trains one model for each seed and split, and can keep its progress in a run folder."""
+"""Trains a model for each seed and split, by one recipe or by the best of several."""
 
 import math
-import statistics
 import time
-import warnings
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
-
-from .._data.files import FileError, reading
+from .._backends.choice import use_backend
 from .._json import JsonObject
-from .._tasks.metrics import is_score
-from .._tasks.task import Task
+from .._tasks.task import Outputs, Task
+from .averaging import averaged, candidates, leaderboard
 from .curves import Curves
-from .description import RunDescription
+from .cutoff import Cutoff, Rival
+from .description import member_notes
+from .keeper import Keeper
 from .recipe import Recipe
-from .run_folder import CHECKPOINT, METRICS, WEIGHTS, Outcome, RunFolder
+from .results import best_of, metrics_of, validation_score
+from .run_folder import CHECKPOINT, WEIGHTS, Outcome, joined_weights
 from .stored_files import Tensors, prefixed, unprefixed
 from .trainer import Snapshot, Trainer
-from .trial import run_trial
+from .trial import failure_record, run_trial
 
 CHECKPOINT_SECONDS = 2.0
-_OF_THE_MACHINE = ("device", "threads", "ranks")  # entries of the metrics
+# The roles in which a model is held: the best of the trials that have ended, and the best recipe so
+# far of the running trial. For an ensemble, each trial's is also held under its number.
+KEPT, LEADER = "kept", "leader"
 
 TaskMaker = Callable[[int, int], Task]  # from a trial's seed and split
 
 
-class _Found(NamedTuple):
-    """What a folder holds of the run that is asked for."""
+class Entry(NamedTuple):
+    """One of the recipes that each trial tries."""
 
-    outcome: Outcome | None = None  # if it has ended
-    checkpoint: Snapshot | None = None  # if it was interrupted
+    recipe: Recipe
+    task_of: TaskMaker
+    preset: str | None = None  # its name, if it is one of a list
+
+
+class Fitted(NamedTuple):
+    """A trained model."""
+
+    weights: Tensors
+    curves: Curves
+    notes: JsonObject  # as `member_notes` gives them; empty if the run has one recipe and one model
 
 
 class Experiment:
     """
     Args:
         trials: each one's seed and split.
+        ensemble: average the trials of each split.
         progress: draw a progress bar.
         capture: on a GPU, replay the epochs from a recorded graph.
     """
 
     def __init__(
         self,
-        recipe: Recipe,
-        description: RunDescription,
+        entries: list[Entry],
         trials: list[tuple[int, int]],
-        task_of: TaskMaker,
+        keeper: Keeper,
+        ensemble: bool = False,
         progress: bool = False,
         capture: bool = True,
     ) -> None:
-        self._recipe = recipe
-        self._description = description
+        self._entries = entries
         self._trials = trials
-        self._task_of = task_of
+        self._keeper = keeper
+        self._ensemble = ensemble
         self._progress = progress
         self._capture = capture
         self._records: list[JsonObject] = []  # of the trials that have ended
-        self._best_weights: Tensors = {}  # of the best of those
-        self._best_curves: Curves = {}
-        self._folder: RunFolder | None = None  # where this rank writes
+        self._tried: list[JsonObject] = []  # of the running trial's recipes that have ended
+        self._held: dict[str, Fitted] = {}  # by role
         self._saved_at = -math.inf
         self._running: Trainer | None = None
+        self._running_notes: JsonObject = {}
 
-    def run(
-        self, out: Path | None = None, resume: bool = False, overwrite: bool = False
-    ) -> Outcome:
-        """Runs the trials that the folder `out` lacks. The first rank must hold its lock."""
-        task = self._task_of(*self._trials[0])
-        found = _Found()
-        if out is not None:
-            found = task.ranks.from_first(
-                lambda: self._open(RunFolder(out), task, resume, overwrite)
-            )
-        if found.outcome is not None:
-            return found.outcome
-        snapshot = None if found.checkpoint is None else self._restore(found.checkpoint)
-
+    def run(self, checkpoint: Snapshot | None = None) -> Outcome:
+        """Runs the trials, or those that the checkpoint lacks."""
+        snapshot = None if checkpoint is None else self._restore(checkpoint)
         for seed, split in self._trials[len(self._records) :]:
-            self._run_trial(seed, split, snapshot)
-            snapshot = None
+            for entry in self._entries[len(self._tried) :]:
+                self._try(entry, seed, split, snapshot)
+                snapshot = None
+            self._end_trial()
+
+        records, members = self._records, [self._held[KEPT]]
+        if self._ensemble:
+            records, members = self._ensembles()
+        first = self._entries[0]
         outcome = Outcome(
-            self._description, self._best_weights, self._metrics(task), self._best_curves
+            self._keeper.description,
+            joined_weights([member.weights for member in members]),
+            metrics_of(records, first.recipe, first.task_of(*self._trials[-1])),
+            members[0].curves,
+            [member.notes for member in members if member.notes],
         )
-        if out is not None and self._folder is not None:
-            self._folder.finish(outcome, RunFolder(out))
+        self._keeper.finish(outcome)
         return outcome
 
-    def _run_trial(self, seed: int, split: int, snapshot: Snapshot | None) -> None:
-        self._running = None
-        task = self._task_of(seed, split)
+    def _try(self, entry: Entry, seed: int, split: int, snapshot: Snapshot | None) -> None:
+        """Trains by one recipe. Among several, one that diverges is only out of the running."""
+        task = entry.task_of(seed, split)
+        record: JsonObject = {"seed": seed, "split": split}
+        if entry.preset is not None:
+            record |= {"preset": entry.preset, "model": entry.recipe.plan.title}
+        self._running, self._running_notes = None, {}
+        if entry.preset is not None or self._ensemble:
+            self._running_notes = member_notes(entry.recipe, task.shape, entry.preset, seed)
         try:
             trial = run_trial(
-                self._recipe, task, seed, snapshot, self._checkpoint, self._progress, self._capture
+                entry.recipe,
+                task,
+                seed,
+                snapshot,
+                self._checkpoint,
+                self._progress,
+                self._capture,
+                Cutoff(self._rival()),
             )
-        except (KeyboardInterrupt, FloatingPointError):
+        except (KeyboardInterrupt, FloatingPointError) as error:
+            can_go_on = LEADER in self._held or entry is not self._entries[-1]
+            if isinstance(error, FloatingPointError) and can_go_on:
+                self._tried.append(record | failure_record(str(error)))
+                return
             if self._running is not None:
-                self._write(WEIGHTS, self._best_weights_so_far(self._running))
+                self._write_best_so_far(self._running)
             raise
-        if self._is_best(trial.trainer):
-            self._best_weights = trial.trainer.best_weights
-            self._best_curves = trial.trainer.curves
-        self._records.append({"seed": seed, "split": split, **trial.record})
+        if LEADER not in self._held or _beats(trial.trainer, self._tried):
+            self._held[LEADER] = self._fitted(trial.trainer)
+        verdict = {"beats_guess": task.beats_guess(trial.outputs.test)}
+        self._tried.append(record | trial.record | verdict)
 
-    def _best_record(self) -> JsonObject:
-        return max(self._records, key=_validation_score)
+    def _rival(self) -> Rival | None:
+        if LEADER not in self._held:
+            return None
+        lowest_loss = min(self._held[LEADER].curves["val_loss"])
+        return Rival(validation_score(best_of(self._tried)), lowest_loss)
 
-    def _is_best(self, trainer: Trainer) -> bool:
-        """Whether its trial is better so far than all that have ended."""
-        return not self._records or trainer.best_score > _validation_score(self._best_record())
+    def _end_trial(self) -> None:
+        """Its record is that of its best recipe."""
+        tried, self._tried = self._tried, []
+        record = best_of(tried)
+        if len(tried) > 1:
+            seconds = sum(each["seconds"] for each in tried)
+            record = record | {"seconds": seconds, "leaderboard": leaderboard(tried)}
+        self._records.append(record)
+        leader = self._held.pop(LEADER)
+        if record is best_of(self._records):
+            self._held[KEPT] = leader
+        if self._ensemble:
+            self._held[str(len(self._records) - 1)] = leader
 
-    def _best_weights_so_far(self, trainer: Trainer) -> Tensors:
-        return trainer.best_weights if self._is_best(trainer) else self._best_weights
+    def _ensembles(self) -> tuple[list[JsonObject], list[Fitted]]:
+        """The record of each split's average, and the members of the best on validation."""
+        records, members_of_each = [], []
+        for split in dict.fromkeys(split for _, split in self._trials):
+            numbers = [k for k, trial in enumerate(self._trials) if trial[1] == split]
+            of_split = [self._records[number] for number in numbers]
+            fitted = [self._held[str(number)] for number in numbers]
+            outputs = {k: self._outputs(of_split[k], fitted[k]) for k in candidates(of_split)}
+            task = self._entries[0].task_of(*self._trials[numbers[0]])
+            record, shares = averaged(task, of_split, outputs)
+            records.append(record)
+            members_of_each.append([_with_share(fitted[k], share) for k, share in shares.items()])
+        return records, members_of_each[records.index(best_of(records))]
 
-    def _metrics(self, task: Task) -> JsonObject:
-        """What `dnsd train --json` prints, for the trials that have ended."""
-        metrics: JsonObject = {"model": self._recipe.plan.title}
-        if "task" in self._recipe.protocol():
-            metrics["task"] = self._recipe.task
-        for name in filter(is_score, self._records[0]):
-            values = [record[name] for record in self._records if record[name] is not None]
-            metrics[name] = statistics.mean(values) if values else None
-            metrics[f"{name}_std"] = statistics.stdev(values) if len(values) > 1 else None
-        best = self._best_record()
-        metrics |= {
-            "backend": best["backend"],
-            "device": str(task.device),
-            "threads": torch.get_num_threads(),
-            "ranks": task.ranks.count,
-        }
-        if "captured" in best:
-            metrics["captured"] = best["captured"]
-        return metrics | {
-            "epochs": best["epochs"],
-            "best_epoch": best["best_epoch"],
-            "seconds": sum(record["seconds"] for record in self._records),
-            **task.size(),
-            "runs": self._records,
-        }
+    def _outputs(self, record: JsonObject, fitted: Fitted) -> Outputs:
+        entry = next(entry for entry in self._entries if entry.preset == record.get("preset"))
+        task = entry.task_of(record["seed"], record["split"])
+        network = entry.recipe.plan.network_with(task.shape, fitted.weights).to(task.device)
+        with use_backend():
+            return task.outputs(network)
 
-    # The run folder
+    def _fitted(self, trainer: Trainer) -> Fitted:
+        return Fitted(trainer.best_weights, trainer.curves, self._running_notes)
 
-    def _open(self, target: RunFolder, task: Task, resume: bool, overwrite: bool) -> _Found:
-        """Chooses the folder to write in, and reads what it holds of this run."""
-        if overwrite or not target.holds_a_run:
-            self._folder = target.for_a_new_run()
-            return _Found()
-        if not resume:
-            advice = "--resume goes on with it, --overwrite replaces it"
-            raise FileExistsError(f"{target.place} holds a run; {advice}")
-        started = target.replacement  # by an --overwrite that was cut short
-        is_ours = started.holds_a_run and self._difference_from(started) is None
-        self._folder = folder = started if is_ours else target
-        if (difference := self._difference_from(folder)) is not None:
-            raise ValueError(f"{target.place} cannot be resumed: the {difference} is not the run's")
+    # The checkpoint
 
-        run = folder.description()
-        for doubt in self._description.doubts_about(run):
-            warnings.warn(doubt, stacklevel=2)
-        self._description = run
-        ended = folder.metrics_and_curves()
-        if ended is None:
-            if not folder.path(CHECKPOINT).exists():
-                return _Found()
-            return _Found(checkpoint=Snapshot(*folder.tensors(CHECKPOINT, run)))
-        metrics, curves = ended
-        weights, _ = folder.tensors(WEIGHTS, run)
-        self._check_metrics(folder, metrics, task)
-        folder.take_over(target)
-        return _Found(outcome=Outcome(run, weights, metrics, curves))
-
-    def _difference_from(self, folder: RunFolder) -> str | None:
-        earlier = folder.description()
-        with folder.reading_description():
-            return self._description.difference_from(earlier)
-
-    def _check_metrics(self, folder: RunFolder, metrics: JsonObject, task: Task) -> None:
-        """`metrics.json` has no digest, but its summary must follow from its own trials."""
-        with reading(folder.path(METRICS), "a run's metrics"):
-            self._records = metrics["runs"]
-            for name, value in self._metrics(task).items():
-                if name not in _OF_THE_MACHINE and metrics[name] != value:
-                    raise FileError(folder.path(METRICS), "does not agree with its own runs")
-
-    def _write(self, name: str, tensors: Tensors, **notes: Any) -> None:
-        if self._folder is not None:
-            self._folder.write_tensors(name, self._description, tensors, **notes)
+    def _write_best_so_far(self, trainer: Trainer) -> None:
+        ended = [*self._records, *self._tried]
+        if not self._held or _beats(trainer, ended):
+            best = self._fitted(trainer)
+        else:
+            is_of_this_trial = any(best_of(ended) is record for record in self._tried)
+            best = self._held[LEADER if is_of_this_trial else KEPT]
+        self._keeper.write(WEIGHTS, best.weights, members=[best.notes] if best.notes else [])
 
     def _checkpoint(self, trainer: Trainer) -> None:
         """The trainer calls this after each look at its scores."""
         self._running = trainer
-        if self._folder is None or time.monotonic() - self._saved_at < CHECKPOINT_SECONDS:
+        if self._keeper.folder is None or time.monotonic() - self._saved_at < CHECKPOINT_SECONDS:
             return
-        self._write(WEIGHTS, self._best_weights_so_far(trainer))
-        snapshot = trainer.snapshot()
-        self._write(
+        self._write_best_so_far(trainer)
+        tensors, of_trainer = trainer.snapshot()
+        for role, fitted in self._held.items():
+            tensors |= prefixed(role, fitted.weights)
+        held = {role: [fitted.curves, fitted.notes] for role, fitted in self._held.items()}
+        self._keeper.write(
             CHECKPOINT,
-            snapshot.tensors | prefixed("kept", self._best_weights),
-            trainer=snapshot.values,
+            tensors,
+            trainer=of_trainer,
             done=self._records,
-            kept_curves=self._best_curves,
+            tried=self._tried,
+            held=held,
         )
         self._saved_at = time.monotonic()
 
     def _restore(self, checkpoint: Snapshot) -> Snapshot:
-        """Takes up the trials that had ended, and returns the state of the one that was running."""
+        """Takes up what had ended, and returns the state of the trainer that was running."""
         tensors, notes = checkpoint
         self._records = notes["done"]
-        self._best_curves = notes["kept_curves"]
-        self._best_weights = unprefixed("kept", tensors)
+        self._tried = notes.get("tried", [])
+        held = notes.get("held", {})
+        if notes.get("kept_curves") is not None and self._records:  # as earlier releases wrote it
+            held = {KEPT: [notes["kept_curves"], {}]}
+        self._held = {role: Fitted(unprefixed(role, tensors), *rest) for role, rest in held.items()}
         return Snapshot(tensors, notes["trainer"])
 
 
-def _validation_score(record: JsonObject) -> float:
-    """A trial without an epoch has none."""
-    return float(record["validation"] or 0)
+def _beats(trainer: Trainer, records: list[JsonObject]) -> bool:
+    """Whether its trial is better so far than all of those."""
+    return trainer.best_score > validation_score(best_of(records))
+
+
+def _with_share(fitted: Fitted, share: float) -> Fitted:
+    return fitted._replace(notes=fitted.notes | {"share": share})

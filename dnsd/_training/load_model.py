@@ -14,7 +14,8 @@ from .._nn.model_code import ModelCode, is_model_class, is_reference, source_dig
 from .._nn.network import BodyOutput
 from .._nn.plan import ClassPlan, InstancePlan, ModelPlan, NamedPlan
 from .description import RunDescription
-from .run_folder import WEIGHTS, RunFolder
+from .ensemble import trained_model
+from .run_folder import RunFolder
 from .seeds import restoring_generators
 from .trained import TrainedModel
 
@@ -34,22 +35,21 @@ def load_model(folder_path: Location, /, model: OwnModel | None = None) -> Train
     folder = RunFolder(Path(folder_path))
     run = folder.description()
     with folder.reading_description():
-        name, is_built_in = run.model["name"], "stalks" in run.model
+        name, is_built_in = run.model["name"], "stalks" in run.model or run.is_of_a_list
     if is_built_in and model not in (None, name):
-        raise FileError(folder.place, f"is of a {name}, so load_model takes no model=")
+        kind = f"model that was {name}" if run.is_of_a_list else name
+        raise FileError(folder.place, f"is of a {kind}, so load_model takes no model=")
     if not is_built_in and model is None:
         how = "needs one as its model=, and `dnsd predict` needs --model FILE.py:CLASS"
         raise FileError(folder.place, f"is of a {name}, so load_model {how}")
-    weights, _ = folder.tensors(WEIGHTS, run)
-    metrics, curves = folder.metrics_and_curves() or (None, None)
+    outcome = folder.outcome(run)
 
     with restoring_generators(torch.device("cpu")):
         if is_built_in or model is None:
             with folder.reading_description():
-                plan = _built_in_plan(run, len(weights))
-                return TrainedModel._of(plan, run, weights, metrics, curves)
+                return trained_model(outcome, lambda own: _built_in_plan(own, len(outcome.weights)))
         try:
-            return TrainedModel._of(_own_plan(run, model), run, weights, metrics, curves)
+            return trained_model(outcome, lambda own: _own_plan(own, model))
         except RuntimeError as error:  # from load_state_dict
             raise FileError(folder.place, f"is of a {name} with other weights: {error}") from error
 

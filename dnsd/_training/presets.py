@@ -30,6 +30,13 @@ def read_preset(name: str) -> Settings:
     return settings
 
 
+def built_in_preset(name: str) -> Settings:
+    """The settings of a preset that comes with dnsd, whatever files the working folder has."""
+    settings = read_yaml(PRESETS / f"{name}.yaml")
+    del settings["format"]
+    return settings
+
+
 def _found_beside(preset: Path, reference: str) -> str:
     """The name of a user's model from the working folder, if its file is found from the preset."""
     place, _, class_name = reference.rpartition(":")

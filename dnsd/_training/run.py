@@ -1,4 +1,4 @@
-"""A run from start to end: reads the data, makes the recipe and tasks, and trains each trial."""
+"""A run from start to end: reads the data, makes the recipes and tasks, and trains each trial."""
 
 from __future__ import annotations
 
@@ -8,24 +8,34 @@ import functools
 import itertools
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
+
+import torch
 
 from .._backends.choice import use_backend
 from .._checks import check_count, check_flags
 from .._data.dataset import Dataset
 from .._data.options import GraphSource, ReadOptions
 from .._nn.network import Shape
+from .._nn.plan import NamedPlan
 from .._ranks.group import ONE_PROCESS, Processes, Ranks
 from .._ranks.launch import under_torchrun
 from .._tasks.table import kind_of_task
+from .._tasks.task import Task
 from .defaults import recipe_before_reading, recipe_for
 from .description import RunDescription
 from .devices import Device, choose_device
-from .experiment import Experiment, TaskMaker
+from .ensemble import trained_model
+from .experiment import Entry, Experiment, TaskMaker
+from .keeper import Found, Keeper
 from .limits import check_memory
+from .lists import lists_for
+from .presets import built_in_preset
+from .results import warn_if_trivial
 from .run_folder import RunFolder, locked
 from .seeds import MOST_SEEDS, check_seed, restoring_generators
-from .settings import Settings
+from .settings import Settings, given_names
 from .sharing import joined_ranks, shared_tasks
 from .source import Source, communities, open_source, splits_digest, task_of
 from .trained import TrainedModel
@@ -46,9 +56,11 @@ class RunOptions:
     capture: bool
     timeout: int
     verbose: bool
+    ensemble: bool = False
 
     def __post_init__(self) -> None:
-        check_flags(resume=self.resume, overwrite=self.overwrite, capture=self.capture)
+        check_flags(resume=self.resume, overwrite=self.overwrite)
+        check_flags(capture=self.capture, ensemble=self.ensemble)
         check_count("--seeds", self.seeds)
         check_seed("--seed", self.seed)
         if self.seeds > MOST_SEEDS:
@@ -66,71 +78,165 @@ class RunOptions:
         return [int(self.split)]
 
 
-def train(
+@dataclasses.dataclass
+class Stage:
+    """Where a run takes place, and on what."""
+
+    source: Source
+    splits: list[int]
+    device: torch.device
+    ranks: Processes
+    resumed: RunDescription | None  # the run in the folder, if this one goes on with it
+    speaks: bool
+
+
+@contextlib.contextmanager
+def set_up(
     location: GraphSource, reading: ReadOptions, settings: Settings, run: RunOptions
-) -> TrainedModel:
-    """Trains a model for each seed and split, and returns the one that is best on validation."""
+) -> Iterator[Stage]:
+    """Checks the settings, joins the ranks, locks the folder and reads the data."""
     recipe = recipe_before_reading(settings, synthetic=communities(location) is not None)
     device = choose_device(run.device)
     check_memory(recipe.plan, device, Shape(inputs=1, outputs=2))
+    if run.ensemble and not recipe.training.epochs:
+        raise ValueError("--ensemble needs trained models, and so an epoch or more")
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(use_backend(run.backend))
         ranks: Processes = ONE_PROCESS
         if under_torchrun():
+            if run.ensemble:
+                raise ValueError("--ensemble does not run under torchrun")
             joining = joined_ranks(recipe, device, run.device, run.timeout, run.out is not None)
             ranks, device = stack.enter_context(joining)
         stack.enter_context(restoring_generators(device))
-        earlier = None
+        resumed = None
         if (out := run.out) is not None:
             ranks.from_first(lambda: stack.enter_context(locked(out)))
             if run.resume:
-                earlier = ranks.from_first(lambda: _run_of_an_earlier_release(RunFolder(out)))
+                resumed = ranks.from_first(lambda: _run_to_go_on_with(RunFolder(out)))
 
-        source = _open_as_for(earlier, location, reading)
-        splits = run.splits_of(source)
+        source = _open_as_for(resumed, location, reading)
+        if run.ensemble and not isinstance(source, Dataset):  # members must share their graphs
+            source = dataclasses.replace(source, fixed_seed=run.seed)
         speaks = run.verbose and ranks.rank == 0
+        stage = Stage(source, run.splits_of(source), device, ranks, resumed, speaks)
         if speaks and isinstance(source, Dataset):
             print(kind_of_task(source.task).summary(source), file=sys.stderr)
-        recipe = recipe_for(settings, source)
-        if earlier is not None:
-            recipe = recipe.with_plan(recipe.plan.as_in_format_2())
-        trials = list(itertools.product(range(run.seed, run.seed + run.seeds), splits))
-
-        make_task: TaskMaker = functools.partial(task_of, source, recipe, device)
-        if isinstance(ranks, Ranks):
-            make_task = shared_tasks(source, recipe, trials, device, ranks, out is not None)
-        make_task = functools.lru_cache(maxsize=1)(make_task)
-        classes, encoding = source.classes, source.encoding
-        of_splits = splits_digest(source, splits) if out else None
         del source  # a rank keeps only its share
+        yield stage
 
-        task = make_task(*trials[0])
-        recipe = recipe.tried_on(task, run.seed)
-        of_data = task.digest() if out else None
-        description = RunDescription.of(
-            recipe, task.shape, classes, encoding, trials, of_data, of_splits
+
+def train(
+    location: GraphSource, reading: ReadOptions, settings: Settings, run: RunOptions
+) -> TrainedModel:
+    """Trains a model for each seed and split, and returns the one that is best on validation."""
+    if run.ensemble and run.seeds == 1:
+        raise ValueError("--ensemble averages the runs of --seeds, so it needs two or more")
+    with set_up(location, reading, settings, run) as stage:
+        trials = list(itertools.product(range(run.seed, run.seed + run.seeds), stage.splits))
+        tries_a_list = _tries_a_list(settings, stage)
+        entries, description = (_of_the_default_list if tries_a_list else _of_one_recipe)(
+            settings, stage, trials, run
         )
-        experiment = Experiment(recipe, description, trials, make_task, speaks, run.capture)
-        outcome = experiment.run(out, run.resume, run.overwrite)
-        return TrainedModel._of(recipe.plan, *outcome).to(device)
+        task = entries[0].task_of(*trials[0])
+
+        keeper, found = Keeper(description.averaging() if run.ensemble else description), Found()
+        if (out := run.out) is not None:
+            found = task.ranks.from_first(lambda: keeper.open(out, run.resume, run.overwrite))
+        experiment = Experiment(entries, trials, keeper, run.ensemble, stage.speaks, run.capture)
+        outcome = found.outcome or experiment.run(found.checkpoint)
+
+        assert outcome.metrics is not None
+        if task.ranks.rank == 0:
+            advice = "try --minutes 5" if tries_a_list else "try no settings at all, or --minutes 5"
+            warn_if_trivial(outcome.metrics, task, advice)
+        if tries_a_list:
+            return trained_model(outcome, lambda own: NamedPlan(**own.model)).to(stage.device)
+        return trained_model(outcome, lambda own: entries[0].recipe.plan).to(stage.device)
 
 
-def _run_of_an_earlier_release(folder: RunFolder) -> RunDescription | None:
-    """The description of the run that --resume would go on with, if its format is 1 or 2."""
+def _tries_a_list(settings: Settings, stage: Stage) -> bool:
+    """Whether the run is left to choose its own recipe."""
+    if given_names(settings) or not isinstance(stage.source, Dataset):
+        return False
+    if stage.resumed is not None:
+        return stage.resumed.is_of_a_list
+    if isinstance(stage.ranks, Ranks) and stage.speaks:
+        print("under torchrun no recipes are tried; this is --preset paper", file=sys.stderr)
+    return not isinstance(stage.ranks, Ranks)
+
+
+def _of_the_default_list(
+    settings: Settings, stage: Stage, trials: list[tuple[int, int]], run: RunOptions
+) -> tuple[list[Entry], RunDescription]:
+    source = stage.source
+    if isinstance(stage.ranks, Ranks):
+        raise ValueError("this run tries several recipes, so it cannot go on under torchrun")
+    recipes = {
+        name: recipe_for(built_in_preset(name), source) for name in lists_for(source).default
+    }
+
+    @functools.lru_cache(maxsize=1)
+    def make_task(preset: str, seed: int, split: int) -> Task:
+        return task_of(source, recipes[preset], stage.device, seed, split)
+
+    entries = [Entry(recipes[name], functools.partial(make_task, name), name) for name in recipes]
+    shape = entries[0].task_of(*trials[0]).shape
+    listed = {"presets": {name: recipe.settings() for name, recipe in recipes.items()}}
+    return entries, describe_list(listed, shape, stage, trials)
+
+
+def describe_list(
+    listed: Settings, shape: Shape, stage: Stage, trials: list[tuple[int, int]]
+) -> RunDescription:
+    """The description of a run that chooses among recipes, which `listed` tells from others."""
+    source = stage.source
+    digests = source.digest(), splits_digest(source, stage.splits)
+    return RunDescription.of_a_list(
+        listed, shape, source.classes, source.encoding, trials, *digests
+    )
+
+
+def _of_one_recipe(
+    settings: Settings, stage: Stage, trials: list[tuple[int, int]], run: RunOptions
+) -> tuple[list[Entry], RunDescription]:
+    source, ranks, is_kept = stage.source, stage.ranks, run.out is not None
+    recipe = recipe_for(settings, source)
+    if stage.resumed is not None and stage.resumed.is_of_an_earlier_release:
+        recipe = recipe.with_plan(recipe.plan.as_in_format_2())
+    make_task: TaskMaker = functools.partial(task_of, source, recipe, stage.device)
+    if isinstance(ranks, Ranks):
+        make_task = shared_tasks(source, recipe, trials, stage.device, ranks, is_kept)
+    make_task = functools.lru_cache(maxsize=1)(make_task)
+    classes, encoding = source.classes, source.encoding
+    of_splits = splits_digest(source, stage.splits) if is_kept else None
+    # Whether a task's features are sparse depends on its device, and the digest must not.
+    of_data = source.digest() if is_kept and recipe.preparation.sparse else None
+    del source, stage.source  # a rank keeps only its share
+
+    task = make_task(*trials[0])
+    recipe = recipe.tried_on(task, run.seed)
+    if is_kept and of_data is None:
+        of_data = task.digest()
+    description = RunDescription.of(
+        recipe, task.shape, classes, encoding, trials, of_data, of_splits
+    )
+    return [Entry(recipe, make_task)], description
+
+
+def _run_to_go_on_with(folder: RunFolder) -> RunDescription | None:
+    """The description of the run that --resume would go on with."""
     if not folder.holds_a_run:
         return None
-    if folder.replacement.holds_a_run:
-        folder = folder.replacement
-    run = folder.description()
-    return run if run.is_of_an_earlier_release else None
+    return (folder.replacement if folder.replacement.holds_a_run else folder).description()
 
 
 def _open_as_for(
     earlier: RunDescription | None, location: GraphSource, reading: ReadOptions
 ) -> Source:
     """Reads the data as the release of an `earlier` run did, and warns of what that got wrong."""
-    if earlier is None:
+    if earlier is None or not earlier.is_of_an_earlier_release:
         return open_source(location, reading)
     kind, stored_encoding = kind_of_task(earlier.encoding.task), None
     reading = dataclasses.replace(reading, all_as_text=True)

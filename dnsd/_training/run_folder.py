@@ -3,7 +3,7 @@ docs/files.md describes it."""
 
 import contextlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from .._json import JsonObject
 from . import stored_files
 from .curves import Curves, for_json, plot_curves
 from .description import RUN_FORMAT, RunDescription
-from .stored_files import Tensors
+from .stored_files import Tensors, prefixed, unprefixed
 
 RUN = "run.json"
 WEIGHTS = "weights.safetensors"
@@ -20,6 +20,7 @@ METRICS = "metrics.json"
 CURVES = "curves.png"
 CHECKPOINT = "checkpoint.safetensors"
 FILES = (CHECKPOINT, WEIGHTS, METRICS, CURVES, RUN)
+CANDIDATES = "candidates"  # a sweep's folder, with every run of a time budget
 LOCK = ".lock"
 # A run that is to replace another grows in the first. Renaming that to the second is the moment
 # at which it takes over; its files then move up one by one.
@@ -27,12 +28,28 @@ REPLACEMENT, ARRIVING = ".replacement", ".arriving"
 
 
 class Outcome(NamedTuple):
-    """A run that has ended."""
+    """What a run has come to. Until it has ended, it has no metrics and no curves."""
 
     description: RunDescription
     weights: Tensors  # of the trial that was best on validation
-    metrics: JsonObject  # the mean scores, with each trial's under "runs"
-    curves: Curves  # of that best trial
+    metrics: JsonObject | None  # the mean scores, with each trial's under "runs"
+    curves: Curves | None  # of that best trial, or of an ensemble's first member
+    # The `member_notes` of each model in the weights, if the run chose or averaged them.
+    members: Sequence[JsonObject] = ()
+
+
+def joined_weights(of_each: Sequence[Tensors]) -> Tensors:
+    """The weights of an ensemble's members as one set. A single model's keep their names."""
+    if len(of_each) == 1:
+        return of_each[0]
+    joined: Tensors = {}
+    for position, weights in enumerate(of_each):
+        joined |= prefixed(str(position), weights)
+    return joined
+
+
+def weights_of_member(joined: Tensors, position: int) -> Tensors:
+    return unprefixed(str(position), joined)
 
 
 @contextlib.contextmanager
@@ -57,10 +74,19 @@ def _move_up(place: Path) -> None:
     if not arriving.is_dir():
         return
     (place / CHECKPOINT).unlink(missing_ok=True)
-    for name in FILES:
+    if (arriving / WEIGHTS).exists():  # so nothing has moved up yet
+        _remove_candidates(place)
+    for name in (*FILES, CANDIDATES):
         if (arriving / name).exists():
             (arriving / name).replace(place / name)
     shutil.rmtree(arriving)
+
+
+def _remove_candidates(place: Path) -> None:
+    """Only if the run in that folder made them: a user's own folder may have the same name."""
+    with contextlib.suppress(FileError, FileNotFoundError):
+        if RunDescription(stored_files.read_json(place / RUN, RUN_FORMAT)).has_candidates:
+            shutil.rmtree(place / CANDIDATES)
 
 
 class RunFolder:
@@ -100,32 +126,41 @@ class RunFolder:
             raise FileError(self.path(name), problem)
         return tensors, notes
 
-    def metrics_and_curves(self) -> tuple[JsonObject, Curves] | None:
-        """What `metrics.json` holds; None until the run has ended."""
+    def outcome(self, run: RunDescription) -> Outcome:
+        """What the run with that description has come to."""
+        weights, notes = self.tensors(WEIGHTS, run)
+        members = notes.get("members", [])
         if not self.path(METRICS).exists():
-            return None
+            return Outcome(run, weights, None, None, members)
         metrics = stored_files.read_json(self.path(METRICS))
         del metrics["format"]
         curves = metrics.pop("curves", {})
-        return metrics, curves
+        return Outcome(run, weights, metrics, curves, members)
 
     def for_a_new_run(self) -> "RunFolder":
         """The folder for a new run: this one, or one beside the run that it holds."""
+        _remove_candidates(self.replacement.place)
         for name in FILES:
             self.replacement.path(name).unlink(missing_ok=True)
         return self.replacement if self.holds_a_run else self
 
-    def write_tensors(self, name: str, run: RunDescription, tensors: Tensors, **notes: Any) -> None:
-        """Writes the weights or the checkpoint, and the first time the description too."""
+    def begin(self, run: RunDescription) -> None:
+        """Writes the description, unless it is there."""
         self.place.mkdir(exist_ok=True)
         if not self.path(RUN).exists():
             stored_files.write_json(self.path(RUN), run.stored)
+
+    def write_tensors(self, name: str, run: RunDescription, tensors: Tensors, **notes: Any) -> None:
+        """Writes the weights or the checkpoint, and the first time the description too."""
+        self.begin(run)
         stored_files.write_tensors(self.path(name), tensors, {"run": run.digest(), **notes})
 
     def finish(self, outcome: Outcome, target: "RunFolder") -> None:
         """Writes a run that has ended, which then takes the place of `target`'s."""
-        run, weights, metrics, curves = outcome
-        self.write_tensors(WEIGHTS, run, weights)
+        run, weights, metrics, curves, members = outcome
+        assert metrics is not None and curves is not None
+        self.path(METRICS).unlink(missing_ok=True)  # a budget that was raised has ended before
+        self.write_tensors(WEIGHTS, run, weights, members=members)
         plot_curves(self.path(CURVES), curves, metrics["best_epoch"])
         stored_files.write_json(self.path(METRICS), {**metrics, "curves": for_json(curves)})
         self.path(CHECKPOINT).unlink(missing_ok=True)

@@ -31,6 +31,12 @@ def merged(*layers: Settings) -> Settings:
     return settings | {"options": options}
 
 
+def given_names(settings: Settings) -> list[str]:
+    """Those of the settings that say something of the model or of its training."""
+    is_given = {name: name != "options" or bool(value) for name, value in settings.items()}
+    return [name for name in settings if is_given[name] and name != "task"]
+
+
 def parse_assignment(flag: str, text: str) -> tuple[str, object]:
     """The name and the value of NAME=VALUE, which is a number, true, false, none or a word."""
     name, equals, value = text.partition("=")

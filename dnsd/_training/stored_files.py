@@ -51,14 +51,22 @@ def read_json(path: Path, newest_format: int = FORMAT) -> JsonObject:
 
 
 def write_tensors(path: Path, tensors: Tensors, notes: JsonObject) -> None:
-    """Writes a safetensors file, whose metadata has the notes and a digest of the whole."""
+    write_bytes(path, packed_tensors(tensors, notes))
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def packed_tensors(tensors: Tensors, notes: JsonObject) -> bytes:
+    """A safetensors file, whose metadata has the notes and a digest of the whole."""
     from safetensors.torch import save
 
     copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     notes = {"format": FORMAT, **notes}
     metadata = {"dnsd": json.dumps(notes | {"digest": _digest(copies, notes)})}
-    with replacing(path) as partial:
-        partial.write_bytes(save(copies, metadata))
+    return save(copies, metadata)
 
 
 def read_tensors(path: Path) -> tuple[Tensors, JsonObject]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +23,7 @@ from .._declaration import Declaration, takes, takes_graph
 from .._json import JsonObject
 from .._nn.calling import Inputs
 from .._nn.network import Network, body_of, embed, run
-from .._nn.plan import ModelPlan, NamedPlan
+from .._nn.plan import ModelPlan
 from .._tasks.feeder import Feeder
 from .._tasks.kind import Query, TaskKind
 from .._tasks.predictions import AnyPredictions, Predictions
@@ -51,7 +51,7 @@ class TrainedModel(nn.Module):
     """A model with the preprocessing that it was trained with. `fit` and `load_model` make it.
 
     Attributes:
-        model: the network itself.
+        model: the network itself; of an ensemble, a list of its members, each a `TrainedModel`.
         classes: the name of each output: the classes, or the labels' columns.
         task: `"classification"`, `"regression"`, `"multilabel"` or `"link"`.
         metrics: what `dnsd train --json` prints; None if the run has not ended.
@@ -64,6 +64,7 @@ class TrainedModel(nn.Module):
     _run: RunDescription | None = None
     _takes_loops = True
     _preparation = Preparation()
+    _member_notes: Sequence[JsonObject] = ()  # of an ensemble
 
     def __init__(self, model: nn.Module, run: RunDescription, declaration: Declaration) -> None:
         super().__init__()
@@ -77,27 +78,9 @@ class TrainedModel(nn.Module):
         self._preparation = run.preparation
 
     @classmethod
-    def _of(
-        cls,
-        plan: ModelPlan,
-        run: RunDescription,
-        weights: Tensors,
-        metrics: JsonObject | None,
-        curves: Curves | None,
-    ) -> TrainedModel:
+    def _of(cls, plan: ModelPlan, run: RunDescription, weights: Tensors) -> TrainedModel:
         """That plan's network with those weights, on the CPU and in evaluation mode."""
-        copies = {name: value.cpu().clone() for name, value in weights.items()}
-        if isinstance(plan, NamedPlan):
-            with torch.device("meta"):  # so that sizes are checked before any memory is taken
-                network = plan.network(run.shape)
-            network.load_state_dict(copies, assign=True)
-        else:
-            network = plan.network(run.shape).cpu()
-            network.load_state_dict(copies)
-        trained = cls(network, run, plan.declaration).eval()
-        trained.metrics = metrics
-        trained._curves = curves
-        return trained
+        return cls(plan.network_with(run.shape, weights), run, plan.declaration).eval()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Earlier releases pickled the description and the encoding as JSON."""
@@ -190,12 +173,16 @@ class TrainedModel(nn.Module):
         with locked(target.place):
             if target.holds_a_run and not overwrite:
                 raise FileExistsError(f"{target.place} holds a run; overwrite=True replaces it")
-            weights = {
-                name: value.float() if value.is_floating_point() and name != "unit" else value
-                for name, value in self.model.state_dict().items()
-            }
-            outcome = Outcome(self._run, weights, self.metrics, self._curves)
+            weights = self._weights()
+            outcome = Outcome(self._run, weights, self.metrics, self._curves, self._member_notes)
             target.for_a_new_run().finish(outcome, target)
+
+    def _weights(self) -> Tensors:
+        """As a run folder stores them."""
+        return {
+            name: value.float() if value.is_floating_point() and name != "unit" else value
+            for name, value in self.model.state_dict().items()
+        }
 
     @property
     def _kind(self) -> TaskKind:

@@ -16,11 +16,14 @@ from .._progress import progress_bar
 from .._tasks.task import Task
 from .capture import Work, recorder_for
 from .curves import Curves
+from .cutoff import NO_CUTOFF, Cutoff
 from .options import TrainingOptions
 from .progress import MOST_UNREAD, Progress
 from .stored_files import Tensors, prefixed, unprefixed
 
 READ_SECONDS = 0.5  # between two looks at the scores
+
+Watcher = Callable[["Trainer"], None]
 
 
 class Snapshot(NamedTuple):
@@ -83,7 +86,9 @@ class Trainer:
         self.best_score = -math.inf
         self.best_epoch = 0
         self.seconds = 0.0
+        self.cut_short: str | None = None  # why a `Cutoff` has ended it
 
+        self._scores: list[float] = []  # on validation, for each epoch
         self._one_pass = one_pass
         self._reusable_output: Tensor | None = None
         self._seed = torch.initial_seed()
@@ -122,11 +127,11 @@ class Trainer:
     def is_captured(self) -> bool:
         return self._replays is not None
 
-    def run(self, progress: bool, watch: Callable[["Trainer"], None] | None = None) -> None:
+    def run(self, progress: bool, watch: Watcher | None = None, cutoff: Cutoff = NO_CUTOFF) -> None:
         """Trains to the end, and calls `watch` after each look at the scores. However it ends, the
         model is left with its best weights, in evaluation mode."""
         try:
-            self._run_to_the_end(progress, watch)
+            self._run_to_the_end(progress, watch, cutoff)
         except KeyboardInterrupt:
             self._read()
             raise
@@ -137,17 +142,21 @@ class Trainer:
         if self.epoch and not self.best_epoch:
             raise FloatingPointError("no epoch had a finite validation score; look for huge values")
 
-    def _run_to_the_end(self, progress: bool, watch: Callable[["Trainer"], None] | None) -> None:
-        first_epoch, between_looks = self.epoch, 1
+    def _run_to_the_end(self, progress: bool, watch: Watcher | None, cutoff: Cutoff) -> None:
+        first_epoch, between_looks, seconds = self.epoch, 1, 0.0
         with progress_bar(
             progress, total=self.options.epochs, initial=first_epoch, unit="epoch"
         ) as bar:
             while self.epoch < self.options.epochs and not self.has_stalled:
+                losses = self.curves["val_loss"]
+                self.cut_short = cutoff.reason(self._scores, losses, self.options.epochs, seconds)
+                if self.cut_short:
+                    break
                 started, epoch_before = time.perf_counter(), self.epoch
                 if self._recorder is not None and self.epoch > first_epoch:
                     self._run_an_epoch_and_capture()
                 else:
-                    self.run_epochs(min(between_looks, self._epochs_sure_to_run()))
+                    self.run_epochs(min(between_looks, self._epochs_sure_to_run(cutoff)))
                 self._read()
                 seconds = time.perf_counter() - started
                 self.seconds += seconds
@@ -194,6 +203,7 @@ class Trainer:
         state, _ = self._progress.read(self.epoch)
         values = {
             "curves": self.curves,
+            "scores": self._scores,
             "best_score": self.best_score,
             "best_epoch": self.best_epoch,
             "seconds": self.seconds,
@@ -214,8 +224,9 @@ class Trainer:
             torch.cuda.set_rng_state(tensors["random/cuda"], self.task.device)
 
         stored = values["curves"]
-        unrecorded = [math.nan] * len(stored["lr"])  # earlier releases had no validation loss
+        unrecorded = [math.nan] * len(stored["lr"])  # for what earlier releases did not keep
         self.curves = {name: list(stored.get(name, unrecorded)) for name in self.curves}
+        self._scores = list(values.get("scores", unrecorded))
         self.best_score = values["best_score"]
         self.best_epoch = values["best_epoch"]
         self.seconds = values["seconds"]
@@ -236,10 +247,11 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = self._lr  # loading made a copy
 
-    def _epochs_sure_to_run(self) -> int:
+    def _epochs_sure_to_run(self, cutoff: Cutoff) -> int:
         """How many more epochs will run, whatever their scores."""
         patience = self.options.early_stopping_patience or self.options.epochs
-        return min(self.options.epochs, self.best_epoch + patience) - self.epoch
+        next_check = cutoff.next_check(self.epoch, self.options.epochs)
+        return min(next_check, self.best_epoch + patience) - self.epoch
 
     def _run_an_epoch_and_capture(self) -> None:
         """Runs one epoch, after which the others are replayed if they can be."""
@@ -330,6 +342,7 @@ class Trainer:
             if math.isnan(row.score):
                 problem = f"the output became NaN or infinite in epoch {self.epoch + 1}"
                 raise FloatingPointError(problem)
+            self._scores.append(row.score)
             for curve, value in zip(
                 self.curves.values(), [row.loss, *row.curves, row.lr], strict=True
             ):

@@ -2,7 +2,6 @@
 all run theirs here."""
 
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import nn
@@ -11,17 +10,19 @@ from .._backends.choice import use_backend
 from .._json import JsonObject
 from .._nn.calling import has_lazy_parts
 from .._nn.network import Network, run_in_evaluation
-from .._tasks.task import Task
+from .._tasks.task import Outputs, Task
+from .cutoff import NO_CUTOFF, Cutoff
 from .limits import check_memory
 from .recipe import Recipe
 from .seeds import set_seed
-from .trainer import Snapshot, Trainer
+from .trainer import Snapshot, Trainer, Watcher
 
 
 class Trial(NamedTuple):
     record: JsonObject  # its scores, epochs, seconds and back end
     trainer: Trainer
     cpu_seconds: float
+    outputs: Outputs
 
 
 def run_trial(
@@ -29,9 +30,10 @@ def run_trial(
     task: Task,
     seed: int,
     snapshot: Snapshot | None = None,
-    watch: Callable[[Trainer], None] | None = None,
+    watch: Watcher | None = None,
     progress: bool = False,
     capture: bool = True,
+    cutoff: Cutoff = NO_CUTOFF,
 ) -> Trial:
     """Builds, trains and tests a model. The recipe must have been `tried_on` such a task.
 
@@ -50,10 +52,10 @@ def run_trial(
         trainer.restore(snapshot)
     started = time.process_time()
     with use_backend() as backends_that_ran:
-        trainer.run(progress, watch)
-        scores = task.test(model)
+        trainer.run(progress, watch, cutoff)
+        outputs = task.outputs(model)
     record: JsonObject = {
-        **scores,
+        **task.test_scores(outputs.test),
         "validation": trainer.best_score if trainer.best_epoch else None,
         "epochs": trainer.epoch,
         "best_epoch": trainer.best_epoch,
@@ -62,7 +64,14 @@ def run_trial(
     }
     if task.device.type == "cuda":
         record["captured"] = trainer.is_captured
-    return Trial(record, trainer, time.process_time() - started)
+    if trainer.cut_short:
+        record["stopped"] = trainer.cut_short
+    return Trial(record, trainer, time.process_time() - started, outputs)
+
+
+def failure_record(cause: str) -> JsonObject:
+    """The record of a trial that failed, among others that may not."""
+    return {"validation": None, "seconds": 0.0, "stopped": f"failed: {cause}"}
 
 
 def _new_network(recipe: Recipe, task: Task, seed: int) -> nn.Module:

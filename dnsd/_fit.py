@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from torch import nn
 
-from .._checks import check_flags
-from .._data.options import (
+from ._checks import check_flags
+from ._data.options import (
     OPTIONS,
     ArraySource,
     ColumnName,
@@ -18,14 +19,16 @@ from .._data.options import (
     SplitSource,
     TableSource,
 )
-from .._json import JsonObject
-from .._nn.factory import FLAGS
-from .devices import Device
-from .presets import read_preset
-from .run import RunOptions, train
-from .settings import SETTINGS, Settings, merged, parse_assignment
-from .source import read_options
-from .trained import TrainedModel
+from ._json import JsonObject
+from ._nn.factory import FLAGS
+from ._training.devices import Device
+from ._training.leaderboard import leaderboard_text
+from ._training.presets import read_preset
+from ._training.recipe import DEFAULT_MODEL
+from ._training.run import RunOptions, train
+from ._training.settings import SETTINGS, Settings, merged, parse_assignment
+from ._training.source import read_options
+from ._training.trained import TrainedModel
 
 
 def fit(
@@ -82,9 +85,15 @@ def fit(
     sparse: bool | None = None,
     clip: float | None = None,
     sheaf_decay: float | None = None,
+    # A time budget
+    minutes: float | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    gpus_per_run: float = 0,
     # The run
     seed: int = 42,
     seeds: int = 1,
+    ensemble: bool = False,
     split: int | str = 0,
     splits: SplitSource | None = None,
     out: Location | None = None,
@@ -99,9 +108,11 @@ def fit(
 ) -> TrainedModel:
     """Trains a model for each seed and split, and returns the one that is best on validation.
 
-    This is `dnsd train` as a function. A setting that is None has the default that suits the data
-    (docs/tasks.md). A column is given by its name, or by its number from 1 or back from -1. The
-    random generators of Python, NumPy and torch are left as they were.
+    This is `dnsd train` as a function. On a real graph, and with no setting of the model or of its
+    training, it tries a few recipes and keeps the best (docs/recipes.md). Otherwise a setting that
+    is None has the default that suits the data (docs/tasks.md). A column is given by its name, or
+    by its number from 1 or back from -1. The random generators of Python, NumPy and torch are left
+    as they were.
 
     Example:
         >>> model = dnsd.fit(edges, nodes=nodes, label="price")
@@ -164,8 +175,13 @@ def fit(
         sparse: on a CPU, keep features that are mostly zeros sparse up to the first layer.
         clip: the gradient's largest norm; 0 for no limit.
         sheaf_decay: the weight decay of a sheaf model's sheaf, if it is not `weight_decay`.
+        minutes: spend this long in all on recipes of every family, and average the best.
+        workers: with `minutes`, the runs at a time. By default one for each core or GPU.
+        ray: with `minutes`, the address of a Ray cluster to run on; `"local"` starts one.
+        gpus_per_run: with `ray`; it may be a fraction.
         seed: fixes the start values and the dropout, but not the splits.
         seeds: train with this many, from `seed` on.
+        ensemble: average those seeds' models, with shares that are chosen on validation.
         split: which of the splits, or `"all"`.
         splits: your own: a dict of the rows or ids in `train`, `val` and `test`, a list of such
             folds, or a JSON or `.npz` file of them.
@@ -176,7 +192,8 @@ def fit(
         device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default a GPU, if there is one.
         capture: on a GPU, replay the epochs from a recorded graph.
         timeout: under torchrun, the most seconds that one rank waits for another.
-        verbose: say on stderr what was read, and draw a progress bar on a terminal.
+        verbose: say on stderr what was read and how the recipes ranked, and draw a progress bar on
+            a terminal.
         json: the command's flag, which here is the same as `verbose=False`.
 
     Returns:
@@ -196,16 +213,33 @@ def fit(
         capture=capture,
         timeout=timeout,
         verbose=verbose and not json,
+        ensemble=ensemble,
     )
     settings = merged(
-        {} if preset is None else read_preset(str(preset)),
+        {} if preset is None else {"model": DEFAULT_MODEL} | read_preset(str(preset)),
         {"options": {name: given[name] for name in FLAGS if name in given}},
         {name: given[name] for name in SETTINGS if name in given},
         {"options": _parsed_options(option)},
     )
     of_reading = {name: given[name] for name in OPTIONS if name in given}
     reading = read_options(settings.get("task"), **of_reading, split_file=splits)
-    return train("G5" if path is None else path, reading, settings, run)
+    location = "G5" if path is None else path
+    if minutes is None:
+        if workers is not None or ray is not None or gpus_per_run:
+            raise ValueError("--workers, --ray and --gpus-per-run need --minutes")
+        trained = train(location, reading, settings, run)
+    else:
+        from ._sweep.budget import BudgetOptions, train_within
+
+        if preset is not None:
+            raise ValueError(
+                "--minutes goes through its own list of presets, so it takes no --preset"
+            )
+        budget = BudgetOptions(minutes, workers, ray, gpus_per_run)
+        trained = train_within(budget, location, reading, settings, run)
+    if run.verbose and trained.metrics is not None and "preset" in trained.metrics:
+        print(leaderboard_text(trained.metrics), file=sys.stderr)
+    return trained
 
 
 def _parsed_options(option: str | Sequence[str] | JsonObject | None) -> Settings:

@@ -1,0 +1,184 @@
+"""`Contest`: the runs of a time budget on one split, and what they come to."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+import time
+from collections.abc import Iterator
+
+from .._json import JsonObject
+from .._nn.network import Shape
+from .._tasks.task import Outputs, Task
+from .._training.averaging import averaged, candidates
+from .._training.cutoff import OUT_OF_TIME, Cutoff, Rival
+from .._training.description import RunDescription, member_notes
+from .._training.recipe import Recipe
+from .._training.results import best_of, validation_score
+from .._training.run_folder import Outcome as RunOutcome
+from .._training.run_folder import joined_weights
+from .._training.seeds import MOST_SEED
+from .._training.source import Source
+from .._training.trial import failure_record
+from .driver import Engine
+from .job import Job, Outcome
+from .store import Store
+
+FINALISTS = 4  # presets, which get more seeds once the whole list has had one
+MOST_RUNS = 1000
+GRACE_SECONDS = 1.0  # past the deadline, for the runs that it stops to come in
+_VERDICTS = {1: "better", 0: "level", -1: "worse"}
+# The entries of a worker's outcome that a leaderboard leaves out.
+_NOT_SHOWN = ("status", "cpu_seconds", "device", "threads", "dnsd", "torch", "lowest_loss", "spent")
+
+
+class Contest:
+    """Every preset runs once, in order; then the best of them run again with other seeds.
+
+    It takes up the runs that the store holds of it.
+
+    Attributes:
+        seconds: the time that it has had.
+    """
+
+    def __init__(
+        self, recipes: dict[str, Recipe], data: str, seed: int, split: int, store: Store
+    ) -> None:
+        self.split = split
+        self._recipes = recipes
+        self._settings = {name: recipe.settings() for name, recipe in recipes.items()}
+        self._data = data
+        self._seed = seed
+        self._store = store
+        self._ended: dict[str, tuple[Job, Outcome]] = {}  # by the job's key
+        for job in store.requested_jobs():
+            is_ours = (job.data, job.split) == (data, split) and self._preset_of(job) is not None
+            if is_ours and (outcome := store.outcome_with_model(job)) is not None:
+                self._ended[job.key] = job, outcome
+        spent = [outcome.get("spent", 0.0) for _, outcome in self._ended.values()]
+        self.seconds: float = max(spent, default=0.0)
+
+    @property
+    def count(self) -> int:
+        """The number of runs that have ended."""
+        return len(self._ended)
+
+    @property
+    def has_a_model(self) -> bool:
+        return bool(self._trained())
+
+    @property
+    def machine(self) -> JsonObject:
+        """Where the best run trained."""
+        best = best_of(self._trained())
+        return {"device": best["device"], "threads": best["threads"]}
+
+    def run(self, engine: Engine, source: Source, start: float, deadline: float) -> Iterator[None]:
+        """Trains until the deadline, or until it has one model, and yields as each run ends.
+
+        Args:
+            start: the `time.time()` from which this turn counts.
+        """
+        before = self.seconds
+
+        def patience() -> float | None:
+            return max(deadline + GRACE_SECONDS - time.time(), 0) if self.has_a_model else None
+
+        jobs = self._jobs(deadline)
+        for job, outcome in engine.run(jobs, {self._data: source}, patience):
+            self.seconds = before + time.time() - start
+            outcome = self._store.keep_with_model(job, outcome | {"spent": self.seconds})
+            self._ended[job.key] = job, outcome
+            yield
+        if not self.has_a_model:
+            _, first = next(iter(self._ended.values()))
+            raise RuntimeError(f"every recipe failed, and the first with {first['error']}")
+
+    def result(self, task: Task, run: RunDescription) -> tuple[JsonObject, RunOutcome]:
+        """The record of the average of its best runs, and that ensemble, still without metrics."""
+        jobs = [job for job, _ in self._ended.values()]
+        records = [self._record(*ended) for ended in self._ended.values()]
+
+        def outputs_of(position: int) -> Outputs:
+            return self._store.model(jobs[position]).outputs.to(task.device)
+
+        record, shares = averaged(task, records, {k: outputs_of(k) for k in candidates(records)})
+        champions = self._champions(records)
+        findings: JsonObject = {}
+        for finding, ours, theirs in (("graph", "graph", "mlp"), ("sheaf", "sheaf", "gcn")):
+            findings[finding] = None
+            if ours in champions and theirs in champions:
+                pair = outputs_of(champions[ours]), outputs_of(champions[theirs])
+                findings[finding] = _VERDICTS[task.lead(*pair)]
+
+        models = [self._store.model(jobs[position]) for position in shares]
+        members = []
+        for (position, share), model in zip(shares.items(), models, strict=True):
+            preset, seed = records[position]["preset"], jobs[position].seed
+            notes = member_notes(self._recipes[preset], Shape(**model.shape), preset, seed)
+            members.append(notes | {"share": share})
+        weights = joined_weights([model.weights for model in models])
+        record |= {"seed": self._seed, "seconds": self.seconds, "findings": findings}
+        return record, RunOutcome(run, weights, None, models[0].curves, members)
+
+    def _jobs(self, deadline: float) -> Iterator[Job]:
+        """Each is made when a worker is free for it, from all that has ended by then."""
+        for preset, seed in itertools.islice(self._order(), MOST_RUNS):
+            if time.time() >= deadline and (self.has_a_model or seed != self._seed):
+                return
+            cutoff = Cutoff(self._rival(), deadline)
+            job = Job("graph", self._data, self._settings[preset], seed, self.split, cutoff=cutoff)
+            if job.key not in self._ended or self._ended[job.key][1].get("stopped") == OUT_OF_TIME:
+                self._store.add_request(job)
+                yield job
+
+    def _order(self) -> Iterator[tuple[str, int]]:
+        """The preset and the seed of each run."""
+        yield from ((preset, self._seed) for preset in self._recipes)
+        for step in itertools.count(1):
+            finalists = self._finalists()
+            if not finalists:
+                return
+            yield from ((preset, (self._seed + step) % (MOST_SEED + 1)) for preset in finalists)
+
+    def _finalists(self) -> list[str]:
+        """The presets with the best mean on validation. Until one has ended, the first few."""
+        scores: dict[str, list[float]] = {}
+        for record in itertools.starmap(self._record, self._ended.values()):
+            if record["validation"] is not None:
+                scores.setdefault(record["preset"], []).append(record["validation"])
+        if not self._ended:
+            return list(self._recipes)[:FINALISTS]
+        return sorted(scores, key=lambda preset: -statistics.mean(scores[preset]))[:FINALISTS]
+
+    def _trained(self) -> list[Outcome]:
+        return [outcome for _, outcome in self._ended.values() if outcome["status"] == "done"]
+
+    def _rival(self) -> Rival | None:
+        if not self.has_a_model:
+            return None
+        best = best_of(self._trained())
+        return Rival(validation_score(best), best["lowest_loss"])
+
+    def _preset_of(self, job: Job) -> str | None:
+        return next((name for name, own in self._settings.items() if own == job.settings), None)
+
+    def _record(self, job: Job, outcome: Outcome) -> JsonObject:
+        record = {"preset": self._preset_of(job), "model": job.settings["model"]}
+        record |= {"seed": job.seed, "split": job.split}
+        if outcome["status"] == "failed":
+            return record | failure_record(outcome["error"])
+        return record | {name: value for name, value in outcome.items() if name not in _NOT_SHOWN}
+
+    def _champions(self, records: list[JsonObject]) -> dict[str, int]:
+        """The position of each kind of model's best run on validation, of those not out of time."""
+        champions: dict[str, int] = {}
+        for position in sorted(range(len(records)), key=lambda k: -validation_score(records[k])):
+            record = records[position]
+            if record["validation"] is None or record.get("stopped") == OUT_OF_TIME:
+                continue
+            kinds = ["mlp"] if record["model"] == "mlp" else ["graph", record["model"]]
+            if self._recipes[record["preset"]].plan.sheaf_parts:
+                kinds.append("sheaf")
+            champions = dict.fromkeys(kinds, position) | champions
+        return champions

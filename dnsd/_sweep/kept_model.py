@@ -1,0 +1,39 @@
+"""`KeptModel`: what a time budget keeps of each of its runs, to average them later."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import NamedTuple
+
+from .._json import JsonObject
+from .._nn.network import Shape
+from .._tasks.task import Outputs
+from .._training import stored_files
+from .._training.curves import Curves
+from .._training.stored_files import Tensors, prefixed, unprefixed
+from .._training.trial import Trial
+
+
+class KeptModel(NamedTuple):
+    weights: Tensors
+    outputs: Outputs
+    curves: Curves
+    shape: JsonObject  # the fields of a `Shape`
+
+    @classmethod
+    def of(cls, trial: Trial, shape: Shape) -> KeptModel:
+        trainer = trial.trainer
+        return cls(trainer.best_weights, trial.outputs, trainer.curves, dataclasses.asdict(shape))
+
+    def packed(self) -> bytes:
+        """The bytes of its file, as which it also goes from a worker to the driver."""
+        outputs = {part: out for part, out in self.outputs._asdict().items() if out is not None}
+        tensors = prefixed("weights", self.weights) | prefixed("outputs", outputs)
+        return stored_files.packed_tensors(tensors, {"curves": self.curves, "shape": self.shape})
+
+    @classmethod
+    def read(cls, path: Path) -> KeptModel:
+        tensors, notes = stored_files.read_tensors(path)
+        outputs = Outputs(tensors["outputs/validation"], tensors.get("outputs/test"))
+        return cls(unprefixed("weights", tensors), outputs, notes["curves"], notes["shape"])

@@ -1,0 +1,14 @@
+format: 1
+model: mlp
+hidden: 128
+layers: 2
+options:
+  dropout: 0.5
+epochs: 200
+patience: 100
+schedule: constant
+lr: 0.02
+weight_decay: 0.0005
+normalize: auto
+sparse: true
+metric: auto

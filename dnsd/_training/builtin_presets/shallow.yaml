@@ -1,0 +1,19 @@
+format: 1
+model: dnsd_diag
+hidden: 64
+stalks: 4
+layers: 2
+options:
+  layer_norm_mode: embedding
+  input_dropout: 0.0
+  dropout: 0.6
+  node_mlp: 64
+epochs: 200
+patience: 100
+schedule: constant
+lr: 0.02
+weight_decay: 0.005
+sheaf_decay: null
+normalize: none
+sparse: true
+metric: auto

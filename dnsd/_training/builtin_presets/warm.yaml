@@ -1,0 +1,21 @@
+format: 1
+model: dnsd_diag
+hidden: 64
+stalks: 4
+layers: 6
+options:
+  layer_norm_mode: null
+  input_dropout: 0.7
+  dropout: 0.2
+  warm_start: true
+  share_layers: true
+  input_skip: true
+epochs: 200
+patience: 100
+schedule: constant
+lr: 0.01
+weight_decay: 0.0005
+sheaf_decay: 0
+normalize: auto
+sparse: true
+metric: auto
