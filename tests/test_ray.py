@@ -1,6 +1,7 @@
 """Sweeps on real Ray clusters, on the loopback address and with usage reporting off."""
 
 import importlib.util
+import json
 import os
 import socket
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import dnsd
 from dnsd._sweep.cluster import PRIVATE, kept_off_the_network
 
 from .support import children, listening, python, started, wait_for
@@ -99,6 +101,17 @@ def test_workers_train_a_users_own_model(tmp_path, monkeypatch, threads):
     done = python("-m", "dnsd", "sweep", config, "--out", tmp_path / "ray", "--ray", "local")
     assert "made 2 of 2 runs" in done.stderr
     assert_like_local(tmp_path / "ray")
+
+
+@needs_ray
+@pytest.mark.full
+def test_a_time_budget_runs_on_ray_and_ends_on_time(tmp_path):
+    write_sweep(tmp_path)
+    flags = ("--minutes", 1, "--ray", "local", "--out", tmp_path / "run", "--json")
+    done = python("-m", "dnsd", "train", tmp_path / "noisy.npz", *flags)
+    metrics = json.loads(done.stdout)
+    assert len(metrics["leaderboard"]) > 2 and 50 < metrics["seconds"] < 66
+    assert len(dnsd.load_model(tmp_path / "run").predict(tmp_path / "noisy.npz").ids) == 40
 
 
 def test_a_local_clusters_requests_go_to_a_closed_port(monkeypatch):

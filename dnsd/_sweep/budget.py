@@ -87,7 +87,7 @@ def train_within(
         engine.warm_up()  # while the data is read
         stage = stack.enter_context(set_up(location, reading, settings, run))
         shared = {name: settings[name] for name in given_names(settings)}
-        recipes = _recipes(shared, stage.source)
+        recipes, left_out = _recipes(shared, stage.source)
         first = next(iter(recipes.values()))
         task = task_of(stage.source, first, stage.device, run.seed, stage.splits[0])
         trials = [(run.seed, split) for split in stage.splits]
@@ -100,24 +100,35 @@ def train_within(
         if outcome is None or budget.minutes > (outcome.metrics or {})["minutes"]:
             store = Store(stack.enter_context(_place_of_candidates(keeper)))
             outcome = _spend(budget.minutes, started, recipes, stage, run, keeper, store, engine)
+            spent = {
+                "minutes": float(budget.minutes),
+                "workers": engine.slots,
+                "left_out": left_out,
+            }
+            outcome = outcome._replace(metrics=(outcome.metrics or {}) | spent)
+            keeper.finish(outcome)
         assert outcome.metrics is not None
         warn_if_trivial(outcome.metrics, task, "try more minutes, or more labels")
         return trained_model(outcome, lambda own: NamedPlan(**own.model)).to(stage.device)
 
 
-def _recipes(shared: Settings, source: Source) -> dict[str, Recipe]:
-    """Those of the list that can take this data, by name. All are judged by one metric."""
+def _recipes(shared: Settings, source: Source) -> tuple[dict[str, Recipe], dict[str, str]]:
+    """The list's recipes by name, all judged by one metric; and why any others cannot run here."""
 
     def recipe_of(name: str) -> Recipe:
         return recipe_for(merged(built_in_preset(name), {"metric": AUTO}, shared), source)
 
     first, *others = lists_for(source).budget
     recipes = {first: recipe_of(first)}  # a DNSD model, which takes all that any other does
+    left_out = {}
     for name in others:
-        with warnings.catch_warnings(), contextlib.suppress(ValueError):
-            warnings.simplefilter("ignore")  # that a baseline leaves out the edges' values
-            recipes[name] = recipe_of(name)
-    return recipes
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # that a baseline leaves out the edges' values
+                recipes[name] = recipe_of(name)
+        except (ValueError, RuntimeError) as error:
+            left_out[name] = str(error)
+    return recipes, left_out
 
 
 def _check_candidates_are_ours(folder: RunFolder) -> None:
@@ -158,7 +169,7 @@ def _spend(
     store: Store,
     engine: Engine,
 ) -> Outcome:
-    """Holds each split's contest, and keeps the outcome."""
+    """Holds each split's contest, and gives the ensemble that is best on validation."""
     source, first = stage.source, next(iter(recipes.values()))
     data = sweep_digest(source)
     contests = [Contest(recipes, data, run.seed, split, store) for split in stage.splits]
@@ -189,7 +200,4 @@ def _spend(
                 keeper.write_if_unfinished(outcome)
 
     assert best is not None
-    metrics = metrics_of(records, first, task) | contests[0].machine
-    best = best._replace(metrics=metrics | {"minutes": float(minutes), "workers": engine.slots})
-    keeper.finish(best)
-    return best
+    return best._replace(metrics=metrics_of(records, first, task) | contests[0].machine)

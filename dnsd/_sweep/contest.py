@@ -11,7 +11,7 @@ from .._json import JsonObject
 from .._nn.network import Shape
 from .._tasks.task import Outputs, Task
 from .._training.averaging import averaged, candidates
-from .._training.cutoff import OUT_OF_TIME, Cutoff, Rival
+from .._training.cutoff import HOPELESS, OUT_OF_TIME, Cutoff, Rival
 from .._training.description import RunDescription, member_notes
 from .._training.recipe import Recipe
 from .._training.results import best_of, validation_score
@@ -126,7 +126,8 @@ class Contest:
         for preset, seed in itertools.islice(self._order(), MOST_RUNS):
             if time.time() >= deadline and (self.has_a_model or seed != self._seed):
                 return
-            cutoff = Cutoff(self._rival(), deadline)
+            # A finalist is wanted for the average, so it need not beat the leader.
+            cutoff = Cutoff(self._rival() if seed == self._seed else None, deadline)
             job = Job("graph", self._data, self._settings[preset], seed, self.split, cutoff=cutoff)
             if job.key not in self._ended or self._ended[job.key][1].get("stopped") == OUT_OF_TIME:
                 self._store.add_request(job)
@@ -142,10 +143,11 @@ class Contest:
             yield from ((preset, (self._seed + step) % (MOST_SEED + 1)) for preset in finalists)
 
     def _finalists(self) -> list[str]:
-        """The presets with the best mean on validation. Until one has ended, the first few."""
+        """The presets with the best mean on validation, of those that were not dropped. Until one
+        has ended, the first few."""
         scores: dict[str, list[float]] = {}
         for record in itertools.starmap(self._record, self._ended.values()):
-            if record["validation"] is not None:
+            if record["validation"] is not None and record.get("stopped") != HOPELESS:
                 scores.setdefault(record["preset"], []).append(record["validation"])
         if not self._ended:
             return list(self._recipes)[:FINALISTS]

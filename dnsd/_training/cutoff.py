@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 HOPELESS, OUT_OF_TIME = "hopeless", "out of time"
-CHECKS = (1 / 4, 3 / 8, 1 / 2)  # the shares of its epochs after which a trial may be dropped
-FEWEST_EPOCHS = 8  # from which a trend is read
+# The shares of its epochs after which a trial may be dropped, each with the fewest epochs from
+# which a trend is then read.
+CHECKS = {1 / 8: 50, 1 / 4: 8, 3 / 8: 8, 1 / 2: 8}
 
 
 class Rival(NamedTuple):
@@ -51,8 +52,9 @@ class Cutoff(NamedTuple):
         return None
 
     def _checks(self, epochs: int) -> list[int]:
-        checks = [] if self.rival is None else [int(share * epochs) for share in CHECKS]
-        return [check for check in checks if check >= FEWEST_EPOCHS]
+        if self.rival is None:
+            return []
+        return [int(share * epochs) for share, fewest in CHECKS.items() if share * epochs >= fewest]
 
 
 NO_CUTOFF = Cutoff()

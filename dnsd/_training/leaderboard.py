@@ -45,6 +45,7 @@ def leaderboard_text(metrics: JsonObject) -> str:
     lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
     if len(metrics["runs"]) > 1:
         lines.insert(0, "in the trial that is best on validation:")
+    lines += [f"{name} is left out: {why}" for name, why in metrics.get("left_out", {}).items()]
     findings = metrics.get("findings", {})
     return "\n".join([*lines, *(_FINDINGS[name][found] for name, found in findings.items())])
 

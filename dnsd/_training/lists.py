@@ -1,6 +1,6 @@
 """The ordered lists of presets that a run tries when it is given no settings, or a time budget.
 
-Which list applies follows from the task and from the kind of features, never from which data it is.
+Which list applies follows from the task, the kind of features and the mean degree alone.
 The likelier recipes come first, since a later one is dropped once it cannot catch up with them.
 """
 
@@ -17,17 +17,45 @@ class Lists(NamedTuple):
     budget: tuple[str, ...]  # of every family
 
 
-WORD_COUNTS = Lists(default=("shallow", "warm"), budget=("shallow", "warm", "mlp", "gcn"))
-MEASUREMENTS = WORD_COUNTS
-WHOLE_GRAPHS = WORD_COUNTS
-LINKS = WORD_COUNTS
+# From this many edges for each node, a few layers reach most of the graph, and each is costly.
+DENSE_DEGREE = 32
+
+_OTHER_FAMILIES = ("csnn", "polynomial", "bunn", "sheaf", "continuous")
+WORD_COUNTS = Lists(
+    default=("shallow", "warm", "wide"),
+    budget=(
+        *("shallow", "words-mlp", "words-gcn", "warm", "words-nsd", "words-sage", "shallow-rows"),
+        *("warm-deep", "words-gcn-residual", *_OTHER_FAMILIES, "wide"),
+    ),
+)
+SPARSE_GRAPH = Lists(
+    default=("deep", "wide", "smooth", "shallow"),
+    budget=(
+        *("deep", "mlp", "gcn", "long", "minesweeper", "wide", "sage", "smooth", "shallow", "skip"),
+        *("nsd", *_OTHER_FAMILIES),
+    ),
+)
+DENSE_GRAPH = Lists(
+    default=("wide", "smooth", "shallow"),
+    budget=(
+        *("wide", "mlp", "gcn", "tolokers", "sage", "smooth", "shallow", "nsd"),
+        *(*_OTHER_FAMILIES, "deep"),
+    ),
+)
+# Their epochs have many steps, or hide edges, so these recipes leave the training to the task.
+GRAPHS_OR_LINKS = Lists(
+    default=("plain", "mixed"),
+    budget=("plain", "mlp", "gcn", "mixed", "sage", "nsd", *_OTHER_FAMILIES),
+)
 
 
 def lists_for(source: Source) -> Lists:
+    """The lists for that data. The synthetic graphs are sparse."""
     if not isinstance(source, Dataset):
-        return MEASUREMENTS
-    if source.has_whole_graphs:
-        return WHOLE_GRAPHS
-    if kind_of_task(source.task).label_form is None:
-        return LINKS
-    return WORD_COUNTS if are_like_word_counts(source.x) else MEASUREMENTS
+        return SPARSE_GRAPH
+    if source.has_whole_graphs or kind_of_task(source.task).label_form is None:
+        return GRAPHS_OR_LINKS
+    if are_like_word_counts(source.x):
+        return WORD_COUNTS
+    is_dense = source.edges.num_edges >= DENSE_DEGREE * source.num_nodes
+    return DENSE_GRAPH if is_dense else SPARSE_GRAPH

@@ -1,15 +1,10 @@
+# A GCN with residuals and layer norm, with the task's default training.
 format: 1
 model: gcn
-hidden: 64
-layers: 2
+layers: 3
 options:
-  dropout: 0.5
-  input_dropout: 0.5
-epochs: 200
-patience: 100
-schedule: constant
-lr: 0.01
-weight_decay: 0.0005
-normalize: auto
-sparse: true
+  dropout: 0.2
+  norm: layer
+  residual: true
 metric: auto
+sparse: true

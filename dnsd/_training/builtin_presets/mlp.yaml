@@ -1,14 +1,8 @@
+# A model that ignores the graph, with the task's default training.
 format: 1
 model: mlp
-hidden: 128
-layers: 2
+layers: 3
 options:
-  dropout: 0.5
-epochs: 200
-patience: 100
-schedule: constant
-lr: 0.02
-weight_decay: 0.0005
-normalize: auto
-sparse: true
+  dropout: 0.2
 metric: auto
+sparse: true

@@ -1,19 +1,17 @@
+# One layer under strong decay, for nodes whose own features say the most.
 format: 1
 model: dnsd_diag
 hidden: 64
 stalks: 4
-layers: 2
+layers: 1
 options:
-  layer_norm_mode: embedding
-  input_dropout: 0.0
-  dropout: 0.6
+  dropout: 0.5
+  input_dropout: 0.2
   node_mlp: 64
 epochs: 200
-patience: 100
-schedule: constant
 lr: 0.02
-weight_decay: 0.005
-sheaf_decay: null
-normalize: none
-sparse: true
+weight_decay: 0.01
+schedule: constant
+patience: 100
 metric: auto
+sparse: true

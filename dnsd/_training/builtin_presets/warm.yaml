@@ -1,21 +1,21 @@
+# Starts as a GCN, under strong dropout: for word counts, where neighbours say the most.
 format: 1
 model: dnsd_diag
-hidden: 64
+hidden: 128
 stalks: 4
-layers: 6
+layers: 4
 options:
+  dropout: 0.3
+  input_dropout: 0.8
   layer_norm_mode: null
-  input_dropout: 0.7
-  dropout: 0.2
-  warm_start: true
   share_layers: true
-  input_skip: true
+  warm_start: true
 epochs: 200
-patience: 100
+lr: 0.005
+weight_decay: 0.001
 schedule: constant
-lr: 0.01
-weight_decay: 0.0005
-sheaf_decay: 0
+patience: 100
+sheaf_decay: 0.0
 normalize: auto
-sparse: true
 metric: auto
+sparse: true
