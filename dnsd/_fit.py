@@ -171,7 +171,7 @@ def fit(
         batch_size: the graphs in a step; or on one graph, the nodes of a sampled subgraph.
         neighbours: with `batch_size`, how many are sampled for each node and hop.
         normalize: `"rows"` divides each node's features by the sum of their absolute values;
-            `"auto"` does so if they are mostly zeros and never negative. Or `"none"`.
+            `"auto"` does so if they are like word counts. Or `"none"`.
         sparse: on a CPU, keep features that are mostly zeros sparse up to the first layer.
         clip: the gradient's largest norm; 0 for no limit.
         sheaf_decay: the weight decay of a sheaf model's sheaf, if it is not `weight_decay`.

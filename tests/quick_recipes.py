@@ -27,7 +27,7 @@ def data_for(task):
         return [Data(x, cycle(5), attr, (x.sum() > 0).long()[None]) for x, attr in rings], {}
     if task == "words":
         y = torch.arange(120) % 3
-        x = (torch.rand(120, 60) < 0.02 + 0.2 * (torch.arange(60) % 3 == y[:, None])).float()
+        x = (torch.rand(120, 90) < 0.02 + 0.2 * (torch.arange(90) % 3 == y[:, None])).float()
         return Data(x, cycle(120), y=y), {}
     labels = {
         "classification": np.where(nodes.u > 0, "yes", "no"),

@@ -27,7 +27,6 @@ from .support import python
 from .sweeps import InProcess
 from .tables import random_graph
 
-pytestmark = pytest.mark.filterwarnings("ignore:the test .* is no better")
 QUIET = {"verbose": False, "device": "cpu"}
 
 

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from torch_geometric.data import Data
 
 import dnsd
 from dnsd._cli.main import main
@@ -13,11 +14,11 @@ from dnsd._tasks.nodes import Nodes
 from dnsd._training import experiment, lists
 from dnsd._training.cutoff import HOPELESS, Cutoff, Rival
 from dnsd._training.presets import built_in_preset
+from dnsd._training.source import open_source, read_options
 
 from .quick_recipes import TASKS, data_for, shorten, task_flag
-from .tables import TINY, random_graph
+from .tables import TINY, cycle, random_graph
 
-pytestmark = pytest.mark.filterwarnings("ignore:the test .* is no better")
 QUIET = {"verbose": False, "device": "cpu"}
 
 
@@ -29,6 +30,18 @@ def test_the_default_lists_are_of_dnsd_models():
     for each in vars(lists).values():
         if isinstance(each, lists.Lists):
             assert all(built_in_preset(name)["model"].startswith("dnsd_") for name in each.default)
+
+
+def test_the_list_follows_from_the_kind_of_data():
+    def lists_of(x, edge_index):
+        data = Data(x, edge_index, y=torch.arange(len(x)) % 2)
+        return lists.lists_for(open_source(data, read_options()))
+
+    one_hot, complete = torch.eye(70), torch.ones(70, 70).nonzero().T
+    assert lists_of(one_hot, cycle(70)) is lists.WORD_COUNTS
+    assert lists_of(one_hot[:, :12], cycle(70)) is lists.SPARSE_GRAPH
+    assert lists_of(-one_hot, cycle(70)) is lists.SPARSE_GRAPH
+    assert lists_of(-one_hot, complete) is lists.DENSE_GRAPH
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -50,9 +63,8 @@ def test_the_winner_is_best_on_validation_and_its_preset_gives_it_again(
         assert torch.equal(model.predict(graph, **tables)[-1], expected)
 
 
-def test_any_setting_and_the_preset_paper_train_one_recipe(tmp_path):
+def test_any_setting_and_the_preset_paper_train_one_recipe():
     graph, tables = data_for("classification")
-    (tmp_path / "empty.yaml").write_text("format: 1")
     flags = {"epochs": 3, **tables, **QUIET}
     plain, paper = dnsd.fit(graph, **flags), dnsd.fit(graph, **flags, preset="paper")
     assert "preset" not in plain.metrics
@@ -77,9 +89,9 @@ def test_the_test_labels_choose_nothing(monkeypatch):
     assert first.metrics["test_accuracy"] != second.metrics["test_accuracy"]
 
 
-@pytest.mark.parametrize(("step", "ensemble"), [(3, False), (45, False), (130, True)])
+@pytest.mark.parametrize(("step", "ensemble"), [(2, False), (7, False), (19, True)])
 def test_an_interrupted_run_loads_and_resumes(step, ensemble, monkeypatch, tmp_path):
-    shorten(monkeypatch, epochs=36)
+    shorten(monkeypatch, epochs=4)
     monkeypatch.setattr(experiment, "CHECKPOINT_SECONDS", 0)
     graph, flags = data_for("words")[0], {"seeds": 2, "ensemble": ensemble, **QUIET}
     unbroken = dnsd.fit(graph, **flags)

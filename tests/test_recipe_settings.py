@@ -18,6 +18,7 @@ from dnsd._training.recipe import Recipe
 
 from .tables import TINY, cycle, random_graph
 
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR")
 RING = torch.cat([cycle(60), cycle(60).flip(0)], dim=1)
 SHEAF_MODELS = [name for name, model in MODELS.items() if model.model_class._sheaf_parts]
 # One of each class: the others differ in their maps alone.
@@ -26,7 +27,7 @@ ONE_OF_EACH = [name for name in MODELS if not any(w in name.lower() for w in ("g
 
 def words():
     """Counts that are mostly zeros, with a row of none."""
-    counts = (torch.rand(60, 40) < 0.08) * torch.randint(1, 4, (60, 40)).float()
+    counts = (torch.rand(60, 70) < 0.08) * torch.randint(1, 4, (60, 70)).float()
     counts[3] = 0
     return Data(counts, RING, y=torch.arange(60) % 3)
 
@@ -35,7 +36,7 @@ def build(name, **options):
     if name in ("DiagSheafDiffusion", "BundleSheafDiffusion", "GeneralSheafDiffusion"):
         pytest.importorskip("torchdiffeq")
     torch.manual_seed(0)
-    return dnsd.create_model(name, 40, 8, 3, num_stalks=2, **options)
+    return dnsd.create_model(name, 70, 8, 3, num_stalks=2, **options)
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
@@ -197,7 +198,7 @@ def test_rankings_of_more_classes_are_each_ones_against_the_rest():
 
 def test_the_validation_loss_has_a_curve():
     data = dnsd.load_graph(words())
-    model, _, history = dnsd.train_model(dnsd.MLP(40, 8, 3), data, epochs=1)
+    model, _, history = dnsd.train_model(dnsd.MLP(70, 8, 3), data, epochs=1)
     out = model.cpu()(data.x)[data.val_mask]
     expected = torch.nn.functional.cross_entropy(out, data.y[data.val_mask])
     assert history["val_loss"] == [pytest.approx(expected.item())]

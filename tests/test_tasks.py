@@ -124,7 +124,7 @@ def test_held_out_links_pass_no_messages(directed, batch_size):
     seen, model = [], recipe.plan.network(task.shape)
     model.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
     list(task.losses(model, None))
-    task.test(model)
+    task.outputs(model)
     ids = {row.numpy().tobytes(): k for k, row in enumerate(source.x)}
 
     def keys(pairs):

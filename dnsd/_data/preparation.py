@@ -9,7 +9,8 @@ from torch import Tensor
 from .._checks import check_choice, check_flags
 
 NORMALIZATIONS = ("rows",)
-DENSEST = 1 / 8  # the share of entries that may be other than 0 in features that are mostly zeros
+# Features count as sparse if they have this many columns, and at most this share is other than 0.
+FEWEST_COLUMNS, DENSEST = 64, 1 / 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Preparation:
     """
     Attributes:
         normalize: `"rows"` divides each node's features by the sum of their absolute values.
-        sparse: features that are mostly zeros reach a model on the CPU as a CSR tensor.
+        sparse: many features that are mostly zeros reach a model on the CPU as a CSR tensor.
     """
 
     normalize: str | None = None
@@ -29,7 +30,7 @@ class Preparation:
 
     def applied_to(self, x: Tensor, device: torch.device) -> Tensor:
         """The features [N, inputs] for a model on that device. They are not moved there."""
-        if self.sparse and device.type == "cpu" and are_mostly_zeros(x):
+        if self.sparse and device.type == "cpu" and are_many_and_mostly_zeros(x):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sparse")  # that its support is in beta
                 x = x.to_sparse_csr()
@@ -60,11 +61,14 @@ def _stored_values(x: Tensor) -> Tensor:
     return x if x.layout == torch.strided else x.values()
 
 
-def are_mostly_zeros(x: Tensor) -> bool:
+def are_many_and_mostly_zeros(x: Tensor) -> bool:
     """Whether dense or CSR features are."""
-    return int(_stored_values(x).count_nonzero()) <= DENSEST * x.numel()
+    return (
+        x.shape[1] >= FEWEST_COLUMNS
+        and int(_stored_values(x).count_nonzero()) <= DENSEST * x.numel()
+    )
 
 
 def are_like_word_counts(x: Tensor) -> bool:
-    """Whether dense or CSR features are mostly zeros, and never negative."""
-    return are_mostly_zeros(x) and not (_stored_values(x) < 0).any()
+    """Whether dense or CSR features are many, mostly zeros, and never negative."""
+    return are_many_and_mostly_zeros(x) and not (_stored_values(x) < 0).any()

@@ -172,7 +172,8 @@ def _spend(
     """Holds each split's contest, and gives the ensemble that is best on validation."""
     source, first = stage.source, next(iter(recipes.values()))
     data = sweep_digest(source)
-    contests = [Contest(recipes, data, run.seed, split, store) for split in stage.splits]
+    stored = store.stored_jobs()
+    contests = [Contest(recipes, data, run.seed, split, store, stored) for split in stage.splits]
     # What a split has had before an interruption counts towards its share.
     due = [max(60 * minutes / len(contests) - contest.seconds, 0) for contest in contests]
     end = started + sum(due)

@@ -26,6 +26,7 @@ from .store import Store
 
 FINALISTS = 4  # presets, which get more seeds once the whole list has had one
 MOST_RUNS = 1000
+FINGERPRINT = "budget"  # in place of a sweep's config's
 GRACE_SECONDS = 1.0  # past the deadline, for the runs that it stops to come in
 _VERDICTS = {1: "better", 0: "level", -1: "worse"}
 # The entries of a worker's outcome that a leaderboard leaves out.
@@ -35,14 +36,21 @@ _NOT_SHOWN = ("status", "cpu_seconds", "device", "threads", "dnsd", "torch", "lo
 class Contest:
     """Every preset runs once, in order; then the best of them run again with other seeds.
 
-    It takes up the runs that the store holds of it.
+    Args:
+        stored: the jobs that the store holds, of which it takes up its own.
 
     Attributes:
         seconds: the time that it has had.
     """
 
     def __init__(
-        self, recipes: dict[str, Recipe], data: str, seed: int, split: int, store: Store
+        self,
+        recipes: dict[str, Recipe],
+        data: str,
+        seed: int,
+        split: int,
+        store: Store,
+        stored: list[Job],
     ) -> None:
         self.split = split
         self._recipes = recipes
@@ -51,12 +59,13 @@ class Contest:
         self._seed = seed
         self._store = store
         self._ended: dict[str, tuple[Job, Outcome]] = {}  # by the job's key
-        for job in store.requested_jobs():
-            is_ours = (job.data, job.split) == (data, split) and self._preset_of(job) is not None
-            if is_ours and (outcome := store.outcome_with_model(job)) is not None:
-                self._ended[job.key] = job, outcome
-        spent = [outcome.get("spent", 0.0) for _, outcome in self._ended.values()]
-        self.seconds: float = max(spent, default=0.0)
+        self.seconds = 0.0
+        ours = [job for job in stored if (job.data, job.split) == (data, split)]
+        found = [(job, store.outcome_with_model(job)) for job in ours if self._preset_of(job)]
+        ended = [(job, outcome) for job, outcome in found if outcome is not None]
+        for job, outcome in sorted(ended, key=lambda pair: pair[1]["spent"]):
+            self._ended[job.key] = job, outcome
+            self.seconds = outcome["spent"]
 
     @property
     def count(self) -> int:
@@ -87,9 +96,12 @@ class Contest:
         jobs = self._jobs(deadline)
         for job, outcome in engine.run(jobs, {self._data: source}, patience):
             self.seconds = before + time.time() - start
-            outcome = self._store.keep_with_model(job, outcome | {"spent": self.seconds})
-            self._ended[job.key] = job, outcome
+            _, earlier = self._ended.get(job.key, (job, {}))  # if it had run out of time
+            if outcome.get("epochs", 0) >= earlier.get("epochs", 0):
+                outcome = self._store.keep_with_model(job, outcome | {"spent": self.seconds})
+                self._ended[job.key] = job, outcome
             yield
+        self._store.request(FINGERPRINT, [job for job, _ in self._ended.values()])  # for its report
         if not self.has_a_model:
             _, first = next(iter(self._ended.values()))
             raise RuntimeError(f"every recipe failed, and the first with {first['error']}")
@@ -130,7 +142,6 @@ class Contest:
             cutoff = Cutoff(self._rival() if seed == self._seed else None, deadline)
             job = Job("graph", self._data, self._settings[preset], seed, self.split, cutoff=cutoff)
             if job.key not in self._ended or self._ended[job.key][1].get("stopped") == OUT_OF_TIME:
-                self._store.add_request(job)
                 yield job
 
     def _order(self) -> Iterator[tuple[str, int]]:
@@ -143,15 +154,19 @@ class Contest:
             yield from ((preset, (self._seed + step) % (MOST_SEED + 1)) for preset in finalists)
 
     def _finalists(self) -> list[str]:
-        """The presets with the best mean on validation, of those that were not dropped. Until one
+        """The presets with the best mean on validation, less any that were dropped. Until one
         has ended, the first few."""
-        scores: dict[str, list[float]] = {}
-        for record in itertools.starmap(self._record, self._ended.values()):
-            if record["validation"] is not None and record.get("stopped") != HOPELESS:
-                scores.setdefault(record["preset"], []).append(record["validation"])
         if not self._ended:
             return list(self._recipes)[:FINALISTS]
-        return sorted(scores, key=lambda preset: -statistics.mean(scores[preset]))[:FINALISTS]
+        scores: dict[str, list[float]] = {}
+        dropped = set()
+        for record in itertools.starmap(self._record, self._ended.values()):
+            if record["validation"] is not None:
+                scores.setdefault(record["preset"], []).append(record["validation"])
+            if record.get("stopped") == HOPELESS:
+                dropped.add(record["preset"])
+        ranked = sorted(scores, key=lambda preset: -statistics.mean(scores[preset]))
+        return [preset for preset in ranked[:FINALISTS] if preset not in dropped] or ranked[:1]
 
     def _trained(self) -> list[Outcome]:
         return [outcome for _, outcome in self._ended.values() if outcome["status"] == "done"]

@@ -1,6 +1,7 @@
 """A sweep's folder: which runs are asked for, and a file for each that has ended. docs/sweeps.md
 describes it."""
 
+import contextlib
 import math
 import warnings
 from pathlib import Path
@@ -17,7 +18,6 @@ from .job import UNREADABLE, Job, Outcome
 from .kept_model import KeptModel
 
 REQUESTS, RUNS = "sweep.json", "runs"
-BUDGET = "budget"  # in place of a config's fingerprint
 _NUMBERS = ("validation", "epochs", "seconds", "cpu_seconds")  # of an outcome, besides its scores
 
 
@@ -110,17 +110,20 @@ class Store:
         (self.place / RUNS).mkdir(parents=True, exist_ok=True)
         stored_files.write_json(self._path(job), {"run": job.to_json(), "outcome": outcome})
 
-    # A time budget's runs, which are asked for one by one, and keep their models
+    # A time budget's runs, which are not planned beforehand, and keep their models
 
-    def requested_jobs(self) -> list[Job]:
-        return self._earlier_requests(BUDGET).jobs
-
-    def add_request(self, job: Job) -> None:
-        self.request(BUDGET, [job])
+    def stored_jobs(self) -> list[Job]:
+        """Those with an outcome that can be read."""
+        jobs = []
+        for path in (self.place / RUNS).glob("*.json"):
+            with contextlib.suppress(FileError), reading(path, "a run's result"):
+                jobs.append(Job.from_json(stored_files.read_json(path)["run"]))
+        return jobs
 
     def keep_with_model(self, job: Job, outcome: Outcome) -> Outcome:
         """Stores the outcome and its model, and returns it without that."""
         outcome = dict(outcome)
+        (self.place / RUNS).mkdir(parents=True, exist_ok=True)
         if "model" in outcome:
             stored_files.write_bytes(self._model_path(job), outcome.pop("model"))
         self.keep(job, outcome)

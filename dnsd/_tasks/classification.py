@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 DOMINANT_SHARE = 0.75  # with this much in one class, the others count as rare
+CLASSES_AT_A_TIME = 16  # are ranked, since each takes several copies of its column
 
 
 class Classes(Objective):
@@ -85,8 +86,12 @@ class Classes(Objective):
             sought = self._rarer_of_two
             margin = wide[:, sought] - wide[:, 1 - sought]
             return RANKINGS[name](margin[:, None], (y == sought)[:, None])[0].to(out.device)
-        is_of_class = y[:, None] == torch.arange(out.shape[1], device=y.device)
-        return RANKINGS[name](wide.log_softmax(1), is_of_class).nanmean().to(out.device)
+        logs = wide.log_softmax(1)
+        of_each = [
+            RANKINGS[name](logs[:, classes], y[:, None] == classes)
+            for classes in torch.arange(out.shape[1], device=y.device).split(CLASSES_AT_A_TIME)
+        ]
+        return torch.cat(of_each).nanmean().to(out.device)
 
     def _accuracy(self, guess: Tensor, y: Tensor) -> Tensor:
         return ratio(guess == y, torch.ones_like(y), self.ranks)

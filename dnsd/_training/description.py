@@ -108,7 +108,8 @@ class RunDescription:
     @property
     def has_candidates(self) -> bool:
         """Whether it is a time budget's, which keeps all its runs in a folder of its own."""
-        return "budget" in self.stored.get("model", ())
+        model = self.stored.get("model")
+        return isinstance(model, dict) and "budget" in model
 
     @property
     def format(self) -> int:
