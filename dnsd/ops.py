@@ -10,7 +10,7 @@ from ._bipartite import bipartite_graph
 from ._graph import Graph, edge_ends, weighted_graph
 from ._ops.dnsd_layer import dnsd_layer
 from ._ops.dropout import dropout
-from ._ops.encode import encode
+from ._ops.encode import encode, sparse_linear
 from ._ops.inverse_root import inverse_root
 from ._ops.laplacian import SheafLaplacian, laplacian_from_products
 from ._ops.later import on_this_backend, recomputed
@@ -36,6 +36,7 @@ __all__ = [
     "nsd_step",
     "on_this_backend",
     "recomputed",
+    "sparse_linear",
     "weighted_degree",
     "weighted_graph",
 ]

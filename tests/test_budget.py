@@ -41,7 +41,7 @@ def engine(monkeypatch, threads):
 def test_every_list_has_every_family():
     for each in vars(lists).values():
         if isinstance(each, lists.Lists):
-            models = {built_in_preset(name)["model"] for name in each.budget}
+            models = {built_in_preset(name)["model"] for name in each.budget_presets}
             modules = {class_of(model).__module__.rpartition(".")[2] for model in models}
             assert models >= {"mlp", "gcn", "sage"} and set(each.default) <= set(each.budget)
             assert modules >= {"nsd_model", "_discrete", "_polynomial", "_cooperative", "_bundle"}
@@ -93,17 +93,29 @@ def test_the_result_predicts_embeds_and_saves_as_it_was_scored(task, engine, tmp
 def test_no_recipe_of_a_list_fails(task, engine, monkeypatch):
     pytest.importorskip("torchdiffeq")
     graph, tables = data_for(task)
-    listed = lists.lists_for(open_source(graph, read_options(**task_flag(task), **tables))).budget
-    monkeypatch.setattr(contest, "MOST_RUNS", len(listed) + contest.FINALISTS)
+    listed = lists.lists_for(open_source(graph, read_options(**task_flag(task), **tables)))
+    monkeypatch.setattr(contest, "MOST_RUNS", len(listed.budget))
     rows = dnsd.fit(graph, **tables, **task_flag(task), **QUIET, minutes=9).metrics["leaderboard"]
     assert [row for row in rows if row["validation"] is None] == []
-    assert {row["preset"] for row in rows if row["seed"] == 42} == set(listed)
-    first_round = [row["preset"] for row in rows if row["seed"] == 42]
-    scores = {row["preset"]: row["validation"] for row in rows if row["seed"] == 42}
-    again = [scores[row["preset"]] for row in rows if row["seed"] == 43]
-    assert sorted(again, reverse=True) == [
-        scores[name] for name in first_round[: contest.FINALISTS]
-    ]
+    assert {row["preset"] for row in rows} == set(listed.budget_presets)
+
+
+def test_the_leaders_get_more_seeds(engine, monkeypatch):
+    rates = {"slow": 0.0, "quick": 0.1, "late": 0.0}
+    tiny = {"model": "mlp", "epochs": 7, "hidden": 8}
+
+    def preset(name):
+        return tiny | {"lr": rates[name], "layers": 1 + (name == "late")}
+
+    monkeypatch.setattr(budget, "built_in_preset", preset)
+    monkeypatch.setattr(
+        lists, "SPARSE_GRAPH", lists.Lists((), ("slow", "quick", lists.AGAIN, "late"))
+    )
+    monkeypatch.setattr(contest, "FINALISTS", 1)
+    graph, tables = data_for("regression")
+    dnsd.fit(graph, **tables, **QUIET, minutes=9)
+    made = [(job.settings["lr"], job.seed) for job in engine.made]
+    assert made == [(0, 42), (0.1, 42), (0.1, 43), (0, 42), (0.1, 44), (0.1, 45)]
 
 
 def test_calling_an_ensemble_gives_its_predictions_on_directed_weighted_edges(engine):

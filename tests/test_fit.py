@@ -77,7 +77,7 @@ def test_batch_norm_never_gets_a_batch_of_one_node():
 
 def test_a_new_task_is_one_row_of_the_table(monkeypatch, tmp_path):
     class Medians(Values):
-        def loss(self, out, y):
+        def loss(self, out, y, weighted=True):
             return (out - (y - self.unit[0]) / self.unit[1]).abs().mean()
 
     class Median(Regression):

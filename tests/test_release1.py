@@ -73,7 +73,8 @@ def test_exported_programs(name):
 
 
 def assert_same_run(found, expected):
-    assert list(found) == list(expected) and found["backend"] == expected["backend"]
+    assert [name for name in found if name in expected] == list(expected)
+    assert found["backend"] == expected["backend"]
     for name in expected.keys() - {"seconds", "backend"}:
         assert found[name] == pytest.approx(expected[name], rel=1e-4), name
 
@@ -95,7 +96,9 @@ def test_an_interrupted_run_resumes(tmp_path, capsys, threads, released_masks):
         json.loads((place / "metrics.json").read_text())
         for place in (tmp_path / "run", STORED / "unbroken")
     )
-    assert list(found) == list(expected) and list(found["curves"]) == list(expected["curves"])
+    assert list(found) == list(expected)
+    unrecorded = found["curves"].pop("val_loss")
+    assert list(found["curves"]) == list(expected["curves"]) and len(unrecorded) == 6
     for ours, theirs in zip(found["runs"], expected["runs"], strict=True):
         assert_same_run(ours, theirs)
     for name, curve in expected["curves"].items():

@@ -72,7 +72,7 @@ def test_runs_resume(name, state, tmp_path, threads):
         json.loads((place / "metrics.json").read_text())
         for place in (tmp_path / "run", STORED / name / "ended")
     )
-    assert list(found) == list(expected) and found["epochs"] == 5
+    assert [name for name in found if name in expected] == list(expected) and found["epochs"] == 5
     # That release drew other non-edges, so only the epochs that it ran are the same.
     same_epochs = 3 if "links" in name and state == "interrupted" else 5
     for curve, values in expected["curves"].items():

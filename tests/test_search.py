@@ -84,13 +84,14 @@ def test_mistakes(old, new, message, engine, tmp_path, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_the_shipped_presets(tmp_path, capsys):
-    assert list(shipped(PRESETS)) == ["minesweeper", "tolokers"]
+def test_the_presets_that_searches_found(tmp_path, capsys):
     write_sweep(tmp_path)
-    for name in shipped(PRESETS):
+    for name in ("minesweeper", "tolokers"):
         assert Recipe.of(read_preset(name), False).settings() == read_preset(name)
         assert train(capsys, tmp_path / "noisy.npz", "--preset", name, "--epochs", 2)["epochs"] == 2
-    assert "nor a built-in preset (minesweeper, tolokers)" in refusal(capsys, "--preset", "mines")
+    assert f"nor a built-in preset ({', '.join(shipped(PRESETS))})" in refusal(
+        capsys, "--preset", "mines"
+    )
 
 
 def test_a_failed_trial_is_retried_on_request(engine, tmp_path, monkeypatch):

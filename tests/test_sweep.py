@@ -252,8 +252,8 @@ def test_format_1_opens_and_is_not_run_again(engine, tmp_path):
 def test_the_report_counts_runs_that_were_not_replayed(engine, tmp_path, monkeypatch, flags, asked):
     run_trial = job_module.run_trial
 
-    def as_on_a_gpu(*arguments, capture):
-        trial = run_trial(*arguments, capture=capture)
+    def as_on_a_gpu(*arguments, capture, cutoff):
+        trial = run_trial(*arguments, capture=capture, cutoff=cutoff)
         trial.record["captured"] = capture
         return trial
 

@@ -18,7 +18,7 @@ from dnsd._ranks.group import ONE_PROCESS
 from dnsd._tasks.classification import Classes
 from dnsd._tasks.labelled_graph import LabelledGraph
 from dnsd._tasks.nodes import Nodes
-from dnsd._tasks.task import Evaluation, Goal
+from dnsd._tasks.task import Evaluation, Goal, Outputs
 from dnsd._training.options import TrainingOptions
 from dnsd._training.recipe import Recipe
 from dnsd._training.trial import run_trial
@@ -173,8 +173,11 @@ def test_the_trainer_knows_no_task():
             error = sum(self.losses(model, None)).detach().double()
             return Evaluation(-error, [error])
 
-        def test(self, model):
-            return {"error": -self.evaluate(model, False)[0].item()}
+        def outputs(self, model):
+            return Outputs(None, -self.evaluate(model, False).score)
+
+        def test_scores(self, error):
+            return {"error": error.item()}
 
         def size(self):
             return {"nodes": 30}
@@ -183,7 +186,7 @@ def test_the_trainer_knows_no_task():
         Regression(),
         Recipe(NamedPlan("dnsd_diag", 6, 2, 1, {}), TrainingOptions(epochs=40)),
     )
-    record, trainer, _ = run_trial(recipe, task, seed=1)
+    record, trainer, *_ = run_trial(recipe, task, seed=1)
     assert list(trainer.curves) == ["train_loss", "error", "lr"]
     assert record["error"] == min(trainer.curves["error"]) < trainer.curves["error"][0] / 3
 

@@ -18,7 +18,6 @@ from .._checks import (
     check_tensor,
 )
 from .._declaration import BuiltInModel
-from .._ops.encode import drop_features
 from .._tensors import add_up, pairs, sum_type
 from ..ops import Graph, dropout, edge_ends, encode, weighted_degree, weighted_graph
 from .between import BETWEEN_NAMES
@@ -62,12 +61,12 @@ class _Baseline(BuiltInModel):
                 module.reset_parameters()  # type: ignore[operator]
 
     def _features(self, x: Tensor) -> Tensor:
-        """The features after their dropout, dense or CSR, once they are known to fit the model."""
+        """The features after their dropout, once they are known to fit the model."""
         check_tensor("x", x, "N", self.input_dim, sparse=True)
         check_fits("x", x, "the model", self)
         if x.layout != torch.strided and x.requires_grad:  # only a dense copy passes a gradient on
             x = x.to_dense()
-        return drop_features(x, self.input_dropout if self.training else 0.0)
+        return dropout(x, self.input_dropout if self.training else 0.0)
 
     def _differs_in_training(self) -> bool:
         return self.input_dropout > 0 or super()._differs_in_training()

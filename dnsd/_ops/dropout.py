@@ -15,14 +15,19 @@ def dropout(x: Tensor, chance: float) -> Tensor:
 
     For a dense CPU tensor the mask is a hash of each entry's position and of one number from
     torch's generator, and the backward pass computes it again. On other devices, under a tracer or
-    `torch.func`, and without the C++ extension, this is `torch.nn.functional.dropout`.
+    `torch.func`, and without the C++ extension, this is `torch.nn.functional.dropout`. A sparse
+    matrix has its values dropped, and comes back as CSR.
     """
     if not isinstance(x, Tensor):
         raise TypeError(f"x must be a tensor, not {type(x).__name__}")
     check_probability("chance", chance)
     if not chance:
         return x
-    is_plain = x.is_cpu and x.layout == torch.strided and x.dtype in FLOAT_TYPES
+    if x.layout != torch.strided:
+        rows = x.to_sparse_csr()
+        indices, values = (rows.crow_indices(), rows.col_indices()), dropout(rows.values(), chance)
+        return torch.sparse_csr_tensor(*indices, values, x.shape, check_invariants=False)
+    is_plain = x.is_cpu and x.dtype in FLOAT_TYPES
     if not is_plain or needs_dispatcher([x]) or choice.is_transformed() or cpp.missing():
         return F.dropout(x, chance)
     return _Dropout.apply(x, chance, int(draw_seed()))

@@ -28,26 +28,22 @@ def encode(linear: Callable[[Tensor], Tensor], x: Tensor, dropout: float = 0.0) 
         warn_called("the input layer", "on a dense copy of the sparse features")
         return linear(dropping.dropout(x.to_dense(), dropout))
     weight, bias = weight_and_bias(linear)
-    product = sparse_product(drop_features(x, dropout), weight)
+    product = sparse_linear(dropping.dropout(x, dropout), weight)
     return product if bias is None else product + bias
 
 
-def drop_features(x: Tensor, chance: float) -> Tensor:
-    """Dropout on dense features, or on the values of sparse ones, which become CSR."""
-    if x.layout == torch.strided:
-        return dropping.dropout(x, chance)
+def sparse_linear(x: Tensor, weight: Tensor) -> Tensor:
+    """x Wᵀ, for sparse features [N, inputs] without a gradient and a weight [outputs, inputs]."""
+    check_tensor("weight", weight, "outputs", "inputs")
+    check_tensor("x", x, "N", weight.shape[1], sparse=True)
+    if x.requires_grad:
+        raise ValueError("sparse features cannot get a gradient; pass x.to_dense()")
     rows = x.to_sparse_csr()
-    if not chance:
-        return rows
-    values = dropping.dropout(rows.values(), chance)
-    return torch.sparse_csr_tensor(
-        rows.crow_indices(), rows.col_indices(), values, x.shape, check_invariants=False
+    starts, columns, values = (
+        rows.crow_indices(),
+        rows.col_indices(),
+        rows.values().to(weight.dtype),
     )
-
-
-def sparse_product(x: Tensor, weight: Tensor) -> Tensor:
-    """x Wᵀ, for CSR features [N, inputs] that take no gradient and a weight [outputs, inputs]."""
-    starts, columns, values = x.crow_indices(), x.col_indices(), x.values().to(weight.dtype)
     is_eager = not needs_dispatcher([weight]) and not choice.is_transformed()
     if is_eager and weight.is_cpu and max(len(values), *x.shape) <= MOST_GROUPED:
         return _SparseProduct.apply(weight, starts, columns, values)

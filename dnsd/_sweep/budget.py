@@ -25,7 +25,7 @@ from .._training.keeper import Keeper
 from .._training.lists import lists_for
 from .._training.presets import built_in_preset
 from .._training.recipe import Recipe
-from .._training.results import best_of, metrics_of, warn_if_trivial
+from .._training.results import best_of, warn_if_trivial
 from .._training.run import RunOptions, Stage, describe_list, set_up
 from .._training.run_folder import CANDIDATES, Outcome, RunFolder
 from .._training.settings import AUTO, Settings, given_names, merged
@@ -91,7 +91,7 @@ def train_within(
         first = next(iter(recipes.values()))
         task = task_of(stage.source, first, stage.device, run.seed, stage.splits[0])
         trials = [(run.seed, split) for split in stage.splits]
-        keeper = Keeper(describe_list({"budget": shared}, task.shape, stage, trials))
+        keeper = Keeper(describe_list({"budget": shared}, task.shape, stage, trials), first, task)
 
         outcome = None
         if run.out is not None:
@@ -118,7 +118,7 @@ def _recipes(shared: Settings, source: Source) -> tuple[dict[str, Recipe], dict[
     def recipe_of(name: str) -> Recipe:
         return recipe_for(merged(built_in_preset(name), {"metric": AUTO}, shared), source)
 
-    first, *others = lists_for(source).budget
+    first, *others = lists_for(source).budget_presets
     recipes = {first: recipe_of(first)}  # a DNSD model, which takes all that any other does
     left_out = {}
     for name in others:
@@ -201,4 +201,4 @@ def _spend(
                 keeper.write_if_unfinished(outcome)
 
     assert best is not None
-    return best._replace(metrics=metrics_of(records, first, task) | contests[0].machine)
+    return best._replace(metrics=keeper.metrics(records) | contests[0].machine)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import statistics
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from .._json import JsonObject
 from .._nn.network import Shape
@@ -13,6 +14,7 @@ from .._tasks.task import Outputs, Task
 from .._training.averaging import averaged, candidates
 from .._training.cutoff import HOPELESS, OUT_OF_TIME, Cutoff, Rival
 from .._training.description import RunDescription, member_notes
+from .._training.lists import AGAIN, lists_for
 from .._training.recipe import Recipe
 from .._training.results import best_of, validation_score
 from .._training.run_folder import Outcome as RunOutcome
@@ -93,7 +95,7 @@ class Contest:
         def patience() -> float | None:
             return max(deadline + GRACE_SECONDS - time.time(), 0) if self.has_a_model else None
 
-        jobs = self._jobs(deadline)
+        jobs = self._jobs(lists_for(source).budget, deadline)
         for job, outcome in engine.run(jobs, {self._data: source}, patience):
             self.seconds = before + time.time() - start
             _, earlier = self._ended.get(job.key, (job, {}))  # if it had run out of time
@@ -133,9 +135,12 @@ class Contest:
         record |= {"seed": self._seed, "seconds": self.seconds, "findings": findings}
         return record, RunOutcome(run, weights, None, models[0].curves, members)
 
-    def _jobs(self, deadline: float) -> Iterator[Job]:
+    def _jobs(self, listed: Sequence[str], deadline: float) -> Iterator[Job]:
         """Each is made when a worker is free for it, from all that has ended by then."""
-        for preset, seed in itertools.islice(self._order(), MOST_RUNS):
+        turns: Counter[str] = Counter()
+        for preset in itertools.islice(self._order(listed), MOST_RUNS):
+            seed = (self._seed + turns[preset]) % (MOST_SEED + 1)
+            turns[preset] += 1
             if time.time() >= deadline and (self.has_a_model or seed != self._seed):
                 return
             # A finalist is wanted for the average, so it need not beat the leader.
@@ -144,14 +149,15 @@ class Contest:
             if job.key not in self._ended or self._ended[job.key][1].get("stopped") == OUT_OF_TIME:
                 yield job
 
-    def _order(self) -> Iterator[tuple[str, int]]:
-        """The preset and the seed of each run."""
-        yield from ((preset, self._seed) for preset in self._recipes)
-        for step in itertools.count(1):
-            finalists = self._finalists()
-            if not finalists:
-                return
-            yield from ((preset, (self._seed + step) % (MOST_SEED + 1)) for preset in finalists)
+    def _order(self, listed: Sequence[str]) -> Iterator[str]:
+        """The preset of each run."""
+        for name in listed:
+            if name == AGAIN:
+                yield from self._finalists()[:1]
+            elif name in self._recipes:
+                yield name
+        while finalists := self._finalists():
+            yield from finalists
 
     def _finalists(self) -> list[str]:
         """The presets with the best mean on validation, less any that were dropped. Until one

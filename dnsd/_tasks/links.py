@@ -104,14 +104,17 @@ class Links(ScoredTask):
         scores = {
             "test_roc_auc": self.objective.score("roc_auc", out, y),
             "test_average_precision": self.objective.score("average_precision", out, y),
-            "baseline_roc_auc": self.objective.score("roc_auc", self._trivial_outputs(out), y),
+            "baseline_roc_auc": self.objective.score("roc_auc", self._degree_products(), y),
         }
         if self.reported_metric == "accuracy":
             scores["test_accuracy"] = self.objective.score("accuracy", out, y)
         return {name: as_number(score) for name, score in scores.items()}
 
-    def _trivial_outputs(self, out: Tensor) -> Tensor:
-        """The product of the two ends' degrees."""
+    def _trivial_guesses(self, out: Tensor) -> list[Tensor]:
+        return [*super()._trivial_guesses(out), self._degree_products()]
+
+    def _degree_products(self) -> Tensor:
+        """The product of the two ends' degrees, for each pair of the test part."""
         degrees = self._inputs.graph.edge_index.flatten().bincount(minlength=len(self._inputs.x))
         return degrees[self._questions["test"].pairs].prod(0)[:, None].double()
 

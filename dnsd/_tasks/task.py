@@ -160,8 +160,10 @@ class ScoredTask:
             return None
         if self.objective.score(self.reported_metric, out, self._test_labels).isnan():
             return None
-        guess = self._trivial_outputs(out)
-        return lead(self.objective, self.reported_metric, out, guess, self._test_labels) > 0
+        return all(
+            lead(self.objective, self.reported_metric, out, guess, self._test_labels) > 0
+            for guess in self._trivial_guesses(out)
+        )
 
     def lead(self, ours: Outputs, theirs: Outputs) -> int:
         pair, y = (ours.validation, theirs.validation), self._validation_labels
@@ -169,9 +171,9 @@ class ScoredTask:
             pair, y = (ours.test, theirs.test), self._test_labels
         return lead(self.objective, self.reported_metric, *pair, y)
 
-    def _trivial_outputs(self, out: Tensor) -> Tensor:
-        """The trivial guess for the test part, in the shape of a model's outputs for it."""
-        return self.objective.trivial_output.expand_as(out)
+    def _trivial_guesses(self, out: Tensor) -> list[Tensor]:
+        """Those for the test part, in the shape of a model's outputs for it."""
+        return [self.objective.trivial_output.expand_as(out)]
 
     @property
     def _is_tested(self) -> bool:

@@ -14,7 +14,7 @@ from .cutoff import Cutoff, Rival
 from .description import member_notes
 from .keeper import Keeper
 from .recipe import Recipe
-from .results import best_of, metrics_of, validation_score
+from .results import best_of, validation_score
 from .run_folder import CHECKPOINT, WEIGHTS, Outcome, joined_weights
 from .stored_files import Tensors, prefixed, unprefixed
 from .trainer import Snapshot, Trainer
@@ -87,11 +87,10 @@ class Experiment:
         records, members = self._records, [self._held[KEPT]]
         if self._ensemble:
             records, members = self._ensembles()
-        first = self._entries[0]
         outcome = Outcome(
             self._keeper.description,
             joined_weights([member.weights for member in members]),
-            metrics_of(records, first.recipe, first.task_of(*self._trials[-1])),
+            self._keeper.metrics(records),
             members[0].curves,
             [member.notes for member in members if member.notes],
         )

@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._data.files import FileError, reading
+from .._json import JsonObject
+from .._tasks.task import Task
 from .description import RunDescription
-from .results import follows_from_its_runs
+from .recipe import Recipe
+from .results import follows_from_its_runs, metrics_of
 from .run_folder import CHECKPOINT, METRICS, WEIGHTS, Outcome, RunFolder
 from .stored_files import Tensors
 from .trainer import Snapshot
@@ -22,12 +25,17 @@ class Found(NamedTuple):
 class Keeper:
     """It keeps nothing until it is opened, which one rank does, with the folder's lock.
 
+    Args:
+        recipe: the run's first, as `task` is that of its first trial.
+
     Attributes:
         description: the run's; after `open`, as the folder has it.
         folder: where the run grows.
     """
 
-    def __init__(self, description: RunDescription) -> None:
+    def __init__(self, description: RunDescription, recipe: Recipe, task: Task) -> None:
+        self._recipe = recipe
+        self._task = task
         self.description = description
         self.folder: RunFolder | None = None
         self._target: RunFolder | None = None  # where it ends up
@@ -57,11 +65,15 @@ class Keeper:
             return Found(checkpoint=Snapshot(*folder.tensors(CHECKPOINT, run)))
         outcome = folder.outcome(run)
         with reading(folder.path(METRICS), "a run's metrics"):  # the file has no digest
-            if not follows_from_its_runs(outcome.metrics or {}):
+            if not follows_from_its_runs(outcome.metrics or {}, self._recipe, self._task):
                 raise FileError(folder.path(METRICS), "does not agree with its own runs")
         folder.take_over(target)
         self.folder = target
         return Found(outcome=outcome)
+
+    def metrics(self, records: list[JsonObject]) -> JsonObject:
+        """The run's, from its trials' records."""
+        return metrics_of(records, self._recipe, self._task)
 
     def write(self, name: str, tensors: Tensors, **notes: Any) -> None:
         """Writes the weights so far, or the checkpoint."""

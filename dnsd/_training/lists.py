@@ -11,10 +11,16 @@ from .._data.preparation import are_like_word_counts
 from .._tasks.table import kind_of_task
 from .source import Source
 
+AGAIN = "again"  # in a list: another seed of the preset that leads by then
+
 
 class Lists(NamedTuple):
     default: tuple[str, ...]  # DNSD models alone
-    budget: tuple[str, ...]  # of every family
+    budget: tuple[str, ...]  # of every family, and perhaps `AGAIN`
+
+    @property
+    def budget_presets(self) -> list[str]:
+        return [name for name in self.budget if name != AGAIN]
 
 
 # From this many edges for each node, a few layers reach most of the graph, and each is costly.
@@ -31,8 +37,9 @@ WORD_COUNTS = Lists(
 SPARSE_GRAPH = Lists(
     default=("deep", "wide", "smooth", "shallow"),
     budget=(
-        *("deep", "mlp", "gcn", "long", "minesweeper", "wide", "sage", "smooth", "shallow", "skip"),
-        *("nsd", *_OTHER_FAMILIES),
+        # Deep models vary most from seed to seed, so averaging them need not wait for the rest.
+        *("deep", "long", "mlp", "gcn", "minesweeper", "wide", AGAIN, AGAIN, AGAIN, AGAIN),
+        *("sage", "smooth", "shallow", "skip", "nsd", *_OTHER_FAMILIES),
     ),
 )
 DENSE_GRAPH = Lists(

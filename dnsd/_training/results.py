@@ -14,6 +14,7 @@ from .recipe import Recipe
 
 # What the metrics repeat from the record that is best on validation, if it has them.
 _OF_THE_BEST = ("preset", "findings", "leaderboard")
+_OF_THE_MACHINE = ("device", "threads", "ranks")
 
 
 def validation_score(record: JsonObject) -> float:
@@ -47,11 +48,10 @@ def metrics_of(records: list[JsonObject], recipe: Recipe, task: Task) -> JsonObj
     return metrics | {name: best[name] for name in _OF_THE_BEST if name in best} | {"runs": records}
 
 
-def follows_from_its_runs(metrics: JsonObject) -> bool:
+def follows_from_its_runs(metrics: JsonObject, recipe: Recipe, task: Task) -> bool:
     """Whether stored metrics are the summary of the records that they hold."""
-    records = metrics["runs"]
-    expected = _mean_scores(records) | _work(records) | {"backend": best_of(records)["backend"]}
-    return all(metrics[name] == value for name, value in expected.items())
+    expected = metrics_of(metrics["runs"], recipe, task)
+    return all(metrics[name] == expected[name] for name in expected if name not in _OF_THE_MACHINE)
 
 
 def _mean_scores(records: list[JsonObject]) -> JsonObject:
@@ -77,6 +77,6 @@ def warn_if_trivial(metrics: JsonObject, task: Task, advice: str) -> None:
     metric = task.reported_metric
     tries = [advice, "check that the labels and the features are the right columns"]
     if metric == "accuracy":
-        tries.insert(0, "if a class is rare, try --metric roc_auc or --class-weights")
+        tries.insert(0, "if a class is rare, try --metric roc_auc")
     problem = f"the test {WORDS[metric]} is no better than a trivial guess's, within its noise"
     warnings.warn(f"{problem}; {'; '.join(tries)}", stacklevel=1)

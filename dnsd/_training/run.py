@@ -141,7 +141,9 @@ def train(
         )
         task = entries[0].task_of(*trials[0])
 
-        keeper, found = Keeper(description.averaging() if run.ensemble else description), Found()
+        if run.ensemble:
+            description = description.averaging()
+        keeper, found = Keeper(description, entries[0].recipe, task), Found()
         if (out := run.out) is not None:
             found = task.ranks.from_first(lambda: keeper.open(out, run.resume, run.overwrite))
         experiment = Experiment(entries, trials, keeper, run.ensemble, stage.speaks, run.capture)

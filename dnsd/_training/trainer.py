@@ -148,7 +148,7 @@ class Trainer:
             progress, total=self.options.epochs, initial=first_epoch, unit="epoch"
         ) as bar:
             while self.epoch < self.options.epochs and not self.has_stalled:
-                losses = self.curves["val_loss"]
+                losses = self.curves.get("val_loss", [])
                 self.cut_short = cutoff.reason(self._scores, losses, self.options.epochs, seconds)
                 if self.cut_short:
                     break
