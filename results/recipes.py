@@ -59,10 +59,10 @@ def runs(graphs: Path) -> dict[str, dict[str, Any]]:
         "path": graphs / "peptides_func" / "peptide_multi_class_dataset.csv.gz",
         "splits": graphs / "peptides_func" / "splits.json",
         **{"smiles": "smiles", "label": "labels", "task": "multilabel"},
-        **{"metric": "average_precision", "layers": 8, "epochs": 40, "pool": "mean"},
+        **{"metric": "average_precision", "layers": 6, "epochs": 30},
     }
-    add("peptides", "dnsd_diag", **peptides, options={"node_mlp": 64})
-    add("peptides", "gcn", **peptides, model="gcn", options={"residual": True, "norm": "layer"})
+    add("peptides", "dnsd_diag", **peptides)
+    add("peptides", "gcn", **peptides, model="gcn", options={"residual": True, "norm": "batch"})
     return found
 
 

@@ -73,6 +73,7 @@ def train_within(
     started = time.time()
     if clashes := [name for name in given_names(settings) if name not in SHARED]:
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in clashes)
+        flags = flags.replace("--options", "--option, --no-adj, --no-odd or --no-gate")
         raise ValueError(f"--minutes chooses the models and their settings, so it takes no {flags}")
     if under_torchrun():
         raise ValueError("--minutes does not run under torchrun; --ray spreads it over machines")

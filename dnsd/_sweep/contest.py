@@ -30,6 +30,7 @@ FINALISTS = 4  # presets, which get more seeds once the whole list has had one
 MOST_RUNS = 1000
 FINGERPRINT = "budget"  # in place of a sweep's config's
 GRACE_SECONDS = 1.0  # past the deadline, for the runs that it stops to come in
+_BASELINES = {"graph": "mlp", "sheaf": "gcn"}  # the model that each kind is compared with
 _VERDICTS = {1: "better", 0: "level", -1: "worse"}
 # The entries of a worker's outcome that a leaderboard leaves out.
 _NOT_SHOWN = ("status", "cpu_seconds", "device", "threads", "dnsd", "torch", "lowest_loss", "spent")
@@ -119,11 +120,11 @@ class Contest:
         record, shares = averaged(task, records, {k: outputs_of(k) for k in candidates(records)})
         champions = self._champions(records)
         findings: JsonObject = {}
-        for finding, ours, theirs in (("graph", "graph", "mlp"), ("sheaf", "sheaf", "gcn")):
-            findings[finding] = None
-            if ours in champions and theirs in champions:
-                pair = outputs_of(champions[ours]), outputs_of(champions[theirs])
-                findings[finding] = _VERDICTS[task.lead(*pair)]
+        for kind, baseline in _BASELINES.items():
+            findings[kind] = None
+            if kind in champions and baseline in champions:
+                pair = outputs_of(champions[kind]), outputs_of(champions[baseline])
+                findings[kind] = _VERDICTS[task.lead(*pair)]
 
         models = [self._store.model(jobs[position]) for position in shares]
         members = []
@@ -141,10 +142,11 @@ class Contest:
         for preset in itertools.islice(self._order(listed), MOST_RUNS):
             seed = (self._seed + turns[preset]) % (MOST_SEED + 1)
             turns[preset] += 1
-            if time.time() >= deadline and (self.has_a_model or seed != self._seed):
+            is_a_first_try = seed == self._seed
+            if time.time() >= deadline and (self.has_a_model or not is_a_first_try):
                 return
             # A finalist is wanted for the average, so it need not beat the leader.
-            cutoff = Cutoff(self._rival() if seed == self._seed else None, deadline)
+            cutoff = Cutoff(self._rival() if is_a_first_try else None, deadline)
             job = Job("graph", self._data, self._settings[preset], seed, self.split, cutoff=cutoff)
             if job.key not in self._ended or self._ended[job.key][1].get("stopped") == OUT_OF_TIME:
                 yield job

@@ -136,9 +136,10 @@ def train(
     with set_up(location, reading, settings, run) as stage:
         trials = list(itertools.product(range(run.seed, run.seed + run.seeds), stage.splits))
         tries_a_list = _tries_a_list(settings, stage)
-        entries, description = (_of_the_default_list if tries_a_list else _of_one_recipe)(
-            settings, stage, trials, run
-        )
+        if tries_a_list:
+            entries, description = _of_the_default_list(stage, trials)
+        else:
+            entries, description = _of_one_recipe(settings, stage, trials, run)
         task = entries[0].task_of(*trials[0])
 
         if run.ensemble:
@@ -170,8 +171,9 @@ def _tries_a_list(settings: Settings, stage: Stage) -> bool:
 
 
 def _of_the_default_list(
-    settings: Settings, stage: Stage, trials: list[tuple[int, int]], run: RunOptions
+    stage: Stage, trials: list[tuple[int, int]]
 ) -> tuple[list[Entry], RunDescription]:
+    """The presets that each trial tries, and the run's description."""
     source = stage.source
     if isinstance(stage.ranks, Ranks):
         raise ValueError("this run tries several recipes, so it cannot go on under torchrun")
@@ -203,6 +205,7 @@ def describe_list(
 def _of_one_recipe(
     settings: Settings, stage: Stage, trials: list[tuple[int, int]], run: RunOptions
 ) -> tuple[list[Entry], RunDescription]:
+    """The one recipe that the settings give, and the run's description."""
     source, ranks, is_kept = stage.source, stage.ranks, run.out is not None
     recipe = recipe_for(settings, source)
     if stage.resumed is not None and stage.resumed.is_of_an_earlier_release:
