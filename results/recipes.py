@@ -91,7 +91,6 @@ def rows_of(name: str, metrics: dict[str, Any]) -> list[dict[str, Any]]:
         tried = trial.get("leaderboard", [])
         best = tried[0] if "findings" in trial else {}
         row |= {f"single_{key}": best.get(key) for key in SCORES[:2]}
-        row |= {key: trial.get("findings", {}).get(key) for key in ("graph", "sheaf")}
         row |= {"tried": len(tried), "best_epoch": trial["best_epoch"], "seconds": trial["seconds"]}
         rows.append({key: round(v, 4) if isinstance(v, float) else v for key, v in row.items()})
     return rows

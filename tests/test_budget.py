@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import sys
 import time
 
@@ -15,8 +16,9 @@ import dnsd
 from dnsd._cli.main import main
 from dnsd._nn.factory import class_of
 from dnsd._sweep import budget, contest
-from dnsd._sweep.job import Job, Resources
+from dnsd._sweep.job import Job, Resources, failure
 from dnsd._sweep.local import LocalEngine
+from dnsd._sweep.store import Store
 from dnsd._training import lists
 from dnsd._training.presets import built_in_preset
 from dnsd._training.recipe import Recipe
@@ -182,6 +184,32 @@ def test_it_resumes_and_goes_on_with_more_minutes(engine, monkeypatch, tmp_path)
     assert not (tmp_path / "candidates").exists()
 
 
+def test_more_minutes_do_not_replace_a_model_whose_runs_are_gone(engine, monkeypatch, tmp_path):
+    monkeypatch.setattr(contest, "MOST_RUNS", 1)
+    graph, flags = data_for("words")[0], {"out": tmp_path, "resume": True, **QUIET}
+    dnsd.fit(graph, minutes=9, **flags)
+    shutil.rmtree(tmp_path / "candidates")
+    with pytest.raises(ValueError, match="lacks the candidates"):
+        dnsd.fit(graph, minutes=10, **flags)
+    assert dnsd.load_model(tmp_path).metrics["minutes"] == 9
+
+
+def test_early_failures_do_not_end_a_contest_whose_other_runs_are_under_way(tmp_path):
+    recipes = {name: Recipe.of({"model": name}, synthetic=False) for name in ("mlp", "gcn")}
+    held = contest.Contest(recipes, "data", 0, 0, Store(tmp_path), [])
+    jobs = held._jobs(list(recipes), deadline=time.time() + 100)
+    _, second = next(jobs), next(jobs)
+    held._ended[second.key] = second, failure("it cannot take this graph")
+    third = next(jobs)
+    assert (third.settings["model"], third.seed) == ("mlp", 1)
+
+
+def test_a_dropped_run_is_compared_with_the_leader_alone():
+    records = [{"validation": 0.9}, {"validation": 0.8}, {"validation": 0.5, "stopped": "hopeless"}]
+    comparable = [contest._can_be_compared(records, pair) for pair in ((0, 1), (0, 2), (1, 2))]
+    assert comparable == [True, True, False]
+
+
 def test_a_folder_of_the_users_is_left_alone(engine, tmp_path):
     graph, theirs = data_for("words")[0], tmp_path / "candidates" / "cv.txt"
     theirs.parent.mkdir()
@@ -204,7 +232,8 @@ def test_each_split_has_its_own_runs_and_its_share_of_the_time(engine, monkeypat
 
 
 def test_time_that_is_up_still_gives_one_epoch_of_one_model(engine):
-    (row,) = dnsd.fit(data_for("words")[0], minutes=1e-9, **QUIET).metrics["leaderboard"]
+    with pytest.warns(UserWarning, match="time was up before any run had ended"):
+        (row,) = dnsd.fit(data_for("words")[0], minutes=1e-9, **QUIET).metrics["leaderboard"]
     assert (row["epochs"], row["stopped"], row["share"]) == (1, "out of time", 1)
 
 
@@ -214,6 +243,7 @@ def test_if_every_recipe_fails_the_cause_is_named(engine, monkeypatch):
         dnsd.fit(data_for("words")[0], minutes=1, **QUIET)
 
 
+@pytest.mark.filterwarnings("ignore:time was up")
 def test_a_recipe_that_cannot_run_here_is_named(engine, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "torchdiffeq", None)
     dnsd.fit(data_for("words")[0], minutes=1e-9, device="cpu")

@@ -124,15 +124,16 @@ def test_a_recipe_is_dropped_only_if_neither_trend_reaches_the_leader():
     assert reason(flat[:9], [1.0] * 9) is None
 
 
-def test_a_hopeless_recipe_stops_early_and_one_that_diverges_is_passed_over(monkeypatch):
+def test_a_hopeless_recipe_stops_early_and_one_that_fails_is_passed_over(monkeypatch):
     tiny = {"hidden": 8, "stalks": 2, "layers": 1, "epochs": 40, "patience": 0}
     recipes = {"wild": tiny | {"lr": 1e30}, "good": tiny | {"lr": 0.05}, "idle": tiny | {"lr": 0}}
+    recipes["huge"] = {"hidden": 2**16, "stalks": 1, "layers": 9000}
     monkeypatch.setattr("dnsd._training.run.built_in_preset", recipes.get)
     monkeypatch.setattr(lists, "SPARSE_GRAPH", lists.Lists(tuple(recipes), ()))
     graph, tables = data_for("classification")
-    good, idle, wild = dnsd.fit(graph, **tables, **QUIET).metrics["leaderboard"]
+    good, idle, wild, huge = dnsd.fit(graph, **tables, **QUIET).metrics["leaderboard"]
     assert (good["epochs"], idle["epochs"], idle["stopped"]) == (40, 10, HOPELESS)
-    assert wild["stopped"].startswith("failed")
+    assert wild["stopped"].startswith("failed") and "GiB to train" in huge["stopped"]
 
 
 @pytest.mark.parametrize(("share", "metric"), [(0.04, "roc_auc"), (0.45, "accuracy")])
@@ -156,6 +157,13 @@ def test_noise_is_at_chance_and_gets_a_warning(task, monkeypatch):
     with pytest.warns(UserWarning, match="no better than a trivial guess.*try --minutes"):
         metrics = dnsd.fit(edges, nodes=nodes, task=task, seeds=2, ensemble=True, **QUIET).metrics
     assert metrics["test_r2"] < 0.05 if task == "regression" else metrics["test_roc_auc"] < 0.57
+
+
+def test_choosing_without_a_validation_part_is_pointed_out(monkeypatch):
+    shorten(monkeypatch, epochs=1)
+    splits = {"train": list(range(90)), "test": list(range(90, 120))}
+    with pytest.warns(UserWarning, match="no validation part"):
+        dnsd.fit(data_for("words")[0], splits=splits, **QUIET)
 
 
 def test_the_summary_names_the_winner(monkeypatch, tmp_path, capsys):

@@ -35,7 +35,10 @@ def _work(metrics: JsonObject) -> str:
     work += f" in {metrics['seconds']:.1f} s"
     if "preset" not in metrics:
         return work
-    return f"{work}; the best single recipe is --preset {metrics['preset']}"
+    flags = f"--preset {metrics['preset']}"
+    if "minutes" in metrics:  # a budget has one metric for all presets, and picks their seeds
+        flags += f" --metric {metrics['metric']} --seed {rows[0]['seed']}"
+    return f"{work}; the best single recipe is {flags}"
 
 
 def _score(metrics: JsonObject, key: str) -> str:

@@ -25,7 +25,7 @@ from .._training.keeper import Keeper
 from .._training.lists import lists_for
 from .._training.presets import built_in_preset
 from .._training.recipe import Recipe
-from .._training.results import best_of, warn_if_trivial
+from .._training.results import best_of, warn_if_trivial, warn_without_validation
 from .._training.run import RunOptions, Stage, describe_list, set_up
 from .._training.run_folder import CANDIDATES, Outcome, RunFolder
 from .._training.settings import AUTO, Settings, given_names, merged
@@ -91,6 +91,7 @@ def train_within(
         recipes, left_out = _recipes(shared, stage.source)
         first = next(iter(recipes.values()))
         task = task_of(stage.source, first, stage.device, run.seed, stage.splits[0])
+        warn_without_validation(task)
         trials = [(run.seed, split) for split in stage.splits]
         keeper = Keeper(describe_list({"budget": shared}, task.shape, stage, trials), first, task)
 
@@ -100,6 +101,9 @@ def train_within(
             outcome = keeper.open(run.out, run.resume, run.overwrite).outcome
         if outcome is None or budget.minutes > (outcome.metrics or {})["minutes"]:
             store = Store(stack.enter_context(_place_of_candidates(keeper)))
+            if outcome is not None and not store.stored_jobs():
+                problem = f"{run.out} has ended, and lacks the {CANDIDATES} to go on from"
+                raise ValueError(f"{problem}; --overwrite starts anew")
             outcome = _spend(budget.minutes, started, recipes, stage, run, keeper, store, engine)
             spent = {
                 "minutes": float(budget.minutes),
@@ -184,11 +188,11 @@ def _spend(
     with progress_bar(stage.speaks, total=math.ceil(sum(due)), bar_format=layout) as bar:
         for position, contest in enumerate(contests):
             task = task_of(source, first, stage.device, run.seed, contest.split)
-            turn_starts = time.time() if position else started
-            turn = (end - turn_starts) * due[position] / (sum(due[position:]) or 1)
-            deadline = turn_starts + turn * (1 - CLOSING_SHARE)
+            now = time.time()
+            turn = (end - now) * due[position] / (sum(due[position:]) or 1)
+            deadline = now + turn * (1 - CLOSING_SHARE)
             try:
-                for _ in contest.run(engine, source, turn_starts, deadline):
+                for _ in contest.run(engine, source, now if position else started, deadline):
                     bar.set_postfix_str(f"{contest.count} runs", refresh=False)
                     bar.update(min(int(time.time() - started), bar.total) - bar.n)
             except KeyboardInterrupt:
@@ -201,5 +205,8 @@ def _spend(
                 best = outcome
                 keeper.write_if_unfinished(outcome)
 
+    if unfinished := sum(not contest.has_a_whole_run for contest in contests):
+        where = f" on {unfinished} of the splits" if len(contests) > 1 else ""
+        warnings.warn(f"time was up before any run had ended{where}; raise --minutes", stacklevel=1)
     assert best is not None
     return best._replace(metrics=keeper.metrics(records) | contests[0].machine)

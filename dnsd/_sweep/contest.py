@@ -80,6 +80,10 @@ class Contest:
         return bool(self._trained())
 
     @property
+    def has_a_whole_run(self) -> bool:
+        return any(outcome.get("stopped") != OUT_OF_TIME for outcome in self._trained())
+
+    @property
     def machine(self) -> JsonObject:
         """Where the best run trained."""
         best = best_of(self._trained())
@@ -123,8 +127,9 @@ class Contest:
         for kind, baseline in _BASELINES.items():
             findings[kind] = None
             if kind in champions and baseline in champions:
-                pair = outputs_of(champions[kind]), outputs_of(champions[baseline])
-                findings[kind] = _VERDICTS[task.lead(*pair)]
+                pair = champions[kind], champions[baseline]
+                if _can_be_compared(records, pair):
+                    findings[kind] = _VERDICTS[task.lead(*map(outputs_of, pair))]
 
         models = [self._store.model(jobs[position]) for position in shares]
         members = []
@@ -163,16 +168,16 @@ class Contest:
 
     def _finalists(self) -> list[str]:
         """The presets with the best mean on validation, less any that were dropped. Until one
-        has ended, the first few."""
-        if not self._ended:
-            return list(self._recipes)[:FINALISTS]
+        has a model, the first few that have not failed."""
         scores: dict[str, list[float]] = {}
         dropped = set()
         for record in itertools.starmap(self._record, self._ended.values()):
             if record["validation"] is not None:
                 scores.setdefault(record["preset"], []).append(record["validation"])
-            if record.get("stopped") == HOPELESS:
+            if record["validation"] is None or record.get("stopped") == HOPELESS:
                 dropped.add(record["preset"])
+        if not scores:
+            return [preset for preset in self._recipes if preset not in dropped][:FINALISTS]
         ranked = sorted(scores, key=lambda preset: -statistics.mean(scores[preset]))
         return [preset for preset in ranked[:FINALISTS] if preset not in dropped] or ranked[:1]
 
@@ -207,3 +212,12 @@ class Contest:
                 kinds.append("sheaf")
             champions = dict.fromkeys(kinds, position) | champions
         return champions
+
+
+def _can_be_compared(records: list[JsonObject], pair: tuple[int, int]) -> bool:
+    """A run that was dropped has only been shown to fall short of the leader, not of any other."""
+    compared = [records[position] for position in pair]
+    if all(record.get("stopped") != HOPELESS for record in compared):
+        return True
+    best = best_of([record for record in records if record.get("stopped") != OUT_OF_TIME])
+    return validation_score(best_of(compared)) == validation_score(best)

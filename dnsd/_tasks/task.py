@@ -45,6 +45,7 @@ class Task(Protocol):
 
     curves: tuple[str, ...]  # the names of an `Evaluation`'s curves
     device: torch.device
+    has_validation: bool  # or else the training part stands in for it
     objective: Objective
     ranks: Processes
     reported_metric: str  # the test score that goes with the metric for the best epoch
@@ -128,7 +129,8 @@ class ScoredTask:
         self.objective = goal.objective(y, names, goal.class_weights, ranks)
         self.unit = self.objective.unit
         self._test_labels = labels.get("test")
-        self._deciding_part = "val" if "val" in labels else "train"
+        self.has_validation = "val" in labels
+        self._deciding_part = "val" if self.has_validation else "train"
         self._curve_metric = self.objective.METRICS[0]
         self._metric = goal.metric or self._curve_metric
         self.reported_metric = self.objective.reported_metric(self._metric)
@@ -169,7 +171,7 @@ class ScoredTask:
         pair, y = (ours.validation, theirs.validation), self._validation_labels
         if ours.test is not None and theirs.test is not None and self._test_labels is not None:
             pair, y = (ours.test, theirs.test), self._test_labels
-        return lead(self.objective, self.reported_metric, *pair, y)
+        return lead(self.objective, self._metric, *pair, y)
 
     def _trivial_guesses(self, out: Tensor) -> list[Tensor]:
         """Those for the test part, in the shape of a model's outputs for it."""

@@ -47,7 +47,8 @@ class Cutoff(NamedTuple):
             lacks_the_loss = _forecast([-loss for loss in losses], epochs) < -self.rival.loss
             if lacks_the_score and lacks_the_loss:
                 return HOPELESS
-        if self.deadline is not None and scores and time.time() + next_seconds > self.deadline:
+        needed = 2 * next_seconds  # to go on, and as much again for the last scoring
+        if self.deadline is not None and scores and time.time() + needed > self.deadline:
             return OUT_OF_TIME
         return None
 

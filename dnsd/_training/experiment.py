@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
+
 from .._backends.choice import use_backend
 from .._json import JsonObject
 from .._tasks.task import Outputs, Task
@@ -13,6 +15,7 @@ from .curves import Curves
 from .cutoff import Cutoff, Rival
 from .description import member_notes
 from .keeper import Keeper
+from .limits import TooLarge
 from .recipe import Recipe
 from .results import best_of, validation_score
 from .run_folder import CHECKPOINT, WEIGHTS, Outcome, joined_weights
@@ -21,6 +24,7 @@ from .trainer import Snapshot, Trainer
 from .trial import failure_record, run_trial
 
 CHECKPOINT_SECONDS = 2.0
+FAILURES = (FloatingPointError, TooLarge, MemoryError, torch.OutOfMemoryError)  # of one recipe
 # The roles in which a model is held: the best of the trials that have ended, and the best recipe so
 # far of the running trial. For an ensemble, each trial's is also held under its number.
 KEPT, LEADER = "kept", "leader"
@@ -98,7 +102,7 @@ class Experiment:
         return outcome
 
     def _try(self, entry: Entry, seed: int, split: int, snapshot: Snapshot | None) -> None:
-        """Trains by one recipe. Among several, one that diverges is only out of the running."""
+        """Trains by one recipe. Among several, one that fails is only out of the running."""
         task = entry.task_of(seed, split)
         record: JsonObject = {"seed": seed, "split": split}
         if entry.preset is not None:
@@ -117,9 +121,9 @@ class Experiment:
                 self._capture,
                 Cutoff(self._rival()),
             )
-        except (KeyboardInterrupt, FloatingPointError) as error:
+        except (KeyboardInterrupt, *FAILURES) as error:
             can_go_on = LEADER in self._held or entry is not self._entries[-1]
-            if isinstance(error, FloatingPointError) and can_go_on:
+            if isinstance(error, FAILURES) and can_go_on:
                 self._tried.append(record | failure_record(str(error)))
                 return
             if self._running is not None:

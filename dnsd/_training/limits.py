@@ -12,6 +12,10 @@ MOST = {"hidden": 2**16, "stalks": 2**16, "layers": 10_000}
 COPIES = 5  # of the weights: themselves, their gradient, Adam's two moments, and the best
 
 
+class TooLarge(ValueError):
+    """The device lacks the memory to train a model."""
+
+
 def check_size(name: str, size: object) -> None:
     """Refuses a `hidden`, `stalks` or `layers` that is past its limit."""
     if isinstance(size, int) and size > MOST[name]:
@@ -33,7 +37,7 @@ def check_memory(plan: ModelPlan, device: torch.device, shape: Shape, nodes: int
     else:
         room = psutil.virtual_memory().total
     if needed > room:
-        raise ValueError(
+        raise TooLarge(
             f"with --hidden {plan.hidden:,}, --layers {plan.layers:,} and its options, {plan.name} "
             f"has {weights:,} weights and needs over {needed / 2**30:,.0f} GiB to train, but the "
             f"{device} has {room / 2**30:,.0f} GiB"

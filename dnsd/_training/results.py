@@ -69,6 +69,16 @@ def _work(records: list[JsonObject]) -> JsonObject:
     return {"epochs": best["epochs"], "best_epoch": best["best_epoch"], "seconds": seconds}
 
 
+def warn_without_validation(task: Task) -> None:
+    """For a run that chooses among models."""
+    if not task.has_validation:
+        warnings.warn(
+            "the split has no validation part, so models are chosen by their training score, "
+            "which favours one that overfits; set some of the training rows aside as val",
+            stacklevel=1,
+        )
+
+
 def warn_if_trivial(metrics: JsonObject, task: Task, advice: str) -> None:
     """Warns if most trials did not beat the trivial guess. `advice` says what else to train."""
     verdicts = [record.get("beats_guess") for record in metrics["runs"]]

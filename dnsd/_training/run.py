@@ -16,6 +16,7 @@ import torch
 from .._backends.choice import use_backend
 from .._checks import check_count, check_flags
 from .._data.dataset import Dataset
+from .._data.files import FileError
 from .._data.options import GraphSource, ReadOptions
 from .._nn.network import Shape
 from .._nn.plan import NamedPlan
@@ -32,7 +33,7 @@ from .keeper import Found, Keeper
 from .limits import check_memory
 from .lists import lists_for
 from .presets import built_in_preset
-from .results import warn_if_trivial
+from .results import warn_if_trivial, warn_without_validation
 from .run_folder import RunFolder, locked
 from .seeds import MOST_SEEDS, check_seed, restoring_generators
 from .settings import Settings, given_names
@@ -141,6 +142,8 @@ def train(
         else:
             entries, description = _of_one_recipe(settings, stage, trials, run)
         task = entries[0].task_of(*trials[0])
+        if tries_a_list or run.ensemble:
+            warn_without_validation(task)
 
         if run.ensemble:
             description = description.averaging()
@@ -231,10 +234,16 @@ def _of_one_recipe(
 
 
 def _run_to_go_on_with(folder: RunFolder) -> RunDescription | None:
-    """The description of the run that --resume would go on with."""
+    """The description of the run that --resume would go on with. Beside an --overwrite that was
+    cut short it may be either, and a command without settings is for the one that is of a list."""
     if not folder.holds_a_run:
         return None
-    return (folder.replacement if folder.replacement.holds_a_run else folder).description()
+    if not folder.replacement.holds_a_run:
+        return folder.description()
+    with contextlib.suppress(FileError):
+        if (replaced := folder.description()).is_of_a_list:
+            return replaced
+    return folder.replacement.description()
 
 
 def _open_as_for(
