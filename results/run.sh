@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the tables in this folder, in about six CPU hours: results/run.sh GRAPHS WORK
+# Makes the tables in this folder, in about eleven CPU hours: results/run.sh GRAPHS WORK
 # GRAPHS is a folder with the .npz files and the data that tasks.yaml names, and WORK keeps the
 # runs. Run it again to resume.
 set -euo pipefail
@@ -32,4 +32,5 @@ dnsd compare "$here/compare-zoo.yaml" --out "$work/zoo" --data "$graphs" --trial
 mkdir -p "$here/zoo"
 cp "$work/zoo"/{comparison.md,runs.csv} "$here/zoo"
 
+python "$here/recipes.py" "$graphs" "$work/recipes" > "$here/recipes.csv"
 python "$here/paper_graphs.py" "$graphs/community_g5.npz" > "$here/paper_graphs.csv"
