@@ -54,6 +54,7 @@ def runs(graphs: Path) -> dict[str, dict[str, Any]]:
     add("budget", "G5", path=authors_g5(graphs / "community_g5.npz"), minutes=5)
     for graph, preset in PRESETS.items():
         add("preset", graph, preset=preset, split=0 if graph in LARGE else "all")
+    found["preset/minesweeper"]["epochs"] = 500  # of its 2,000, which take an hour
 
     peptides = {
         "path": graphs / "peptides_func" / "peptide_multi_class_dataset.csv.gz",
