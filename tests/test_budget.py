@@ -87,11 +87,8 @@ def test_the_result_predicts_embeds_and_saves_as_it_was_scored(task, engine, tmp
         assert model.metrics == trained.metrics
 
 
-@pytest.mark.parametrize(
-    "task",
-    [pytest.param(t, marks=pytest.mark.slow) for t in TASKS[::4]]
-    + [pytest.param(t, marks=pytest.mark.full) for t in (*TASKS[1:4], TASKS[5])],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("task", TASKS)
 def test_no_recipe_of_a_list_fails(task, engine, monkeypatch):
     pytest.importorskip("torchdiffeq")
     graph, tables = data_for(task)
