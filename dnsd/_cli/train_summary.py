@@ -1,7 +1,7 @@
 """What `dnsd train` prints of a run's metrics."""
 
 from .._json import JsonObject
-from .._tasks.metrics import FRACTIONS, WORDS, is_score
+from .._tasks.metrics import WORDS, is_score, score_text
 
 # The words for a score, by the start of its key.
 _WHOSE = {"majority": "majority class", "baseline": "a trivial guess's {}", "test": "test {}"}
@@ -44,7 +44,6 @@ def _work(metrics: JsonObject) -> str:
 def _score(metrics: JsonObject, key: str) -> str:
     """A score in words, with its standard deviation if it has one."""
     whose, name = key.split("_", 1)
-    style = ".2%" if name in FRACTIONS else ".4g"
     values = metrics[key], metrics[f"{key}_std"]
-    figures = " ± ".join(format(value, style) for value in values if value is not None)
+    figures = " ± ".join(score_text(value, name) for value in values if value is not None)
     return f"{_WHOSE[whose].format(WORDS.get(name, name))} {figures}"

@@ -26,6 +26,11 @@ def is_score(key: str) -> bool:
     return key.startswith(("test_", "majority_", "baseline_")) and not key.endswith("_std")
 
 
+def score_text(score: float, metric: str) -> str:
+    """A score as a summary shows it."""
+    return format(score, ".2%" if metric in FRACTIONS else ".4g")
+
+
 def ratio(parts: Tensor, counts: Tensor, ranks: Processes = ONE_PROCESS) -> Tensor:
     """The sum of `parts` over all ranks' rows, divided by that of `counts`; in float64."""
     sums = [values.sum(0, dtype=torch.float64) for values in (parts, counts)]

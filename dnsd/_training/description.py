@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -33,19 +34,23 @@ def _of_the_shape(shape: Shape) -> JsonObject:
     return {"inputs": shape.inputs, "shape": dataclasses.asdict(shape)}
 
 
-def _of_the_data(
-    classes: Sequence[Name],
-    encoding: Encoding,
-    trials: Sequence[tuple[int, int]],
-    data_digest: str | None,
-    splits_digest: str | None,
-) -> JsonObject:
+class TrainedOn(NamedTuple):
+    """The data of a run, and which trials it has."""
+
+    classes: Sequence[Name]
+    encoding: Encoding
+    trials: Sequence[tuple[int, int]]  # each one's seed and split
+    data_digest: str | None
+    splits_digest: str | None
+
+
+def _of_the_data(data: TrainedOn) -> JsonObject:
     return {
-        "classes": list(classes),
-        "encoding": encoding.to_json(),
-        "trials": trials,
-        "data": data_digest,
-        "splits": splits_digest,
+        "classes": list(data.classes),
+        "encoding": data.encoding.to_json(),
+        "trials": data.trials,
+        "data": data.data_digest,
+        "splits": data.splits_digest,
         "threads": torch.get_num_threads(),
         "dnsd": __version__,
     }
@@ -58,35 +63,16 @@ class RunDescription:
     stored: JsonObject
 
     @classmethod
-    def of(
-        cls,
-        recipe: Recipe,
-        shape: Shape,
-        classes: Sequence[Name],
-        encoding: Encoding,
-        trials: Sequence[tuple[int, int]],
-        data_digest: str | None,
-        splits_digest: str | None,
-    ) -> "RunDescription":
-        """A new run's. `trials` has each one's seed and split."""
-        of_data = _of_the_data(classes, encoding, trials, data_digest, splits_digest)
-        return cls._written({"format": RUN_FORMAT, **_of_the_recipe(recipe, shape), **of_data})
+    def of(cls, recipe: Recipe, shape: Shape, data: TrainedOn) -> "RunDescription":
+        """That of a new run of one recipe."""
+        content = {"format": RUN_FORMAT, **_of_the_recipe(recipe, shape)}
+        return cls._written(content | _of_the_data(data))
 
     @classmethod
-    def of_a_list(
-        cls,
-        listed: JsonObject,
-        shape: Shape,
-        classes: Sequence[Name],
-        encoding: Encoding,
-        trials: Sequence[tuple[int, int]],
-        data_digest: str | None,
-        splits_digest: str | None,
-    ) -> "RunDescription":
+    def of_a_list(cls, listed: JsonObject, shape: Shape, data: TrainedOn) -> "RunDescription":
         """That of a run which chooses among recipes. Its weights say which ones they are of."""
         content = {"format": RUN_FORMAT, "model": {"name": CHOSEN, **listed}, "protocol": {}}
-        of_data = _of_the_data(classes, encoding, trials, data_digest, splits_digest)
-        return cls._written(content | _of_the_shape(shape) | of_data)
+        return cls._written(content | _of_the_shape(shape) | _of_the_data(data))
 
     @classmethod
     def _written(cls, content: JsonObject) -> "RunDescription":

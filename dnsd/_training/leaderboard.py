@@ -1,7 +1,9 @@
 """The leaderboard of a run that tried several recipes, as text."""
 
+import itertools
+
 from .._json import JsonObject
-from .._tasks.metrics import ERRORS, FRACTIONS, WORDS
+from .._tasks.metrics import ERRORS, WORDS, score_text
 from .._tasks.table import kind_of_task
 
 _FINDINGS = {
@@ -39,7 +41,8 @@ def leaderboard_text(metrics: JsonObject) -> str:
         note = best.get("stopped") or ""
         table.append([preset, best["model"], str(len(rows)), *scores, _percent(share), note])
     if not any("share" in row for row in metrics["leaderboard"]):
-        table = [[*line[:2], *line[3:5], line[6]] for line in table]
+        shown = [title not in ("runs", "share") for title in table[0]]  # they are an ensemble's
+        table = [list(itertools.compress(line, shown)) for line in table]
 
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
@@ -51,7 +54,7 @@ def leaderboard_text(metrics: JsonObject) -> str:
 
 
 def _figure(score: float | None, metric: str) -> str:
-    return "" if score is None else format(score, ".2%" if metric in FRACTIONS else ".4g")
+    return "" if score is None else score_text(score, metric)
 
 
 def _percent(share: float) -> str:

@@ -25,7 +25,7 @@ from .._ranks.launch import under_torchrun
 from .._tasks.table import kind_of_task
 from .._tasks.task import Task
 from .defaults import recipe_before_reading, recipe_for
-from .description import RunDescription
+from .description import RunDescription, TrainedOn
 from .devices import Device, choose_device
 from .ensemble import trained_model
 from .experiment import Entry, Experiment, TaskMaker
@@ -200,9 +200,8 @@ def describe_list(
     """The description of a run that chooses among recipes, which `listed` tells from others."""
     source = stage.source
     digests = source.digest(), splits_digest(source, stage.splits)
-    return RunDescription.of_a_list(
-        listed, shape, source.classes, source.encoding, trials, *digests
-    )
+    data = TrainedOn(source.classes, source.encoding, trials, *digests)
+    return RunDescription.of_a_list(listed, shape, data)
 
 
 def _of_one_recipe(
@@ -227,10 +226,8 @@ def _of_one_recipe(
     recipe = recipe.tried_on(task, run.seed)
     if is_kept and of_data is None:
         of_data = task.digest()
-    description = RunDescription.of(
-        recipe, task.shape, classes, encoding, trials, of_data, of_splits
-    )
-    return [Entry(recipe, make_task)], description
+    data = TrainedOn(classes, encoding, trials, of_data, of_splits)
+    return [Entry(recipe, make_task)], RunDescription.of(recipe, task.shape, data)
 
 
 def _run_to_go_on_with(folder: RunFolder) -> RunDescription | None:
