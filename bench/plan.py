@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from dnsd.zoo import __all__ as ZOO
 
+from . import messages
 from .prices import BOUNDS, DROPOUT_MODELS, NSD_LAYERS, name_of
 from .workloads import FAMILIES
 
@@ -71,6 +72,13 @@ SPEED = [
     *(Group(f"{name} layer", "tolokers", (OURS, SLOW), turns=1) for name in FAMILIES),
     *(Group("edge features", graph, (OURS, *FEATURES), turns=8) for graph in REAL),
     *(Group(name, "tolokers", (OURS, SLOW), turns=1) for name in ZOO),
+    *(
+        Group(messages.name_of(name, *shape), graph, (OURS, GCN), turns=5)
+        for name in messages.MODELS
+        for shape in messages.SHAPES
+        for graph in REAL
+    ),
+    Group("own function", "tolokers", (OURS, SLOW)),
 ]
 MEMORY = [
     *(Group("1-layer step", graph, (OURS, SLOW)) for graph in SIZES),
@@ -148,4 +156,12 @@ TARGETS = [
     ),
     *(Target("edge features", g, name, OURS, 1.6, most=True) for g in REAL for name in FEATURES),
     *(Target(name, "tolokers", SLOW, OURS, 20 if "Diag" in name else 10) for name in ZOO),
+    *(
+        Target(messages.name_of(name, *shape), graph, OURS, GCN, factor * bound, most=True)
+        for name, (_, bound) in messages.MODELS.items()
+        for shape in messages.SHAPES
+        for graph, factor in (("minesweeper", 1), ("tolokers", 1.5))
+        if factor == 1 or name != "edge MLP"
+    ),
+    Target("own function", "tolokers", SLOW, OURS, 5),
 ]

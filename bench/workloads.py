@@ -16,7 +16,7 @@ from dnsd._backends.interface import ADJACENCY, OWN, Aggregate, Update, UpdateFo
 from dnsd._nn.inputs import encode
 from dnsd.ops import Maps
 
-from . import baselines, prices, zoo
+from . import baselines, messages, prices, zoo
 from .checks import (
     Contender,
     Contenders,
@@ -278,6 +278,7 @@ FAMILIES = [*NSD_FAMILIES, *DNSD_FAMILIES]
 WORKLOADS: dict[str, Callable[[BenchGraph], Contenders]] = {
     **prices.WORKLOADS,
     **zoo.WORKLOADS,
+    **messages.WORKLOADS,
     "4 layers": lambda graph: model_contenders(paper_model(4), graph),
     "full-map layer": lambda graph: model_contenders(paper_model(1, "dnsd_full"), graph),
     "operators": operators,

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -12,8 +12,9 @@ from torch_geometric.utils import scatter
 
 import dnsd
 from dnsd import ops
+from dnsd._backends.reference_stages import polynomial_of
 from dnsd._tensors import pairs, times
-from dnsd.zoo import _cooperative
+from dnsd.zoo import _bundle, _cooperative
 from dnsd.zoo._orthogonal import ORTHOGONAL
 
 from .checks import Contender, Contenders, agreeing, both_passes, on_the_reference
@@ -28,9 +29,24 @@ def model_of(name: str, **options: Any) -> Any:
     return dnsd.create_model(name, 7, 64, 2, 4, 4, dropout=0.0)
 
 
+class StoredLaplacian(NamedTuple):
+    """The blocks of L on its diagonal, and those of -L for the edges."""
+
+    diagonal: Tensor
+    off: Tensor
+    ends: Tensor
+
+    def __call__(self, z: Tensor) -> Tensor:
+        sent = times(self.off, z.index_select(0, self.ends[0]))
+        return times(self.diagonal, z) - scatter(sent, self.ends[1], dim_size=len(z))
+
+    def polynomial(self, z: Tensor, coefficients: Tensor, recurrence: Tensor) -> Tensor:
+        return polynomial_of(self, z, coefficients, recurrence)
+
+
 def stored_laplacian(
     model: Any, ends: Tensor, reverse: Tensor, h: Tensor, graph: ops.Graph, weight: Tensor
-) -> Any:
+) -> StoredLaplacian:
     """As published: each edge's map is built once from both ends, and its reverse's is looked up.
     The normalised blocks then make a sparse matrix, which is applied entry by entry."""
     (j, i), maps, d, n = ends, model._maps(), model.options.d, len(h)
@@ -48,17 +64,20 @@ def stored_laplacian(
     by = torch.mul if own.dim() == 2 else torch.matmul
     diagonal, off = by(by(s, degree), s), by(by(left, blocks[1]), right)
 
-    def apply(z: Tensor) -> Tensor:
-        sent = times(off, z.index_select(0, j))
-        return times(diagonal, z) - scatter(sent, i, dim_size=n)
-
-    return apply
+    return StoredLaplacian(diagonal, off, ends)
 
 
-def stored_turn(z: Tensor, p: Tensor, factor: Tensor, orth: str, loops: Any, back: bool) -> Tensor:
+def stored_turn(z: Tensor, p: Tensor, factor: Tensor, orth: str, back: bool) -> Tensor:
     """As CSNN is published: a matrix for each node, and one batched product."""
     maps = factor[:, None, None] * ORTHOGONAL[orth](p.tanh(), z.shape[1])
     return (maps.mT if back else maps) @ z
+
+
+def plain_turn(h: Tensor, angles: Tensor) -> Tensor:
+    """`BUNNModel`'s rotations, in plain torch."""
+    cos, sin = angles.cos()[:, :, None], angles.sin()[:, :, None]
+    first, second = h.unflatten(1, (angles.shape[1], 2, -1)).unbind(2)
+    return torch.stack([cos * first - sin * second, sin * first + cos * second], dim=2).flatten(1)
 
 
 class EdgeByEdge(nn.Module):
@@ -72,13 +91,28 @@ class EdgeByEdge(nn.Module):
         self.model = copy.copy(model)  # with the same parameters
         self.model._is_nsd_layer = lambda: False
         self.model._laplacian = functools.partial(stored_laplacian, model, edge_index, reverse)
+        self.model._heat = self._heat
 
     def forward(self, x: Tensor, graph: ops.Graph) -> Tensor:
         # The published models keep their states, and do not compute them again.
         plain = {"aggregate": self._sum, "recomputed": lambda function, *given: function(*given)}
-        turn = mock.patch.object(_cooperative, "turn", stored_turn)
-        with dnsd.use_backend("reference"), mock.patch.multiple(ops, **plain), turn:
+        with (
+            dnsd.use_backend("reference"),
+            mock.patch.multiple(ops, **plain),
+            mock.patch.object(_cooperative, "turn", stored_turn),
+            mock.patch.object(_bundle, "turn", plain_turn),
+        ):
             return self.model(x, graph)
+
+    def _heat(self, u: Tensor, graph: ops.Graph) -> Tensor:
+        """`BUNNModel`'s heat kernel, by Horner's rule on r times its terms."""
+        options = self.model.options
+        r = ops.weighted_degree(graph, len(u)).to(u.dtype).clamp(min=1).rsqrt().unsqueeze(1)
+        total = first = r * u
+        for k in range(options.max_degree, 0, -1):
+            step = options.tau / k
+            total = self._sum(total, graph).mul_(step * r * r).sub_(total, alpha=step).add_(first)
+        return total / r
 
     def _sum(self, x: Tensor, graph: ops.Graph, **unused: str) -> Tensor:
         """The graph is symmetric, so the direction plays no part."""

@@ -82,6 +82,11 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("dnsd_layer", &launch<DnsdProblem>, without_gil);
   module.def("nsd_layer", &launch<NsdProblem>, without_gil);
   module.def("dropout", &launch<DropoutProblem>, without_gil);
+  module.def("message", &launch<MessageProblem>, without_gil);
+  module.def("node_maps", &launch<NodeMapsProblem>, without_gil);
+  module.def("softmax", &launch<SoftmaxProblem>, without_gil);
+  module.def("bare_root", &launch<BareRootProblem>, without_gil);
+  module.def("polynomial", &launch<PolynomialProblem>, without_gil);
   module.def("group", &group, py::arg("keys"), py::arg("others"), py::arg("start"),
              py::arg("other"), py::arg("edge"), py::arg("is_int64"), py::arg("edges"),
              py::arg("rows"), without_gil);

@@ -16,6 +16,10 @@ struct MapTiles {
   V* map;
   V* work;                // [map_work(d)]
   bool squashed = false;  // for a family that starts_with_tanh: raw holds that tanh already
+  bool has_tanh = true;   // if not, it must be `squashed`, and raw stands in for the tanh
+
+  // The derivative of the tanh, from its value.
+  DNSD_INLINE V slope(V value) const { return has_tanh ? tanh_slope(value) : splat<V>(1); }
 };
 
 DNSD_BOTH bool starts_with_tanh(Family family) {
@@ -62,18 +66,19 @@ struct Identity {
   static DNSD_DEVICE void build_backward(const MapShape&, MapTiles<V>, V*, V*) {}
 };
 
-// Its map may be the same tile as raw, and must be if that is squashed.
+// Its map may be the same tile as raw, and must be if that is squashed. It also serves to make a
+// diagonal, of d raw values.
 struct Full {
   template <class V>
   static DNSD_DEVICE void build(const MapShape& shape, MapTiles<V> tiles) {
-    if (!tiles.squashed) tanh_all(tiles.map, tiles.raw, shape.d * shape.d);
+    if (!tiles.squashed) tanh_all(tiles.map, tiles.raw, shape.width);
   }
 
   template <class V>
   static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles, V* grad_map,
                                          V* grad_raw) {
-    for (Index k = 0, n = shape.d * shape.d; k < n; ++k)
-      grad_raw[k] = grad_map[k] * tanh_slope(tiles.map[k]);
+    for (Index k = 0, n = shape.width; k < n; ++k)
+      grad_raw[k] = grad_map[k] * tiles.slope(tiles.map[k]);
   }
 };
 
@@ -129,8 +134,8 @@ struct LowRank {
           by_left += grad_map[s * d + k] * right[k * step];
           by_right += grad_map[k * d + s] * left[k * step];
         }
-        grad_raw[s * step + r] = by_left * tanh_slope(left[s * step]);
-        grad_raw[s * step + rank + r] = by_right * tanh_slope(right[s * step]);
+        grad_raw[s * step + r] = by_left * tiles.slope(left[s * step]);
+        grad_raw[s * step + rank + r] = by_right * tiles.slope(right[s * step]);
       }
   }
 };
@@ -230,7 +235,7 @@ struct TriangleSkew {
       for (Index k = s + 1; k < d; ++k, ++at) {
         const V p = tiles.raw[at];
         const V passed = clamp(p, Scalar<V>(shape.limit)) == p ? grad_u[s * d + k] : V{};
-        grad_raw[at] = passed * tanh_slope(p) / 2;
+        grad_raw[at] = passed * tiles.slope(p) / 2;
       }
   }
 };
@@ -325,7 +330,7 @@ struct Householder {
       const V radial = dot(grad_v, v, d) * Rows::divisor_slope_over_norm(norms[k]);
       for (Index c = 0; c < d; ++c) grad_v[c] = grad_v[c] * inverse - radial * v[c];
     }
-    Rows::build_backward(shape, tiles.raw, grad_rows, grad_raw);
+    Rows::build_backward(shape, tiles, grad_rows, grad_raw);
   }
 };
 
@@ -342,9 +347,10 @@ struct TanhRows {
   }
 
   template <class V>
-  static DNSD_DEVICE void build_backward(const MapShape& shape, const V* raw, const V* grad_rows,
-                                         V* grad_raw) {
-    for (Index k = 0; k < shape.d * shape.d; ++k) grad_raw[k] = grad_rows[k] * tanh_slope(raw[k]);
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles,
+                                         const V* grad_rows, V* grad_raw) {
+    for (Index k = 0; k < shape.d * shape.d; ++k)
+      grad_raw[k] = grad_rows[k] * tiles.slope(tiles.raw[k]);
   }
 
   template <class V>
@@ -373,11 +379,11 @@ struct TriangleRows : TanhRows {
   }
 
   template <class V>
-  static DNSD_DEVICE void build_backward(const MapShape& shape, const V* raw, const V* grad_rows,
-                                         V* grad_raw) {
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V> tiles,
+                                         const V* grad_rows, V* grad_raw) {
     for (Index s = 0, at = 0; s < shape.d; ++s)
       for (Index k = 0; k < s; ++k, ++at)
-        grad_raw[at] = grad_rows[k * shape.d + s] * tanh_slope(raw[at]);
+        grad_raw[at] = grad_rows[k * shape.d + s] * tiles.slope(tiles.raw[at]);
   }
 };
 
@@ -391,7 +397,7 @@ struct RawRows {
   }
 
   template <class V>
-  static DNSD_DEVICE void build_backward(const MapShape& shape, const V*, const V* grad_rows,
+  static DNSD_DEVICE void build_backward(const MapShape& shape, MapTiles<V>, const V* grad_rows,
                                          V* grad_raw) {
     for (Index k = 0; k < shape.d * shape.d; ++k) grad_raw[k] = grad_rows[k];
   }

@@ -1,6 +1,7 @@
 """Small helpers in plain torch: precision, tracing, and sums in a fixed order."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any, overload
 
 import torch
@@ -78,6 +79,13 @@ def add_up(values: Tensor, index: Tensor, size: int) -> Tensor:
     return out.index_put((index.long(),), values, accumulate=True)
 
 
+def add_into(out: Tensor, values: Tensor, index: Tensor) -> Tensor:
+    """`add_up` into `out`, in place."""
+    if values.is_cpu:
+        return out.index_add_(0, index.long(), values)
+    return out.index_put_((index.long(),), values, accumulate=True)
+
+
 def times(maps: Tensor, states: Tensor) -> Tensor:
     """Each map times its state [n, d, f]. Maps are [n, d, d], or diagonals [n, d]."""
     return maps.unsqueeze(2) * states if maps.dim() == 2 else maps @ states
@@ -86,3 +94,11 @@ def times(maps: Tensor, states: Tensor) -> Tensor:
 def square(maps: Tensor) -> Tensor:
     """The maps as [n, d, d], even if they are diagonals."""
     return torch.diag_embed(maps) if maps.dim() == 2 else maps
+
+
+def constants(values: Sequence[float], like: Tensor) -> Tensor:
+    """A few numbers as a vector of that type and device. A GPU fills them in one by one, since a
+    captured step cannot copy from the host."""
+    if like.is_cpu or not values:
+        return like.new_tensor(values)
+    return torch.stack([like.new_full((), value) for value in values])

@@ -14,21 +14,37 @@ from ._ops.encode import encode, sparse_linear
 from ._ops.inverse_root import inverse_root
 from ._ops.laplacian import SheafLaplacian, laplacian_from_products
 from ._ops.later import on_this_backend, recomputed
+from ._ops.node_maps import apply_node_maps
 from ._ops.nsd_layer import nsd_layer, nsd_step
-from ._ops.sums import aggregate, aggregate_maps, degree, dirichlet_energy, weighted_degree
+from ._ops.own_function import aggregate_function
+from ._ops.softmax import edge_softmax
+from ._ops.stages import Threshold
+from ._ops.sums import (
+    aggregate,
+    aggregate_maps,
+    aggregate_one_end,
+    degree,
+    dirichlet_energy,
+    weighted_degree,
+)
 
 __all__ = [
     "Graph",
     "Maps",
     "SheafLaplacian",
+    "Threshold",
     "aggregate",
+    "aggregate_function",
     "aggregate_maps",
+    "aggregate_one_end",
+    "apply_node_maps",
     "bipartite_graph",
     "degree",
     "dirichlet_energy",
     "dnsd_layer",
     "dropout",
     "edge_ends",
+    "edge_softmax",
     "encode",
     "inverse_root",
     "laplacian_from_products",

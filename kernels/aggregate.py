@@ -1,10 +1,5 @@
 """The aggregate: one program sums one row's edges, a batch at a time, with the maps in registers.
 
-A row's own program stops at the second multiple of SEGMENT among its edges. The rest of a longer
-row is cut at those multiples, and the first programs of the grid each take one piece. All parts of
-such a row are summed aside, and `add_pieces` then adds them in order. So there are no atomics, and
-the host never needs to know the degrees.
-
 Where it sums the gradient of edge_linear, a program takes several rows or pieces in turn.
 """
 
@@ -13,6 +8,7 @@ import triton.language as tl
 
 from .features import attr_backward, linear_backward, read_rows, store_rows, term
 from .maps import build, build_backward, layout
+from .tasks import find_task
 from .tiles import (
     across,
     batch_index,
@@ -76,18 +72,6 @@ def _blocks_backward(
         grad_a += own
         along += 0.5 * own
     return grad_a, grad_b, down(across(a * along))
-
-
-@triton.jit
-def _row_of_edge(start_ptr: tl.tensor, rows: tl.tensor, edge: tl.tensor) -> tl.tensor:
-    low = rows * 0
-    high = rows - 1
-    while low < high:
-        middle = low + (high - low + 1) // 2
-        reached = tl.load(start_ptr + middle) <= edge
-        low = tl.where(reached, middle, low)
-        high = tl.where(reached, high, middle - 1)
-    return low
 
 
 @triton.jit
@@ -176,24 +160,9 @@ def aggregate(
         gate_linear_sum_b = tl.zeros_like(gate_linear_a)
 
     for turn in range(TURNS):
-        row = first + (tl.program_id(0) + turn * tl.num_programs(0))
-        is_piece = row < 0
-        works = row < rows
-        task = tl.minimum(row, 0) + pieces
-        row = tl.minimum(row, rows - 1)
-        if is_piece:
-            row = _row_of_edge(start_ptr, rows, task * SEGMENT)
-        begin = tl.load(start_ptr + row)
-        row_end = tl.load(start_ptr + row + 1)
-        second_part = begin // SEGMENT + 2
-        part = second_part - 1
-        if is_piece:
-            tl.store(heads_ptr + task, tl.where(task == second_part, row, -1))
-            works = task >= second_part
-            part = task
-            begin = task * SEGMENT
+        task = first + (tl.program_id(0) + turn * tl.num_programs(0))
+        works, row, begin, end, part = find_task(task, start_ptr, heads_ptr, rows, pieces, SEGMENT)
         if works:
-            end = tl.minimum(row_end, (part + 1) * SEGMENT)
             near = row.to(tl.int64)
             near_raw = raw_ptr + near * (4 * WIDTH) + NEAR
             # What the walk does not use of these, the compiler drops.
@@ -322,9 +291,9 @@ def aggregate(
 
             total = over_batch(state)
             if base_ptr is not None:
-                receives = near + batch_index(1) < tl.where(is_piece, 0, receivers)
+                receives = near + batch_index(1) < tl.where(task < 0, 0, receivers)
                 total += read(base_ptr + near * (D * F) + place, inside & receives)
-            if row_end > second_part * SEGMENT:
+            if part >= 0:
                 aside = parts_ptr + part.to(tl.int64) * PART
                 if SUMS_STATE:
                     tl.store(aside + place, total, inside)

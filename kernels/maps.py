@@ -55,6 +55,16 @@ def layout(
 
 
 @triton.jit
+def _squashed(raw: tl.tensor, TANH: tl.constexpr) -> tl.tensor:
+    return tanh(raw) if TANH else raw
+
+
+@triton.jit
+def _slope(squashed: tl.tensor, TANH: tl.constexpr) -> tl.tensor:
+    return 1.0 - squashed * squashed if TANH else tl.full((1, 1, 1), 1.0, squashed.dtype)
+
+
+@triton.jit
 def _softmax(raw: tl.tensor, D: tl.constexpr) -> tl.tensor:
     raw = tl.where(column_index(raw.shape[2]) < D, raw, -float("inf"))
     powers = tl.exp(raw - tl.max(raw, 2)[:, :, None])
@@ -99,9 +109,9 @@ def _pivoted_inverse(left: tl.tensor, D: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _vectors(raw: tl.tensor, FAMILY: tl.constexpr) -> tuple:
+def _vectors(raw: tl.tensor, FAMILY: tl.constexpr, TANH: tl.constexpr) -> tuple:
     """The reflections' vectors as rows, their divisors, and the divisors' slope over the norm."""
-    rows = raw if FAMILY == "raw_householder" else tanh(raw)
+    rows = raw if FAMILY == "raw_householder" else _squashed(raw, TANH)
     if FAMILY == "householder":
         rows += eye_like(raw)
     norm = sqrt(across(rows * rows))
@@ -146,7 +156,13 @@ def _reflections_backward(
 
 
 @triton.jit
-def build(raw: tl.tensor, FAMILY: tl.constexpr, D: tl.constexpr, LIMIT: tl.constexpr) -> tuple:
+def build(
+    raw: tl.tensor,
+    FAMILY: tl.constexpr,
+    D: tl.constexpr,
+    LIMIT: tl.constexpr,
+    TANH: tl.constexpr = True,
+) -> tuple:
     if FAMILY == "given":
         kept = raw
         built = raw
@@ -154,17 +170,17 @@ def build(raw: tl.tensor, FAMILY: tl.constexpr, D: tl.constexpr, LIMIT: tl.const
         kept = raw
         built = tl.full(raw.shape, 1.0, raw.dtype)
     elif FAMILY == "diagonal" or FAMILY == "full":
-        kept = tanh(raw)
+        kept = _squashed(raw, TANH)
         built = kept
     elif FAMILY == "attention":
         kept = _softmax(raw, D)
         built = eye_like(raw) - kept
     elif FAMILY == "low_rank":
-        kept = tanh(raw)
+        kept = _squashed(raw, TANH)
         left, right = _factors(kept)
         built = product_nt(left, right)
     elif FAMILY == "cayley":
-        kept = tanh(raw)
+        kept = _squashed(raw, TANH)
         u = clamp(kept, LIMIT) * 0.5
         built = 2.0 * _inverse(eye_like(raw) - u + transpose(u), D) - eye_like(raw)
     elif FAMILY == "attention_cayley":
@@ -179,7 +195,7 @@ def build(raw: tl.tensor, FAMILY: tl.constexpr, D: tl.constexpr, LIMIT: tl.const
         kept = raw
         built = matrix_exp(raw)
     else:
-        vectors, _, _ = _vectors(raw, FAMILY)
+        vectors, _, _ = _vectors(raw, FAMILY, TANH)
         built, kept = _reflections(vectors, D)
     return built, kept
 
@@ -201,22 +217,23 @@ def build_backward(
     FAMILY: tl.constexpr,
     D: tl.constexpr,
     LIMIT: tl.constexpr,
+    TANH: tl.constexpr = True,
 ) -> tl.tensor:
     if FAMILY == "given":
         out = grad
     elif FAMILY == "identity":
         out = tl.zeros_like(grad)
     elif FAMILY == "diagonal" or FAMILY == "full":
-        out = grad * (1.0 - kept * kept)
+        out = grad * _slope(kept, TANH)
     elif FAMILY == "attention":
         out = kept * (across(grad * kept) - grad)
     elif FAMILY == "low_rank":
         left, right = _factors(kept)
         both = tl.join(product(grad, right), product_tn(grad, left))
-        out = tl.reshape(both, kept.shape) * (1.0 - kept * kept)
+        out = tl.reshape(both, kept.shape) * _slope(kept, TANH)
     elif FAMILY == "cayley":
         passed = tl.where(clamp(kept, LIMIT) == kept, _cayley_backward(built, grad), 0.0)
-        out = 0.5 * passed * (1.0 - kept * kept)
+        out = 0.5 * passed * _slope(kept, TANH)
     elif FAMILY == "attention_cayley":
         grad_attention = 0.5 * _cayley_backward(built, grad)
         out = kept * (across(grad_attention * kept) - grad_attention)
@@ -227,10 +244,9 @@ def build_backward(
     elif FAMILY == "matrix_exp":
         out = matrix_exp_backward(raw, grad)
     else:
-        vectors, divisor, slope = _vectors(raw, FAMILY)
+        vectors, divisor, slope = _vectors(raw, FAMILY, TANH)
         grad_vectors = _reflections_backward(vectors, built, kept, grad, D)
         out = grad_vectors / divisor - across(grad_vectors * vectors) * slope * vectors
         if FAMILY != "raw_householder":
-            p = tanh(raw)
-            out *= 1.0 - p * p
+            out *= _slope(_squashed(raw, TANH), TANH)
     return out

@@ -9,6 +9,7 @@ from .tiles import (
     batch_index,
     column_index,
     down,
+    elu,
     over_batch,
     product,
     product_nt,
@@ -32,13 +33,6 @@ def _is_kept(position: tl.tensor, seed: tl.tensor, LEAST: tl.constexpr) -> tl.te
     )
     mixed = (mixed ^ (mixed >> 13)) * tl.full((), 0xC2B2AE35, tl.uint32)
     return mixed >= tl.full((), LEAST, tl.uint32)
-
-
-@triton.jit
-def _elu(x: tl.tensor) -> tl.tensor:
-    """e^x - 1 by way of tanh, which keeps its digits near zero."""
-    half = tanh(0.5 * tl.where(x > 0, 0.0, x))
-    return tl.where(x > 0, x, 2.0 * half / (1.0 - half))
 
 
 @triton.jit
@@ -142,7 +136,7 @@ def nsd_nodes(
         else:
             y = read(y_ptr + at, live)
             inner = tl.where(inside, times(degree, y) - read(cross_ptr + at, live), 0.0)
-            step = _elu(times(root, inner))
+            step = elu(times(root, inner))
             if STAGE == "finish":
                 tl.store(out_ptr + at, (1.0 + leak) * x - alpha * step, live)
             else:

@@ -60,6 +60,12 @@ def transposed_times(m: tl.tensor, x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def outer_like(m: tl.tensor, grad: tl.tensor, x: tl.tensor) -> tl.tensor:
+    """The gradient of m in times(m, x)."""
+    return across(grad * x) if m.shape[2] == 1 else product_nt(grad, x)
+
+
+@triton.jit
 def transpose(a: tl.tensor) -> tl.tensor:
     return tl.permute(a, (0, 2, 1))
 
@@ -128,6 +134,15 @@ def read(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def add_to(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
+    """Adds to memory that no other program touches. Its own threads take turns."""
+    total = tl.load(pointers, mask, other=0.0) + values
+    tl.debug_barrier()
+    tl.store(pointers, total, mask)
+    tl.debug_barrier()
+
+
+@triton.jit
 def clamp(x: tl.tensor, LIMIT: tl.constexpr) -> tl.tensor:
     """Passes NaN on."""
     limit = tl.full((), LIMIT, x.dtype)
@@ -159,6 +174,13 @@ def tanh(x: tl.tensor) -> tl.tensor:
     bottom = above * q + below * p
     # A GPU's quick division need not give exactly 1 for equal numbers.
     return tl.where(tl.abs(top) >= bottom, tl.where(x < 0, -1.0, 1.0), top / bottom)
+
+
+@triton.jit
+def elu(x: tl.tensor) -> tl.tensor:
+    """e^x - 1 by way of tanh, which keeps its digits near zero."""
+    half = tanh(0.5 * tl.where(x > 0, 0.0, x))
+    return tl.where(x > 0, x, 2.0 * half / (1.0 - half))
 
 
 @triton.jit

@@ -143,6 +143,30 @@ class Recorder(TorchDispatchMode):
         return op(*arguments, **(keywords or {}))
 
 
+def every_stage_op(x, edge_index):
+    state, (p, q) = x.view(11, 3, 4), x[:, :6].chunk(2, dim=1)
+    weight = dnsd.ops.edge_softmax(edge_index, (p, q), x[edge_index[0], :3])
+    stages = {
+        "edge_type": edge_index[0] % 4,
+        "edge_linear": (state[0], state[1]),
+        "hidden": (p[:3], q[3]),
+        "edge_function": dnsd.ops.Threshold(x[0, 0].square()),
+        "stalk_weight": weight,
+    }
+    state = dnsd.ops.aggregate(state, edge_index, (p, q), (q, p), **stages) + state
+    state = dnsd.ops.inverse_root(state @ state.mT, add_identity=False, floor=0.5) @ state
+    state = dnsd.ops.apply_node_maps(state, p, maps="householder", scale=q[:, 0])
+    return dnsd.ops.SheafLaplacian(edge_index, (p, q), 3).polynomial(state, x[0, :3])
+
+
+def test_the_stages_compile_whole():
+    x, edge_index = inputs()
+    compiled = torch.compile(every_stage_op, fullgraph=True, backend="aot_eager")
+    outputs = [run(x.requires_grad_(), edge_index) for run in (compiled, every_stage_op)]
+    found, expected = ([out, *torch.autograd.grad(out.sum(), x)] for out in outputs)
+    assert_same(found, expected)
+
+
 def test_opcheck_on_every_op(monkeypatch):
     device_for("cpp")
     x, edge_index = inputs()
@@ -167,6 +191,7 @@ def test_opcheck_on_every_op(monkeypatch):
             x.view(11, 3, 4).requires_grad_(), edge_index, maps="identity"
         ).sum().backward()
         dnsd.ops.bipartite_graph(edge_index, (x, x))
+        every_stage_op(x, edge_index).sum().backward()
         traced_simple(dnsd.Graph(torch.tensor([[0, 1], [1, 0]]), 2)._incidence("target_to_source"))
         torch.ops.dnsd.group_like(edge_index, torch.zeros(11, dtype=torch.int64))
 
@@ -183,7 +208,8 @@ def test_opcheck_on_every_op(monkeypatch):
             for value in arguments
         ]
         named = {p.name: value for p, value in zip(op._schema.arguments, fresh, strict=True)}
-        for name in ("scale", "keep", *(() if named.get("learns_attr") else ("edge_attr",))):
+        constants = ["keep", "recurrence"] + ["scale"] * ("node_maps" not in op.name())
+        for name in constants + ["edge_attr"] * (not named.get("learns_attr")):
             if named.get(name) is not None:
                 named[name].requires_grad_(False)
         torch.library.opcheck(op, tuple(fresh))

@@ -374,17 +374,16 @@ def test_streaming_in_several_chunks(name, family, monkeypatch):
         len(list(streamed.spans(dnsd.Graph(edge_index, nodes)._rows[0], torch.ones(9, 2, 2)))) == 3
     )
 
-    def function(x, raw, edge_weight, attr, linear, *mlp):
+    def function(x, raw, edge_weight, attr, linear):
         incidence = dnsd.Graph(edge_index.to(x.device), nodes)._incidence("source_to_target")
         call = Aggregate(x, raw, edge_weight, None, incidence, Maps(family), LAPLACIAN)
         call = call._replace(features=Features(attr, linear, True))
-        if choice.current() != "reference" and not mlp:  # it would fuse these maps
+        if choice.current() != "reference":  # it would fuse these maps
             return stream(call, "plain")
-        return run_aggregate(call, mlp)
+        return run_aggregate(call)
 
     sizes = [(nodes, 2, 2), (nodes, 4, FAMILIES[family].width(2)), (40,)]
     sizes += [(40, 3), (2, FAMILIES[family].width(2), 3)]
-    sizes += [(4, 4), (4,), (4, 4), (4,)] if family == "diagonal" else []
     check(function, [torch.randn(size, dtype=torch.float64) for size in sizes], name)
 
 

@@ -1,5 +1,6 @@
-// The aggregate on its own. Compiled once per instruction set.
+// The aggregate on its own, with any stages. Compiled once per instruction set.
 #include "aggregation.h"
+#include <cstdlib>
 
 namespace dnsd::DNSD_ISA {
 namespace {
@@ -11,20 +12,23 @@ class AggregateCall {
   using Batch = NodeBatch<V>;
 
  public:
-  AggregateCall(const AggregateProblem& p, Threads threads)
+  AggregateCall(const AggregateProblem& p, const Stages& stages, Threads threads)
       : p_(p),
+        stages_(stages),
         threads_(threads),
         channels_(p.map.d * p.f),
-        raws_(p.map.family == Family::given ? 0 : 4 * p.map.width) {}
+        table_width_(stages.hidden ? stages.hidden : p.map.width),
+        raws_(p.map.family == Family::given ? 0 : 4 * table_width_) {}
 
   void run() {
-    const Index width = p_.map.width;
     const Edges edges{p_.by_receiver, p_.by_sender,        p_.scale,
                       p_.edge_weight, p_.grad_edge_weight, p_.features};
-    const SheafForm form{p_.map, p_.f, {{{0, width}, {2 * width, 3 * width}}, 1}, p_.backward};
+    SheafForm form{p_.map, p_.f, RawOrder::by_end(table_width_), p_.backward};
+    form.clamps = stages_.root, form.packs = packing_pays(edges), form.stages = &stages_;
+    form.own = p_.own, form.cross = p_.cross;
     edges.clear_gradient(sizeof(T));
     Scratch scratch;
-    if (p_.map.family != Family::diagonal && !p_.own && p_.cross == 1) {
+    if (has_function(stages_) || (!form.packs && !p_.own && p_.cross == 1)) {
       Sheaf<V> sheaf(edges, form, threads_, scratch);
       return run_in_place(sheaf);
     }
@@ -36,15 +40,40 @@ class AggregateCall {
   }
 
  private:
+  // The diagonal kernel is quicker for each edge, but the states must be packed for it.
+  bool packing_pays(const Edges& edges) const {
+    if (p_.map.family != Family::diagonal || &stages_ != &kNoStages) return false;
+    static const int force = getenv("PK") ? atoi(getenv("PK")) : -1;
+    if (force >= 0) return force;
+    return p_.own || p_.cross != 1 || edges.count() >= 16 * p_.by_sender.count;
+  }
+
   // The kernels read and write the user's states as they are.
   void run_in_place(Sheaf<V>& sheaf) const {
     const T* x = static_cast<const T*>(p_.x);
     put_raw(sheaf);
     sheaf.finish_tables();
-    if (!p_.backward) return sheaf.cross(x, static_cast<T*>(p_.out));
+    const T* root = static_cast<const T*>(stages_.root);
+    if (!p_.backward) return sheaf.cross(x, static_cast<T*>(p_.out), root);
     sheaf.cross_backward(x, static_cast<const T*>(p_.grad_out), static_cast<T*>(p_.out),
-                         p_.accumulate);
+                         p_.accumulate, root);
     take_grad_raw(sheaf);
+    if (root) add_from_rows(stages_.grad_root, p_.map.d * p_.map.d, sheaf, &Sheaf<V>::add_grad_root);
+    if (has_function(stages_) && p_.own)
+      add_from_rows(p_.out, channels_, sheaf, &Sheaf<V>::add_grad_receivers);
+  }
+
+  // Adds to an array [nodes, n] what the walk has summed after the tables' gradients.
+  void add_from_rows(void* array, Index n, const Sheaf<V>& sheaf,
+                     void (Sheaf<V>::*add)(const Batch&, V*) const) const {
+    over_all([&](Worker& worker) {
+      V* grad = worker.tile(n);
+      worker.each([&](const Batch& nodes) {
+        nodes.read(grad, array, n);
+        (sheaf.*add)(nodes, grad);
+        nodes.write(array, grad, n);
+      });
+    });
   }
 
   template <class Work>
@@ -54,7 +83,7 @@ class AggregateCall {
 
   void put_raw(Sheaf<V>& sheaf) const {
     if (p_.map.family == Family::given) sheaf.give(p_.raw, p_.grad_raw);
-    if (raws_ == 0) return;
+    if (raws_ == 0 && !has_function(stages_)) return;  // whose rows also hold the gradient of x
     over_all([&](Worker& worker) {
       V* raw = worker.tile(raws_);
       worker.each([&](const Batch& nodes) {
@@ -118,15 +147,21 @@ class AggregateCall {
   }
 
   const AggregateProblem& p_;
+  const Stages& stages_;
   const Threads threads_;
-  const Index channels_, raws_;
+  const Index channels_, table_width_, raws_;
 };
 
 }  // namespace
 
 void run(const AggregateProblem& problem, bool is_double, Threads threads) {
-  if (is_double) AggregateCall<double>(problem, threads).run();
-  else AggregateCall<float>(problem, threads).run();
+  if (is_double) AggregateCall<double>(problem, kNoStages, threads).run();
+  else AggregateCall<float>(problem, kNoStages, threads).run();
+}
+
+void run(const MessageProblem& problem, bool is_double, Threads threads) {
+  if (is_double) AggregateCall<double>(problem.sum, problem.stages, threads).run();
+  else AggregateCall<float>(problem.sum, problem.stages, threads).run();
 }
 
 }  // namespace dnsd::DNSD_ISA

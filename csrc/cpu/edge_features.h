@@ -95,7 +95,7 @@ class BlockFeatures {
     }
 #pragma GCC unroll 8
     for (int k = 0; k < N; ++k) {
-      T* to = block.linear_sums + (first + k) * view_.pitch + table_at;
+      T* to = block.shared_sums + (first + k) * view_.pitch + table_at;
       store(to, load<V>(to) + sums[k]);
     }
 
@@ -136,7 +136,7 @@ class BatchFeatures {
 
   // After add_terms. The gradient is weight * grad_raw.
   void backward(const EdgeBatch<V>& batch, const V* grad_raw, V weight) {
-    for (int lane = batch.count; lane < kLanes<V>; ++lane) weight[lane] = 0;
+    weight = batch.used_lanes(weight);
     for (Index k = 0; k < size_; ++k) attr_[k] *= weight;
     product<true>(sums_, row_major(attr_, 1), row_major(grad_raw, raws_), size_, raws_, 1);
     if (!view_.grad_attr) return;
@@ -145,9 +145,9 @@ class BatchFeatures {
     scatter_add(view_.grad_attr, positions_, size_, batch.count, attr_, size_, weight);
   }
 
-  void end_block(T* linear_sums) const {
+  void end_block(T* shared_sums) const {
     for (Index k = 0; k < size_; ++k)
-      add_lanes(linear_sums + k * view_.pitch, sums_ + k * raws_, raws_);
+      add_lanes(shared_sums + k * view_.pitch, sums_ + k * raws_, raws_);
     clear(sums_, size_ * raws_);
   }
 

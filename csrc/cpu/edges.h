@@ -33,7 +33,15 @@ struct EdgeJob {
   // diagonal kernel takes them with factored tables.
   Index edge_dim;
   const T *attr, *linear;
-  T *grad_attr, *grad_linear;
+  T* grad_attr;
+
+  // Only the matrix and the function kernel take any.
+  const Stages* stages;
+  int own, cross;  // for the function kernel; the gradient of X_i follows the tables' in grad_p
+
+  // The gradients that all edges share, to add to: that of `linear`, then the stages' parameters'.
+  Index shared_size;
+  T* grad_shared;
 
   // S [nodes, d, d], or null. With it, each w S_i A^T B S_j is clamped to [-1, 1] and takes the
   // place of w A^T B. Its gradient follows the tables' in the rows of grad_p and grad_q.
@@ -41,11 +49,16 @@ struct EdgeJob {
 
   Sum sum;
   bool backward;
+  bool transposed;  // not backward, but it only sums the gradient of x. Not for diagonal maps.
   Index stride;     // of these three
   const T* x;       // for Sum::cross
   const T* grad;    // of the sums; for the other two, that plus its transpose
   T* out;           // the sums; or backwards, for Sum::cross, the gradient of x
   bool accumulate;  // backwards: add to `out` as it is
+
+  // For d x d maps: their gradient is summed over this many pairs of x and grad, which lie that far
+  // apart. The gradient of x is the first pair's.
+  Index pairs, pair_step;
 };
 
 // For diagonal maps a vector has stalks in its lanes, so that the maps multiply a state as they
@@ -74,6 +87,8 @@ template <class T>
 void walk_diagonal(const EdgeJob<T>&, Threads);
 template <class T>
 void walk_matrix(const EdgeJob<T>&, Threads);
+template <class T>
+void walk_function(const EdgeJob<T>&, Threads);  // Sum::cross, with a function or stalk weights
 template <class T>
 void walk_identity(const EdgeJob<T>&, Threads);  // no gates and no root
 

@@ -126,7 +126,7 @@ class DiagonalKernel {
         run_vectors(n, block, table_at, (group * vectors + done) * kLanes<V>);
         done += n;
       }
-      if (block.linear_sums) features_.backward(block, table_at);
+      if (block.shared_sums) features_.backward(block, table_at);
     }
   }
 

@@ -95,7 +95,7 @@ class IdentityKernel {
 
 template <class T>
 void walk_identity(const EdgeJob<T>& job, Threads threads) {
-  const WalkView<T> view(job, job.backward ? Walk::senders : Walk::forward);
+  const WalkView<T> view(job, job.backward || job.transposed ? Walk::senders : Walk::forward);
   walk<IdentityKernel<T>>(view, threads, false);
 }
 

@@ -100,4 +100,18 @@ DNSD_INLINE V sigmoid(V x) {
   return x < Scalar<V>(kSingle<V> ? -87 : -708) ? V{} : 1 / (1 + exp(-x));
 }
 
+constexpr double kPi = 3.14159265358979323846;
+
+// sin(pi x) for |x| <= 1/2, by its Taylor series.
+template <class V>
+DNSD_INLINE V sin_pi(V x) {
+  using T = Scalar<V>;
+  const V angle = T(kPi) * x, square = angle * angle;
+  V series = splat<V>(1);
+#pragma GCC unroll 11
+  for (int n = kSingle<V> ? 12 : 22; n > 0; n -= 2)
+    series = 1 - square * T(1.0 / (n * (n + 1))) * series;
+  return angle * series;
+}
+
 }  // namespace dnsd::DNSD_ISA

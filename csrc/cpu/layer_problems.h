@@ -1,7 +1,7 @@
 // The problems that only the CPU's kernels take, in the manner of problem.h.
 #pragma once
 
-#include "problem.h"
+#include "stage_problems.h"
 
 namespace dnsd {
 
@@ -64,7 +64,7 @@ struct DropoutProblem {
   void* out;
 };
 
-constexpr int kCpuProblemBytes =
-    kProblemBytes + sizeof(DnsdProblem) + sizeof(NsdProblem) + sizeof(DropoutProblem);
+constexpr int kCpuProblemBytes = kProblemBytes + kStageProblemBytes + sizeof(DnsdProblem) +
+                                 sizeof(NsdProblem) + sizeof(DropoutProblem);
 
 }  // namespace dnsd

@@ -57,6 +57,11 @@ class Scratch {
   void run(const DnsdProblem&, bool is_double, Threads);        \
   void run(const NsdProblem&, bool is_double, Threads);         \
   void run(const DropoutProblem&, bool is_double, Threads);     \
+  void run(const MessageProblem&, bool is_double, Threads);     \
+  void run(const NodeMapsProblem&, bool is_double, Threads);    \
+  void run(const SoftmaxProblem&, bool is_double, Threads);     \
+  void run(const BareRootProblem&, bool is_double, Threads);    \
+  void run(const PolynomialProblem&, bool is_double, Threads);  \
   }
 
 DNSD_DECLARE_KERNELS(baseline)

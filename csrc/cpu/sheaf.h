@@ -2,6 +2,7 @@
 // build the maps, the layouts that those kernels want, and the walks.
 #pragma once
 
+#include "blocks.h"
 #include "edges.h"
 #include "elementary.h"
 #include "layout.h"
@@ -27,7 +28,16 @@ struct Edges {
 // In a tile of a node's raw values, value k of P (or Q) for A (or B) is at first[Q][B] + k * step.
 struct RawOrder {
   Index first[2][2], step;
+
+  // Pa, Pb, Qa, Qb, each of that width.
+  static RawOrder by_end(Index width) { return {{{0, width}, {2 * width, 3 * width}}, 1}; }
 };
+
+inline constexpr Stages kNoStages{};
+
+DNSD_INLINE bool has_function(const Stages& stages) {
+  return stages.function != Function::none || stages.stalk_weight;
+}
 
 struct SheafForm {
   MapShape map;
@@ -36,6 +46,9 @@ struct SheafForm {
   bool backward;
   bool orthogonal = false;  // take A^T A as I
   bool clamps = false;      // see EdgeJob::root
+  bool packs = true;        // diagonal maps go to their own kernel, which takes no stages
+  const Stages* stages = &kNoStages;
+  int own = 0, cross = 1;  // for a function on the edges
 };
 
 template <class V>
@@ -51,16 +64,28 @@ class Sheaf {
     job_.scale = static_cast<const T*>(edges.scale);
     job_.edge_weight = static_cast<const T*>(edges.edge_weight);
     job_.grad_edge_weight = static_cast<T*>(edges.grad_edge_weight);
+    const Stages& stages = *(job_.stages = form.stages);
+    job_.own = form.own, job_.cross = form.cross, job_.pairs = 1;
     unit_ = form.orthogonal || map.family == Family::identity;
-    if (map.family == Family::diagonal) lay_out_diagonal();
+    packed_ = form.packs && map.family == Family::diagonal;
+    table_width_ = stages.hidden ? stages.hidden : map.width;
+    blocks_ = {map.d, form.f, degree_size(), degree_is_matrix()};
+    if (packed_) lay_out_diagonal();
     else lay_out_matrix();
 
     job_.pitch = tables_[0].size();
-    job_.grad_pitch = job_.pitch + (form.clamps ? degrees.size() : 0);
+    if (has_function(stages) && form.own)
+      receivers_ = Layout<V>(scratch, map.d * form.f, [](Index k) { return k; });
+    job_.grad_pitch = job_.pitch + (form.clamps ? degrees.size() : receivers_.size());
     job_.p = p_ = rows(job_.pitch), job_.q = q_ = rows(job_.pitch);
-    if (form.backward) job_.grad_p = rows(job_.grad_pitch), job_.grad_q = rows(job_.grad_pitch);
-    if (kSingle<V> && starts_with_tanh(map.family) && !map.gated && map.width > 0 &&
-        (!job_.edge_dim || map.family == Family::diagonal))
+    if (form.backward) {
+      job_.grad_p = rows(job_.grad_pitch), job_.grad_q = rows(job_.grad_pitch);
+      job_.shared_size = job_.edge_dim * job_.pitch + stages.parameters;
+      job_.grad_shared = take<T>(scratch, job_.shared_size);
+    }
+    const bool tanh_is_first = starts_with_tanh(map.family) && !stages.skips_tanh &&
+                               !stages.hidden && !stages.types && (packed_ || !job_.edge_dim);
+    if (kSingle<V> && tanh_is_first && !map.gated && map.width > 0)
       sizes_ = take_as_is<std::uint8_t>(scratch, nodes());
   }
 
@@ -114,6 +139,11 @@ class Sheaf {
       degrees.add(batch, grad_root, grad + job_.pitch, job_.grad_pitch);
   }
 
+  // After the backward walk of a function on the edges: what each node's state has as a receiver's.
+  void add_grad_receivers(const NodeBatch<V>& batch, V* grad_x) const {
+    receivers_.add(batch, grad_x, job_.grad_p + job_.pitch, job_.grad_pitch);
+  }
+
   // The walks take rows in the layouts `states` and `degrees`, and are described at EdgeJob.
   void cross(const T* x, T* out, const T* root = nullptr) const {
     EdgeJob<T> job = job_;
@@ -126,6 +156,26 @@ class Sheaf {
     EdgeJob<T> job = job_;
     job.x = x, job.grad = grad, job.out = grad_x, job.root = root;
     job.backward = true, job.accumulate = accumulate;
+    run(job, Sum::cross);
+  }
+
+  // The gradient of x alone. The diagonal kernel sums the tables' as well.
+  void cross_transposed(const T* grad, T* grad_x) const {
+    if (packed_) return cross_backward(grad, grad, grad_x, false);
+    EdgeJob<T> job = job_;
+    job.grad = grad, job.out = grad_x, job.transposed = true;
+    run(job, Sum::cross);
+  }
+
+  bool takes_pairs() const {
+    return job_.map.family != Family::diagonal && job_.map.family != Family::identity;
+  }
+
+  // See EdgeJob::pairs. The arrays of x lie one after another, and so do those of grad.
+  void cross_backward_of_pairs(const T* x, const T* grad, Index pairs, T* grad_x) const {
+    EdgeJob<T> job = job_;
+    job.x = x, job.grad = grad, job.out = grad_x, job.backward = true;
+    job.pairs = pairs, job.pair_step = nodes() * states.size();
     run(job, Sum::cross);
   }
 
@@ -150,21 +200,12 @@ class Sheaf {
   // out [d, f] = m x, or += with Add, for m like a degree.
   template <bool Add = false>
   void times(V* out, const V* m, const V* x) const {
-    const Index d = job_.map.d, f = job_.f, n = degree_size(), span = d * f / n;
-    if (degree_is_matrix()) return product<Add>(out, row_major(m, d), row_major(x, f), d, f, d);
-    for (Index s = 0; s < n; ++s) {
-      const V factor = m[s];
-      for (Index k = s * span; k < (s + 1) * span; ++k)
-        out[k] = Add ? out[k] + factor * x[k] : factor * x[k];
-    }
+    blocks_.template times<Add>(out, m, x);
   }
 
   // Adds the gradient of m in m x.
   void times_backward(V* grad_m, const V* grad, const V* x) const {
-    const Index d = job_.map.d, f = job_.f, n = degree_size(), span = d * f / n;
-    if (degree_is_matrix())
-      return product<true>(grad_m, row_major(grad, f), transposed(x, f), d, d, f);
-    for (Index s = 0; s < n; ++s) grad_m[s] += dot(grad + s * span, x + s * span, span);
+    blocks_.times_backward(grad_m, grad, x);
   }
 
   // Writes a degree's gradient for degree_backward, and overwrites the tile.
@@ -192,7 +233,7 @@ class Sheaf {
   }
 
   void lay_out_matrix() {
-    const Index width = job_.map.family == Family::given ? 0 : job_.map.width;
+    const Index width = job_.map.family == Family::given ? 0 : table_width_;
     states = Layout<V>(job_.map.d * job_.f);
     degrees = Layout<V>(scratch_, degree_size(), [](Index k) { return k; });
     lay_out_tables(2 * width, [](Index k) { return k; });
@@ -225,7 +266,7 @@ class Sheaf {
   // Place k of a table's row holds entry(k) of A's and B's raw values [2, width], unless negative.
   template <class Entry>
   void lay_out_tables(Index n, Entry entry) {
-    const Index width = job_.map.width, size = features_.size;
+    const Index width = table_width_, size = features_.size;
     for (int side = 0; side < 2; ++side)
       tables_[side] = Layout<V>(scratch_, n, [&](Index k) {
         const Index at = entry(k);
@@ -239,7 +280,6 @@ class Sheaf {
     });
     job_.edge_dim = size, job_.attr = static_cast<const T*>(features_.attr), job_.linear = linear;
     job_.grad_attr = static_cast<T*>(features_.grad_attr);
-    if (form_.backward) job_.grad_linear = take<T>(scratch_, size * entries_.size());
   }
 
   // Calls visit(a place in the job's `linear`, the place in the features' that it holds).
@@ -275,14 +315,18 @@ class Sheaf {
   void run(EdgeJob<T>& job, Sum sum) const {
     job.sum = sum, job.stride = (sum == Sum::cross ? states : degrees).size();
     const bool no_maps = sum == Sum::weights || job.map.family == Family::identity;
-    if (no_maps && !job.map.gated && !job.root) walk_identity(job, threads_);
-    else if (job.map.family == Family::diagonal) walk_diagonal(job, threads_);
+    if (has_function(*job.stages)) walk_function(job, threads_);
+    else if (no_maps && !job.map.gated && !job.root) walk_identity(job, threads_);
+    else if (packed_) walk_diagonal(job, threads_);
     else walk_matrix(job, threads_);
-    if (!job.backward || !job.edge_dim) return;
+    if (!job.backward) return;
     each_linear([&](Index ours, Index given) {
-      static_cast<T*>(features_.grad_linear)[given] += job.grad_linear[ours];
+      static_cast<T*>(features_.grad_linear)[given] += job.grad_shared[ours];
     });
-    clear(job.grad_linear, job.edge_dim * job.pitch);
+    const T* of_stages = job.grad_shared + job.edge_dim * job.pitch;
+    for (Index k = 0; k < job.stages->parameters; ++k)
+      static_cast<T*>(job.stages->grad_parameters)[k] += of_stages[k];
+    clear(job.grad_shared, job.shared_size);
   }
 
   const SheafForm form_;
@@ -290,8 +334,10 @@ class Sheaf {
   const Threads threads_;
   Scratch& scratch_;
   EdgeJob<T> job_;
-  bool unit_;
-  Layout<V> tables_[2], entries_;
+  bool unit_, packed_;
+  Index table_width_;  // a node's values of P, or of Q, for one map
+  Blocks<V> blocks_;
+  Layout<V> tables_[2], entries_, receivers_;
   T *p_, *q_;
   std::uint8_t* sizes_ = nullptr;  // of each node's raw values; null if they cannot be factored
 };

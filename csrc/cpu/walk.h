@@ -30,7 +30,7 @@ struct WalkView : EdgeJob<T> {
         near_states(sends ? job.x : job.grad),
         far_states(sends ? job.grad : job.x),
         sums_states(walk == Walk::forward || (sends && job.sum == Sum::cross)) {
-    if (!sends) this->grad_edge_weight = nullptr;
+    if (!sends || !job.backward) this->grad_edge_weight = nullptr;
   }
 
   DNSD_INLINE T node_scale(Index node) const { return this->scale ? this->scale[node] : 1; }
@@ -73,7 +73,7 @@ template <class T>
 struct Block {
   const Piece<T>*first, *last;
   T* far_sums;     // the gradient of the far table, to add to; or null
-  T* linear_sums;  // likewise that of the job's `linear`
+  T* shared_sums;  // likewise the job's `grad_shared`
 
   const Piece<T>* begin() const { return first; }
   const Piece<T>* end() const { return last; }
@@ -130,11 +130,11 @@ void walk(const WalkView<T>& view, Threads threads, bool scatters) {
   };
 
   // A share has sums of its own, so where there are any the shares are few.
-  const Index linear_size = view.sends ? view.edge_dim * view.pitch : 0;
+  const Index shared_size = view.sends && view.backward ? view.shared_size : 0;
   const Index shares = smaller(blocks, scatters      ? threads.count
-                                       : linear_size ? 4 * threads.count
+                                       : shared_size ? 4 * threads.count
                                                      : blocks);
-  T* linear_sums = linear_size ? take<T>(scratch, shares * linear_size) : nullptr;
+  T* shared_sums = shared_size ? take<T>(scratch, shares * shared_size) : nullptr;
   const Index copy_size = scatters ? view.by_receiver.count * raws : 0;
   T* copies = take_as_is<T>(scratch, larger(shares - 1, 0) * copy_size);
   run_workers(threads, shares, [&](BlockQueue& queue) {
@@ -146,13 +146,13 @@ void walk(const WalkView<T>& view, Threads threads, bool scatters) {
       if (scatters && share > 0) clear(far_sums = copies + (share - 1) * copy_size, copy_size);
       for (Index block = share; block < blocks; block += shares)
         kernel.run(
-            Block<T>{pieces, cut(pieces, block), far_sums, linear_sums + share * linear_size});
+            Block<T>{pieces, cut(pieces, block), far_sums, shared_sums + share * shared_size});
     }
   });
 
-  for (Index share = 0; linear_size && share < shares; ++share)
-    for (Index k = 0; k < linear_size; ++k)
-      view.grad_linear[k] += linear_sums[share * linear_size + k];
+  for (Index share = 0; shared_size && share < shares; ++share)
+    for (Index k = 0; k < shared_size; ++k)
+      view.grad_shared[k] += shared_sums[share * shared_size + k];
 
   constexpr Index span = 1 << 14;
   if (scatters && shares > 1)
@@ -174,7 +174,8 @@ void walk(const WalkView<T>& view, Threads threads, bool scatters) {
 
 template <class Kernel, class T>
 void run_walks(const EdgeJob<T>& job, Threads threads) {
-  if (!job.backward) return walk<Kernel>(WalkView<T>(job, Walk::forward), threads, false);
+  const Walk only = job.transposed ? Walk::senders : Walk::forward;
+  if (!job.backward) return walk<Kernel>(WalkView<T>(job, only), threads, false);
   const bool has_tables = job.grad_pitch > 0, scatters = has_tables && one_walk_pays(job, threads);
   if (has_tables && !scatters) walk<Kernel>(WalkView<T>(job, Walk::receivers), threads, false);
   walk<Kernel>(WalkView<T>(job, Walk::senders), threads, scatters);

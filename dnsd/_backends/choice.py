@@ -11,8 +11,12 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .._checks import check_choice
-from . import cpp, hip, reference, triton
+from . import cpp, hip, reference, reference_stages, triton
+from .cpp_stages import CppStages
 from .interface import Backend
+from .stages import StageKernels
+from .streamed_stages import StreamedStages
+from .triton_stages import TritonStages
 
 CPP = cpp.Cpp()
 BACKENDS: dict[str, Backend] = {
@@ -20,6 +24,11 @@ BACKENDS: dict[str, Backend] = {
     "cpp": CPP,
     "triton": triton,
     "hip": hip.Hip(),
+}
+_STAGE_KERNELS: dict[Backend, StageKernels] = {
+    CPP: CppStages(CPP),
+    triton: TritonStages(triton),
+    BACKENDS["hip"]: StreamedStages(BACKENDS["hip"]),
 }
 # What "auto" tries on each kind of device, before the reference.
 PREFERENCE = {"cpu": ("cpp",), "cuda": ("triton", "hip")}
@@ -74,6 +83,11 @@ def record(name: str) -> None:
     """Notes that this back end has run, for the `use_backend` that is open."""
     if _state.ran is not None:
         _state.ran.add(name)
+
+
+def stage_kernels(backend: Backend) -> StageKernels:
+    """That back end's. The reference has only their forward passes, which autograd follows."""
+    return reference_stages if backend is reference else _STAGE_KERNELS[backend]  # type: ignore[return-value]
 
 
 def current() -> str:

@@ -96,15 +96,15 @@ class Cpp(Native):
     def dnsd_layer(self, call: DnsdLayer) -> tuple[Tensor, Tensor]:
         """The output; and the message, in an order that only the backward pass reads."""
         shape = (call.incidence.by_receiver.size, *call.x.shape[1:])
-        out, message = self._empty(call.x, shape), self._empty(call.x, shape)
+        out, message = self.empty(call.x, shape), self.empty(call.x, shape)
         self._run_dnsd_layer(call, {"out": out, "message": message})
         return out, message
 
     def dnsd_layer_backward(self, call: DnsdLayer, grad: Tensor, message: Tensor) -> DnsdGrads:
         x = call.x
-        grad_x = self._empty(x, x.shape)
+        grad_x = self.empty(x, x.shape)
         grad_weights, grad_edge_weight = _room_for_weight_grads(call)
-        grad_attr, grad_linear = self._room_for_feature_grads(call.features)
+        grad_attr, grad_linear = self.room_for_feature_grads(call.features)
         outputs = {
             "message": message,
             "grad_out": dense(grad, x.dtype),
@@ -144,8 +144,8 @@ class Cpp(Native):
     def nsd_layer(self, call: NsdLayer) -> tuple[Tensor, Tensor, Tensor]:
         """The output, and the two sums over edges in an order that only `backward` reads."""
         x = call.x
-        out, cross = self._empty(x, x.shape), self._empty(x, x.shape)
-        degree = self._empty(x, (x.shape[0], call.degree_size()))
+        out, cross = self.empty(x, x.shape), self.empty(x, x.shape)
+        degree = self.empty(x, (x.shape[0], call.degree_size()))
         self._run_nsd_layer(call, {"out": out, "cross": cross, "degree": degree})
         return out, cross, degree
 
@@ -153,9 +153,9 @@ class Cpp(Native):
         self, call: NsdLayer, grad: Tensor, cross: Tensor, degree: Tensor
     ) -> NsdGrads:
         x = call.x
-        grad_x, grad_u = self._empty(x, x.shape), self._empty(x, call.u.shape)
+        grad_x, grad_u = self.empty(x, x.shape), self.empty(x, call.u.shape)
         grad_weights, grad_edge_weight = _room_for_weight_grads(call)
-        grad_attr, grad_linear = self._room_for_feature_grads(call.features)
+        grad_attr, grad_linear = self.room_for_feature_grads(call.features)
         outputs = {
             "cross": cross,
             "degree": degree,
@@ -205,16 +205,21 @@ class Cpp(Native):
         of_call = graph_fields(call.incidence)
         of_call["backward"] = "grad_out" in arrays
         of_call["features.size"] = edge_dim_of(call.features)
+        self.run(kernel, call.x, fields | of_call, arrays)
+
+    def run(self, kernel: str, like: Tensor, fields: Fields, arrays: Arrays) -> None:
+        """Runs a kernel in the type of `like`, on arrays that have their right types already. It
+        adds their addresses to `fields`."""
         for name, array in arrays.items():
             if array is not None:
                 arrays[name] = array = array.contiguous()  # which keeps a copy alive
-                of_call[name] = array.data_ptr()
-        self._launch(kernel, PACKERS[kernel].pack(fields, of_call), call.x, 0)
+                fields[name] = array.data_ptr()
+        self._launch(kernel, PACKERS[kernel].pack(fields), like, 0)
 
     def dropout(self, x: Tensor, chance: float, seed: int) -> Tensor:
         """Drops entries of a float32 or float64 x. The mask follows from the seed and size."""
         x = x.contiguous()
-        out = self._empty(x, x.shape)
+        out = self.empty(x, x.shape)
         fields = {"size": x.numel(), "chance": chance, "seed": seed}
         addresses = {"x": x.data_ptr(), "out": out.data_ptr()}
         self._launch("dropout", PACKERS["dropout"].pack(fields, addresses), x, 0)
@@ -223,7 +228,7 @@ class Cpp(Native):
     def _update_shares(self, nodes: int, weights: int) -> int:
         return 1
 
-    def _empty(self, like: Tensor, shape: Sequence[int]) -> Tensor:
+    def empty(self, like: Tensor, shape: Sequence[int]) -> Tensor:
         wide = sum_type(like.dtype)
         if like.dtype == wide and len(shape) > 0:
             out = like.new_empty(*shape)  # torch parses this form four times as fast

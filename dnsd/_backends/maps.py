@@ -30,10 +30,13 @@ class Maps(NamedTuple):
         check_choice("the family", self.family, FAMILIES)
         return FAMILIES[self.family].width(num_stalks)
 
-    def build(self, raw: Tensor, num_stalks: int) -> Tensor:
-        """From [n, width] to maps [n, d, d], or to diagonals [n, d] where the maps are diagonal."""
+    def build(self, raw: Tensor, num_stalks: int, *, tanh: bool = True) -> Tensor:
+        """From [n, width] to maps [n, d, d], or to diagonals [n, d] where the maps are diagonal.
+        Without `tanh`, a family that starts with one takes the raw values as they are."""
         check_width(self, num_stalks, raw.shape[-1])
-        return FAMILIES[self.family].build(raw[:, :-1] if self.gated else raw, num_stalks, self)
+        family = FAMILIES[self.family]
+        values = raw[:, :-1] if self.gated else raw
+        return family.build(values.tanh() if tanh and family.has_tanh else values, num_stalks, self)
 
     def gate(self, raw_a: Tensor, raw_b: Tensor) -> Tensor:
         """The factor on each edge of gated maps, [n]."""
@@ -96,15 +99,15 @@ def attention(raw: Tensor, d: int, maps: Maps) -> Tensor:
     return _eye(raw, d) - _square(raw, d).softmax(2)
 
 
-def low_rank(raw: Tensor, d: int, maps: Maps) -> Tensor:
-    """U Vᵀ, where U and V are the two halves of tanh(raw)."""
-    left, right = raw.tanh().unflatten(1, (d, 2, raw.shape[1] // (2 * d))).unbind(2)
+def low_rank(p: Tensor, d: int, maps: Maps) -> Tensor:
+    """U Vᵀ, where U and V are the two halves of p."""
+    left, right = p.unflatten(1, (d, 2, p.shape[1] // (2 * d))).unbind(2)
     return left @ right.mT
 
 
-def cayley(raw: Tensor, d: int, maps: Maps) -> Tensor:
-    """The Cayley transform of the skew matrix whose upper triangle is tanh(raw), clamped."""
-    upper = _triangle(raw.tanh().clamp(-maps.limit, maps.limit), d, upper=True)
+def cayley(p: Tensor, d: int, maps: Maps) -> Tensor:
+    """The Cayley transform of the skew matrix whose upper triangle is p, clamped."""
+    upper = _triangle(p.clamp(-maps.limit, maps.limit), d, upper=True)
     return _cayley_transform((upper - upper.mT) / 2)
 
 
@@ -120,15 +123,15 @@ def raw_cayley(raw: Tensor, d: int, maps: Maps) -> Tensor:
     return _cayley_transform(square.mT - square)
 
 
-def householder(raw: Tensor, d: int, maps: Maps) -> Tensor:
-    """The reflections along the columns of I plus a strict lower triangle of tanh(raw)."""
-    columns = (_triangle(raw.tanh(), d, upper=False) + _eye(raw, d)).mT
+def householder(p: Tensor, d: int, maps: Maps) -> Tensor:
+    """The reflections along the columns of I plus a strict lower triangle of p."""
+    columns = (_triangle(p, d, upper=False) + _eye(p, d)).mT
     return _reflections(columns / _row_norms(columns))
 
 
-def row_householder(raw: Tensor, d: int, maps: Maps) -> Tensor:
-    """The reflections along the rows of tanh(raw)."""
-    rows = _square(raw.tanh(), d)
+def row_householder(p: Tensor, d: int, maps: Maps) -> Tensor:
+    """The reflections along the rows of p."""
+    rows = _square(p, d)
     return _reflections(rows / _row_norms(rows).clamp(min=TINY_NORM))
 
 
@@ -153,25 +156,30 @@ def _squared(d: int) -> int:
     return d * d
 
 
+def _triangular(d: int) -> int:
+    return d * (d - 1) // 2
+
+
 class Family(NamedTuple):
     build: Callable[[Tensor, int, Maps], Tensor]
     width: Callable[[int], int]  # how many raw values a map has, for each d
     orthogonal: bool = False
     singular: bool = False  # its maps never have full rank
+    has_tanh: bool = False  # `build` takes p = tanh(raw)
 
 
 # Given values are the map itself, or its diagonal.
 FAMILIES = {
     "given": Family(lambda raw, d, _: raw if raw.shape[1] == d else _square(raw, d), _squared),
-    "diagonal": Family(lambda raw, d, _: raw.tanh(), lambda d: d),
-    "full": Family(lambda raw, d, _: _square(raw.tanh(), d), _squared),
+    "diagonal": Family(lambda p, d, _: p, lambda d: d, has_tanh=True),
+    "full": Family(lambda p, d, _: _square(p, d), _squared, has_tanh=True),
     "attention": Family(attention, _squared, singular=True),
-    "low_rank": Family(low_rank, lambda d: 2 * d, singular=True),
-    "cayley": Family(cayley, lambda d: d * (d - 1) // 2, orthogonal=True),
+    "low_rank": Family(low_rank, lambda d: 2 * d, singular=True, has_tanh=True),
+    "cayley": Family(cayley, _triangular, orthogonal=True, has_tanh=True),
     "attention_cayley": Family(attention_cayley, _squared, orthogonal=True),
     "raw_cayley": Family(raw_cayley, _squared, orthogonal=True),
-    "householder": Family(householder, lambda d: d * (d - 1) // 2, orthogonal=True),
-    "row_householder": Family(row_householder, _squared, orthogonal=True),
+    "householder": Family(householder, _triangular, orthogonal=True, has_tanh=True),
+    "row_householder": Family(row_householder, _squared, orthogonal=True, has_tanh=True),
     "raw_householder": Family(raw_householder, _squared, orthogonal=True),
     "identity": Family(
         lambda raw, d, _: raw.new_ones(raw.shape[0], d), lambda d: 0, orthogonal=True

@@ -33,7 +33,7 @@ class Native(abc.ABC):
         """Runs a kernel for tensors of the type and device of `like`. `count` is the aggregate's
         number of edges, or the number of shares in which the weights' gradients are summed."""
 
-    def _empty(self, like: Tensor, shape: Sequence[int]) -> Tensor:
+    def empty(self, like: Tensor, shape: Sequence[int]) -> Tensor:
         """An output, in the type in which the kernels read and write such states."""
         return like.new_empty(shape)
 
@@ -53,7 +53,7 @@ class Native(abc.ABC):
         self._launch(kernel, problem, out, count)
 
     def aggregate(self, call: Aggregate) -> Tensor:
-        out = self._empty(call.x, (call.incidence.by_receiver.size, *call.x.shape[1:]))
+        out = self.empty(call.x, (call.incidence.by_receiver.size, *call.x.shape[1:]))
         if out.numel():
             self._aggregate(call, {"out": out})
         return cast(out, call.x.dtype)
@@ -63,16 +63,16 @@ class Native(abc.ABC):
     ) -> AggregateGrads:
         x = call.x
         nodes, receivers = x.shape[0], grad.shape[0]
-        grad_raw = self._empty(x, call.raw.shape)
+        grad_raw = self.empty(x, call.raw.shape)
         if receivers < nodes and call.maps.family != "given":
             grad_raw[receivers:].zero_()
         grad_x = (
-            self._empty(x, x.shape) if base is None else with_rows(base, nodes).to(grad_raw.dtype)
+            self.empty(x, x.shape) if base is None else with_rows(base, nodes).to(grad_raw.dtype)
         )
         grad_edge_weight = None
         if call.edge_weight is not None:
             grad_edge_weight = x.new_empty(call.edge_weight.shape, dtype=sum_type(x.dtype))
-        grad_attr, grad_linear = self._room_for_feature_grads(call.features)
+        grad_attr, grad_linear = self.room_for_feature_grads(call.features)
         outputs = {
             "grad_out": grad,
             "out": grad_x,
@@ -108,26 +108,26 @@ class Native(abc.ABC):
         edges = call.incidence.by_sender.other.shape[0]
         self._run("aggregate", fields, inputs | feature_arrays(features) | outputs, edges)
 
-    def _room_for_feature_grads(
+    def room_for_feature_grads(
         self, features: Features | None
     ) -> tuple[Tensor | None, Tensor | None]:
         """For the gradients of edge_attr and edge_linear. Maps without raw values skip it."""
         if features is None:
             return None, None
         attr, linear, learns_attr = features
-        grad_attr = self._empty(attr, attr.shape) if learns_attr else None
+        grad_attr = self.empty(attr, attr.shape) if learns_attr else None
         if grad_attr is not None and not linear.numel():
             grad_attr.zero_()
         return grad_attr, linear.new_zeros(linear.shape)
 
     def update(self, call: Update) -> Tensor:
-        out = self._empty(call.x, call.x.shape)
+        out = self.empty(call.x, call.x.shape)
         self._update(call, {"out": out})
         return cast(out, call.x.dtype)
 
     def update_backward(self, call: Update, grad: Tensor) -> UpdateGrads:
         x = call.x
-        grad_x, grad_message = self._empty(x, x.shape), self._empty(x, x.shape)
+        grad_x, grad_message = self.empty(x, x.shape), self.empty(x, x.shape)
         weights = sum(weight.numel() for weight in call.weights if weight is not None)
         shares = self._update_shares(x.shape[0], weights)
         sums = x.new_empty((shares, weights), dtype=sum_type(x.dtype))

@@ -1,6 +1,6 @@
 """The structures in which the C++ and the HIP kernels take their work, which are their *problems*.
 
-Each mirrors one of csrc/problem.h or csrc/cpu/layer_problems.h, under the same names. A test holds
+Each mirrors one of csrc/problem.h or csrc/cpu/*_problems.h, under the same names. A test holds
 every field's offset and type to the C++.
 """
 
@@ -70,7 +70,62 @@ PROBLEMS = {
         (c_void_p, "out grad_y grad_degree grad_root sums"),
     ),
 }
+Stages = structure(
+    "Stages",
+    (c_int64, "types"),
+    (c_void_p, "edge_type type_rows"),
+    (c_int64, "hidden"),
+    (c_void_p, "hidden_weight hidden_bias"),
+    (c_bool, "skips_tanh"),
+    (c_int, "ends"),
+    (c_void_p, "root"),
+    (c_int, "function"),
+    (c_int64, "layers inner"),
+    (c_int, "activation"),
+    (c_double, "slope"),
+    (c_bool, "activates_last"),
+    (c_void_p, "network threshold stalk_weight"),
+    (c_int64, "parameters"),
+    (c_void_p, "grad_parameters grad_root grad_threshold grad_stalk_weight"),
+)
 CPU_PROBLEMS = {
+    "message": structure("MessageProblem", (PROBLEMS["aggregate"], "sum"), (Stages, "stages")),
+    "node_maps": structure(
+        "NodeMapsProblem",
+        (c_bool, "backward"),
+        (c_int64, "nodes f"),
+        (MapShape, "map"),
+        (c_bool, "skips_tanh transposes"),
+        (c_void_p, "x raw scale grad_out out grad_raw grad_scale"),
+    ),
+    "softmax": structure(
+        "SoftmaxProblem",
+        (c_bool, "backward"),
+        (Rows, "by_receiver by_sender"),
+        (c_int64, "heads"),
+        (c_double, "slope"),
+        (c_void_p, "receiver_score sender_score edge_score grad_out out grad_receiver grad_sender"),
+    ),
+    "bare_root": structure(
+        "BareRootProblem",
+        (c_bool, "backward"),
+        (c_int64, "nodes d"),
+        (c_double, "cut floor"),
+        (c_void_p, "degree grad_out out"),
+    ),
+    "polynomial": structure(
+        "PolynomialProblem",
+        (c_bool, "backward"),
+        (Rows, "by_receiver by_sender"),
+        (MapShape, "map"),
+        (c_int64, "f steps"),
+        (c_int, "sign"),
+        (c_int64, "degree_size root_size"),
+        (c_bool, "learns"),
+        (c_void_p, "x raw degree root coefficients recurrence edge_weight crosses grad_out out"),
+        (c_void_p, "grad_raw grad_degree grad_root grad_coefficients grad_edge_weight"),
+        (EdgeFeatures, "features"),
+    ),
     "dnsd_layer": structure(
         "DnsdProblem",
         (c_bool, "backward"),

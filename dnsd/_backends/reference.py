@@ -26,10 +26,11 @@ from .interface import (
 )
 
 if TYPE_CHECKING:
+    from .stages import Message
     from .streamed import Stream
 
 Function = Callable[[Tensor], Tensor]
-Call = TypeVar("Call", Aggregate, "Stream")
+Call = TypeVar("Call", Aggregate, "Stream", "Message")
 Named = dict[str, Tensor | None]  # tensors or their gradients, by the names of their fields
 
 

@@ -116,7 +116,7 @@ def _clamp(call: Stream, chunk: Chunk, pairs: Tensor, weights: Tensor) -> Produc
     return Product(call.x, _before_identity(change), torch.ones_like(weights))
 
 
-# "plain" serves the programs that earlier releases exported.
+# "plain" and "mlp" serve the programs that earlier releases exported.
 RECIPES: dict[str, Callable[..., Product]] = {"plain": _plain, "mlp": _mlp, "clamp": _clamp}
 _LEARNED = [field.name for field in Layout(Stream).fields if field.array and field.array.learned]
 

@@ -65,7 +65,7 @@ def padded(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
-def _fill(numbers: int, wanted_batch: int) -> tuple[int, int]:
+def fill(numbers: int, wanted_batch: int) -> tuple[int, int]:
     """The batch and the warps, where one edge's or node's largest tile has that many numbers."""
     batch = max(min(wanted_batch, WARP_TILE // numbers), 1)
     return batch, min(max(numbers // WARP_TILE, 1), 16)
@@ -98,7 +98,7 @@ def aggregate(
         wanted = min((64 if forward else 32) // (dp * dp), 8)
     if edge_dim:  # both maps' edge_linear and their gradients stay in registers
         numbers += 6 * dp * columns * padded(edge_dim)
-    batch, warps = _fill(numbers, wanted)
+    batch, warps = fill(numbers, wanted)
     batch = 1 << (batch.bit_length() - 1)  # the power of two below
     warps = padded(warps)
     part = d * f + (0 if forward else 2 * width)
@@ -123,15 +123,22 @@ def aggregate(
         # With K rows each, the programs' sums for edge_linear take as much memory as Q's gradient.
         "TURNS": max(edge_dim, 1) if walk == "senders" else 1,
     }
-    adding = {
-        "CHANNELS": d * f,
+    return Launch("aggregate", summing, warps), adding_pieces(walk, d * f, width)
+
+
+@functools.cache
+def adding_pieces(walk: str, channels: int, width: int) -> Launch:
+    """The launch that adds up the pieces of that walk's long rows."""
+    part = channels + (0 if walk == "forward" else 2 * width)
+    constants = {
+        "CHANNELS": channels,
         "PART": part,
         "NEAR": 2 * width if walk == "senders" else 0,
         "SEGMENT": SEGMENT,
         "BATCH": 8,
         "SPAN": min(padded(part), 128),
     }
-    return Launch("aggregate", summing, warps), Launch("add_pieces", adding, 1)
+    return Launch("add_pieces", constants, 1)
 
 
 def update_fits(d: int, f: int) -> bool:
@@ -143,7 +150,7 @@ def update_fits(d: int, f: int) -> bool:
 def update(form: UpdateForm, d: int, f: int, sums: int) -> Launch:
     """The launch of DNSD's node update, whose weights are `sums` numbers."""
     dp, fp = padded(d), padded(f)
-    batch, warps = _fill(2 * dp * fp * (max(dp, fp) if update_fits(d, f) else 2), 8)
+    batch, warps = fill(2 * dp * fp * (max(dp, fp) if update_fits(d, f) else 2), 8)
     constants = {
         "ODD": form.odd,
         "AS_PRINTED": form.as_printed,
@@ -163,7 +170,7 @@ def update(form: UpdateForm, d: int, f: int, sums: int) -> Launch:
 def nsd_nodes(stage: str, dropout: float, d: int, f: int) -> Launch:
     """The launch of one of an NSD layer's passes over the nodes."""
     dp, fp = padded(d), padded(f)
-    batch, warps = _fill(2 * dp * fp * max(dp, fp), 8)
+    batch, warps = fill(2 * dp * fp * max(dp, fp), 8)
     keeps_any = dropout < 1
     constants = {
         "STAGE": stage,
@@ -180,7 +187,7 @@ def nsd_nodes(stage: str, dropout: float, d: int, f: int) -> Launch:
 
 @functools.cache
 def inverse_root(d: int) -> Launch:
-    batch, warps = _fill(4 * padded(d) ** 2 * min(padded(d), 16), 16)
+    batch, warps = fill(4 * padded(d) ** 2 * min(padded(d), 16), 16)
     return Launch("inverse_root", {"D": d, "DP": padded(d), "BATCH": batch}, warps)
 
 

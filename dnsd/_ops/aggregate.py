@@ -1,6 +1,5 @@
 """The aggregate's routes: fused, streamed, or with a user's own map function."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +9,12 @@ from torch.utils.checkpoint import checkpoint
 from .._backends import choice, reference, streamed
 from .._backends.interface import Aggregate, Backend, Features, Rows
 from .._backends.maps import GIVEN
+from .._backends.stages import Message, Stages
 from .._backends.streamed import Stream
-from .._tensors import cast, sum_type, take
+from .._tensors import take
 from .features import check_features
 from .group import group_rows, is_symmetric
+from .message import checked_maps, run_message
 from .operator import Operator
 
 
@@ -75,19 +76,15 @@ def stream(call: Aggregate, recipe: str, extras: Sequence[Tensor | None] = ()) -
     )
 
 
-def run_aggregate(call: Aggregate, mlp: Sequence[Tensor | None] = ()) -> Tensor:
-    """The aggregate by the fastest route. `mlp` has the weights of `reference.edge_mlp`, if any."""
+def run_aggregate(call: Aggregate, stages: Stages | None = None) -> Tensor:
+    """The aggregate, with any further stages, by the fastest route."""
+    if stages is not None:
+        check_features(call.features, call.raw.shape[2])
+        return run_message(Message.of(call, stages))
     if callable(call.maps):
         return _with_map_function(call, call.maps)  # type: ignore[arg-type]
-    backend = choice.resolve(call.x)
-    if not mlp:
-        learns_nothing = call.edge_weight is None and call.features is None and not call.maps.gated
-        operator = NEIGHBOURS if learns_nothing and call.maps.family == "identity" else AGGREGATE
-        return operator(call, backend)
-    if backend != "reference":
-        return stream(call, "mlp", mlp)
-    net = functools.partial(reference.edge_mlp, [cast(w, sum_type(call.x.dtype)) for w in mlp])
-    return AGGREGATE.in_torch(call, lambda wide: reference.aggregate(wide, net))
+    learns_nothing = call.edge_weight is None and call.features is None and not call.maps.gated
+    return (NEIGHBOURS if learns_nothing and call.maps.family == "identity" else AGGREGATE)(call)
 
 
 def _with_map_function(call: Aggregate, build: Callable[[Tensor], Tensor]) -> Tensor:
@@ -103,7 +100,7 @@ def _with_map_function(call: Aggregate, build: Callable[[Tensor], Tensor]) -> Te
         chunk = streamed.chunk_of(rows, first, end)
         features = Features(*of_features) if of_features else None
         values = reference.edge_raw(raw, chunk.i, chunk.j, features, chunk.edge).flatten(0, 1)
-        maps = _checked_maps(build(values), values, x)
+        maps = checked_maps(build(values), values, x)
         pairs = maps.flatten(1).unflatten(0, (end - first, 2))
         weights = None if weights is None else take(weights, chunk.edge)
         graph = chunk.incidence(group_rows, x.shape[0], chunk.j)
@@ -117,19 +114,3 @@ def _with_map_function(call: Aggregate, build: Callable[[Tensor], Tensor]) -> Te
     for span in spans:
         out = out + checkpoint(run_chunk, *span, *inputs, use_reentrant=False)
     return out
-
-
-def _checked_maps(maps: Tensor, values: Tensor, x: Tensor) -> Tensor:
-    """What a user's function has made of those raw values, if it can be maps for the state x."""
-    count, d = values.shape[0], x.shape[1]
-    if not isinstance(maps, Tensor) or maps.shape not in ((count, d), (count, d, d)):
-        got = list(maps.shape) if isinstance(maps, Tensor) else type(maps).__name__
-        raise ValueError(
-            f"the map function must turn {list(values.shape)} into "
-            f"[{count}, {d}, {d}] or [{count}, {d}], not {got}"
-        )
-    if maps.is_complex():
-        raise TypeError(f"the map function's result is complex ({maps.dtype}), but maps are real")
-    if maps.device != x.device:
-        raise ValueError(f"the map function's result is on {maps.device}, but x on {x.device}")
-    return maps

@@ -17,15 +17,17 @@ from .._backends.interface import (
 )
 from .._backends.layers import DnsdLayer
 from .._backends.maps import PUBLIC
+from .._backends.stages import Stages
 from .._bipartite import Bipartite, bipartite_graph
 from .._checks import check_choice, check_flags, check_state, check_tensor
 from .._graph import Graph, receiver_row, weighted_graph
-from .._parts import is_plain, plain_layers, warn_called, weight_and_bias
+from .._parts import is_plain, warn_called, weight_and_bias
 from .._tensors import cast, pairs, sum_type, without_autocast
 from .aggregate import run_aggregate
 from .diffuse import DIFFUSE, DNSD_LAYER, UPDATE, Affine, Diffuse
 from .dropout import dropout
 from .features import check_features, features_of
+from .stages import with_network
 
 Part = Callable[[Tensor], Tensor]
 
@@ -72,7 +74,7 @@ def dnsd_layer(
         source: a `Linear` from [h_i ; h_j] to A's raw values, and `target` one to B's.
         maps: a family's name.
         gate: a `Linear` from each stalk's [X ; M] to its gate's logit.
-        mlp: `Linear`, `LeakyReLU`, `Linear` in a `Sequential`, on each edge's flat message.
+        mlp: an `edge_function` of each edge's flat message that `aggregate` fuses.
         norm: a `LayerNorm` of the flat result, or with `norm_stalks` of each of its stalks.
         stalk_dropout: the chance that a stalk's step is dropped; pass 0 in evaluation.
         edge_attr: with `edge_linear`, as in `aggregate`.
@@ -96,9 +98,10 @@ def dnsd_layer(
     # Which parts are fused. The builders are so only together, and with any MLP.
     fused_gate = _linear(gate, sum_type(x.dtype)) if is_plain(gate, nn.Linear) else _NOT_FUSED
     fused_norm = _layer_norm(norm)
-    mlp_weights = _mlp_weights(mlp)
+    stages = None if mlp is None else with_network(Stages(), mlp, x)
+    calls_mlp = mlp is not None and stages is None
     a = b = _NOT_FUSED
-    if is_plain(source, nn.Linear) and is_plain(target, nn.Linear) and mlp_weights is not None:
+    if is_plain(source, nn.Linear) and is_plain(target, nn.Linear) and not calls_mlp:
         a = _linear(source, x.dtype)
         b = a if target is source else _linear(target, x.dtype)
     called_gate = gate if fused_gate.weight is None else None
@@ -117,10 +120,10 @@ def dnsd_layer(
         call = Diffuse(all_nodes, Affine(*a), Affine(*b), *common)
         if is_one_op:
             out = DIFFUSE(call)
-        elif a.weight is not None and mlp_weights is not None:
+        elif a.weight is not None:
             with without_autocast(x):
                 aggregate = call.aggregate(call.raw(call.joined_weight()))
-            out = _update(call, run_aggregate(aggregate, mlp_weights), called_gate)
+            out = _update(call, run_aggregate(aggregate, stages), called_gate)
         else:
             out = _update(call, _message_by_edge(call, source, target, mlp, features), called_gate)
     if norm is None or fused_norm.weight is not None:
@@ -142,18 +145,6 @@ def _layer_norm(part: Part | None) -> _Weights:
         return _NOT_FUSED
     weight, bias = weight_and_bias(part)
     return _NOT_FUSED if weight is None or bias is None else _Weights(weight, bias)
-
-
-def _mlp_weights(part: Any) -> tuple[Tensor | None, ...] | None:  # noqa: ANN401 (it may be any function)
-    """The weights for `reference.edge_mlp`: empty for no MLP, and None if it must be called."""
-    if part is None:
-        return ()
-    if not plain_layers(part, nn.Linear, nn.LeakyReLU, nn.Linear):
-        return None
-    first, activation, second = part
-    if activation.negative_slope != 0.01:
-        return None
-    return *weight_and_bias(first), *weight_and_bias(second)
 
 
 def _called(name: str, part: Part, given: Tensor, width: int | str | None = None) -> Tensor:

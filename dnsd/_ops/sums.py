@@ -9,13 +9,16 @@ from torch import Tensor
 from .._backends import streamed
 from .._backends.interface import ADJACENCY, LAPLACIAN, OWN, Aggregate, Features, Incidence, Terms
 from .._backends.maps import GIVEN, Maps, as_maps
-from .._checks import check_count, check_matches, check_state, check_tensor
+from .._backends.stages import Stages
+from .._bipartite import Bipartite, bipartite_graph
+from .._checks import check_count, check_flags, check_matches, check_state, check_tensor
 from .._graph import Graph, weighted_graph, whole_graph
 from .._tensors import sum_type
 from .aggregate import AGGREGATE, run_aggregate
+from .ends import AnyGraph, Pair, checked_ends
 from .features import features_of
+from .stages import EdgeFunction, Hidden, stages_of, with_function, with_stalk_weight
 
-Pair = tuple[Tensor, Tensor]
 MapFunction = Callable[[Tensor], Tensor]
 AnyMaps = Maps | str | MapFunction
 IDENTITY = Maps("identity")
@@ -32,9 +35,14 @@ def aggregate(
     edge_weight: Tensor | None = None,
     edge_attr: Tensor | None = None,
     edge_linear: Pair | None = None,
+    edge_type: Tensor | None = None,
+    hidden: Hidden | None = None,
+    tanh: bool = True,
+    edge_function: EdgeFunction | None = None,
+    stalk_weight: Tensor | None = None,
     flow: str = "source_to_target",
 ) -> Tensor:
-    """out_i = Σ_e w_e Aᵀ B X_j, or with `laplacian` Σ_e w_e Aᵀ (A X_i - B X_j).
+    """out_i = Σ_e w_e Aᵀ Φ(B X_j), or with `laplacian` Σ_e w_e Aᵀ Φ(A X_i - B X_j).
 
     Args:
         a: (P, Q), both [N, width], for A = map(P_i + Q_j).
@@ -45,6 +53,15 @@ def aggregate(
         edge_weight: w, [E].
         edge_attr: a_e, [E, edge_dim].
         edge_linear: U for A and U for B, both [width, edge_dim]: A = map(P_i + Q_j + U a_e).
+        edge_type: whole numbers [E], in place of `edge_attr`. Each picks a column of U.
+        hidden: a `Linear`, or its (G, b), for A = map(G ReLU(P_i + Q_j + U a_e) + b), and B
+            likewise. P, Q and U are then as wide as its input.
+        tanh: otherwise a family that starts with a tanh takes the raw values as they are.
+        edge_function: Φ, a `Threshold` or a function of flat messages [n, d · f]. The kernels have
+            `ReLU`, `LeakyReLU`, `ELU` and `Tanh`, and a `Sequential` in which `Linear`s of one
+            inner width alternate with one of them. Any other is called like a function for `maps`.
+            The gates of gated maps multiply A and B, and so also enter Φ.
+        stalk_weight: [E, d], which multiplies the rows of Φ's result.
     """
     check_state(x)
     graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
@@ -55,8 +72,56 @@ def aggregate(
     x = graph.extend(x)
     raw = graph.extend(torch.stack([pa, pb, qa, qb], dim=1))
     terms = LAPLACIAN if laplacian else ADJACENCY
-    features = features_of(edge_attr, edge_linear, graph.num_edges, x, paired=True)
-    return run_aggregate(aggregate_call(x, raw, edge_weight, incidence, family, terms, features))
+    edges = graph.num_edges
+    features = features_of(edge_attr, edge_linear, edges, x, paired=True, edge_type=edge_type)
+    stages = stages_of(pa, edges, hidden, tanh, edge_type, edge_linear, paired=True)
+    stages = with_function(stages, edge_function, x, edges)
+    stages = with_stalk_weight(stages, stalk_weight, pa, edges, x.shape[1])
+    call = aggregate_call(x, raw, edge_weight, incidence, family, terms, features)
+    return run_aggregate(call, stages)
+
+
+def aggregate_one_end(
+    x: Tensor,
+    edge_index: Tensor | Bipartite,
+    a: Pair,
+    *,
+    maps: AnyMaps = "diagonal",
+    transpose: bool = False,
+    edge_weight: Tensor | None = None,
+    edge_attr: Tensor | None = None,
+    edge_linear: Tensor | None = None,
+    edge_type: Tensor | None = None,
+    hidden: Hidden | None = None,
+    tanh: bool = True,
+) -> Tensor:
+    """out_h = Σ_e w_e F X_v, from one set of nodes to another, with one map F = map(P_v + Q_h) for
+    each edge (v, h). In a hypergraph v is a node and h a hyperedge.
+
+    The other arguments are as in `aggregate`, with one `edge_linear`.
+
+    Args:
+        x: [N, d, f]; the result is [M, d, f].
+        edge_index: its first row has each v, and its second each h; or their `bipartite_graph`.
+        a: (P, Q), [N, width] and [M, width].
+        transpose: go the other way, out_v = Σ_e w_e Fᵀ X_h.
+    """
+    check_flags(transpose=transpose)
+    p, q = checked_pairs(None, "a[0]", two_sets=True, a=a)
+    receivers, senders = (p, q) if transpose else (q, p)
+    check_state(x, senders.shape[0])
+    check_matches("x", x, "a[0]", p)
+    family = family_of(maps)
+    if isinstance(family, Maps) and family.gated:
+        raise ValueError("a gate needs a map on each end; pass edge_weight")
+    graph, edge_weight = bipartite_graph(edge_index, (p, q), edge_weight)
+    flow = "target_to_source" if transpose else "source_to_target"
+    ends, edges = checked_ends(graph, receivers, senders, edge_weight, flow), graph.num_edges
+    features = features_of(edge_attr, edge_linear, edges, x, edge_type=edge_type)
+    stages = stages_of(p, edges, hidden, tanh, edge_type, edge_linear) or Stages()
+    x, raw = ends.of_senders(x), ends.raw_of_one_map(receivers, senders)
+    call = aggregate_call(x, raw, edge_weight, ends.incidence, family, ADJACENCY, features)
+    return run_aggregate(call, stages._replace(ends="receiver" if transpose else "sender"))
 
 
 def aggregate_maps(
@@ -83,7 +148,7 @@ def aggregate_maps(
 
 
 def degree(
-    edge_index: Tensor | Graph,
+    edge_index: AnyGraph,
     a: Pair,
     num_stalks: int,
     *,
@@ -91,16 +156,26 @@ def degree(
     edge_weight: Tensor | None = None,
     edge_attr: Tensor | None = None,
     edge_linear: Tensor | None = None,
+    edge_type: Tensor | None = None,
+    hidden: Hidden | None = None,
+    tanh: bool = True,
+    stalk_weight: Tensor | None = None,
     flow: str = "source_to_target",
 ) -> Tensor:
-    """D_i = Σ_e w_e Aᵀ A, with A as in `aggregate`: [N, d] for `"diagonal"`, else [N, d, d]."""
+    """D_i = Σ_e w_e Aᵀ A, with A as in `aggregate`: [N, d] for `"diagonal"`, else [N, d, d].
+
+    A `stalk_weight` stands between Aᵀ and A. On a `bipartite_graph`, P has the receivers' rows and
+    Q the senders'.
+    """
     check_count("num_stalks", num_stalks)
-    p, q = checked_pairs(None, "a[0]", a=a)
-    graph, edge_weight = weighted_graph(edge_index, p, edge_weight)
-    incidence = graph._incidence(flow)
-    raw = graph.extend(torch.stack([p, p, q, q], dim=1))
-    features = features_of(edge_attr, edge_linear, graph.num_edges, p)
-    return sheaf_degree(raw, num_stalks, incidence, family_of(maps), edge_weight, features)
+    p, q = checked_pairs(None, "a[0]", two_sets=isinstance(edge_index, Bipartite), a=a)
+    ends = checked_ends(edge_index, p, q, edge_weight, flow)
+    raw, edges = ends.raw_of_one_map(p, q), ends.graph.num_edges
+    features = features_of(edge_attr, edge_linear, edges, p, edge_type=edge_type)
+    stages = stages_of(p, edges, hidden, tanh, edge_type, edge_linear)
+    stages = with_stalk_weight(stages, stalk_weight, p, edges, num_stalks)
+    family = family_of(maps)
+    return sheaf_degree(raw, num_stalks, ends.incidence, family, ends.edge_weight, features, stages)
 
 
 def weighted_degree(
@@ -156,12 +231,15 @@ def sheaf_degree(
     maps: Maps | MapFunction,
     weight: Tensor | None,
     features: Features | None,
+    stages: Stages | None = None,
 ) -> Tensor:
     """Σ_e w_e Aᵀ A, which is the aggregate's own term applied to I."""
     is_diagonal = not callable(maps) and maps.family == "diagonal"
     eye = raw.new_ones(d, 1) if is_diagonal else torch.eye(d, dtype=raw.dtype, device=raw.device)
     state = eye.expand(raw.shape[0], -1, -1)
-    total = run_aggregate(aggregate_call(state, raw, weight, incidence, maps, OWN, features))
+    total = run_aggregate(
+        aggregate_call(state, raw, weight, incidence, maps, OWN, features), stages
+    )
     return total.squeeze(2) if is_diagonal else total
 
 
@@ -174,13 +252,23 @@ def weight_sum(like: Tensor, incidence: Incidence, weight: Tensor | None) -> Ten
 
 
 def gate_sum(
-    raw: Tensor, incidence: Incidence, weight: Tensor | None, features: Features | None
+    raw: Tensor,
+    incidence: Incidence,
+    weight: Tensor | None,
+    features: Features | None,
+    stages: Stages | None,
 ) -> Tensor:
     """`weight_sum` of gated maps, whose last raw value is their gate's."""
+    gated = Maps("identity", gated=True)
+    if stages is not None and stages.hidden_weight is not None and stages.hidden_bias is not None:
+        last = {"hidden_weight": stages.hidden_weight[-1:], "hidden_bias": stages.hidden_bias[-1:]}
+        stages = stages._replace(**last)  # type: ignore[arg-type]
+        return sheaf_degree(raw, 1, incidence, gated, weight, features, stages)[:, 0]
+    if stages is not None and stages.type_rows is not None:
+        stages = stages._replace(type_rows=stages.type_rows[:, :, -1:])
     if features is not None:
         features = Features(features.edge_attr, features.edge_linear[:, -1:], features.learns_attr)
-    gated = Maps("identity", gated=True)
-    return sheaf_degree(raw[:, :, -1:], 1, incidence, gated, weight, features)[:, 0]
+    return sheaf_degree(raw[:, :, -1:], 1, incidence, gated, weight, features, stages)[:, 0]
 
 
 def family_of(maps: AnyMaps) -> Maps | MapFunction:
@@ -188,15 +276,17 @@ def family_of(maps: AnyMaps) -> Maps | MapFunction:
     return maps if callable(maps) else as_maps(maps)
 
 
-def checked_pairs(like: Tensor | None, like_name: str, **pairs: Any) -> list[Tensor]:
+def checked_pairs(
+    like: Tensor | None, like_name: str, two_sets: bool = False, **pairs: Any
+) -> list[Tensor]:
     """The tensors of those pairs. All must be [N, width], with the type, device and rows of `like`,
-    or without that of the first."""
+    or without that of the first. With `two_sets` their rows may differ."""
     parts: list[Tensor] = []
     for name, pair in pairs.items():
         if not isinstance(pair, (tuple, list)) or len(pair) != 2:
             raise TypeError(f"{name} must be a pair (P, Q) of tensors, not {type(pair).__name__}")
         for side, part in enumerate(pair):
-            rows = "N" if like is None else like.shape[0]
+            rows = "N" if like is None or two_sets else like.shape[0]
             check_tensor(f"{name}[{side}]", part, rows, parts[0].shape[1] if parts else "width")
             like = part if like is None else like
             check_matches(f"{name}[{side}]", part, like_name, like)

@@ -101,9 +101,10 @@ class Angles(nn.Module):
 
 def turn(h: Tensor, angles: Tensor) -> Tensor:
     """Views a node as bundles x 2 x features, and rotates each bundle by its angle."""
-    cos, sin = angles.cos()[:, :, None], angles.sin()[:, :, None]
-    first, second = h.unflatten(1, (angles.shape[1], 2, -1)).unbind(2)
-    return torch.stack([cos * first - sin * second, sin * first + cos * second], dim=2).flatten(1)
+    cos, sin = angles.cos().flatten(), angles.sin().flatten()
+    rotations = torch.stack([cos, -sin, sin, cos], dim=1)
+    bundles = h.unflatten(1, (angles.shape[1], 2, -1)).flatten(0, 1)
+    return ops.apply_node_maps(bundles, rotations, maps="full", tanh=False).view(h.shape)
 
 
 class BUNNModel(Model):
@@ -166,13 +167,13 @@ class BUNNModel(Model):
         return turn(in_common_frame, -angles)
 
     def _heat(self, u: Tensor, graph: ops.Graph) -> Tensor:
-        """H u, by Horner's rule on r times its terms."""
+        """H u. Each term is the one before times -tau L / k, for L = I - r Adj r."""
         wide = torch.promote_types(u.dtype, torch.float32)
-        sent = ops.weighted_degree(graph, u.shape[0], flow="target_to_source")
-        r = sent.to(wide).clamp(min=1).rsqrt()[:, None, None]
-        total = first = r * u.unsqueeze(1)
-        for k in range(self.options.max_degree, 0, -1):
-            step = self.options.tau / k
-            heard = ops.aggregate(total, graph, maps="identity")
-            total = heard.mul_(step * r * r).sub_(total, alpha=step).add_(first)
-        return (total / r).squeeze(1).to(u.dtype)
+        sent = ops.weighted_degree(graph, u.shape[0], flow="target_to_source").to(wide).clamp(min=1)
+        no_raw_values = (u.new_empty(u.shape[0], 0),) * 2
+        laplacian = ops.SheafLaplacian(
+            graph, no_raw_values, 1, maps="identity", degree=sent, root=sent.rsqrt()
+        )
+        k = torch.arange(1, self.options.max_degree + 1, dtype=wide, device=u.device)
+        recurrence = F.pad(-self.options.tau / k.unsqueeze(1), (0, 2))
+        return laplacian.polynomial(u.unsqueeze(1), k.new_ones(len(k) + 1), recurrence).squeeze(1)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .. import ops
 from .._checks import check_choice, check_flags
 from ._model import mix
-from ._sheaf import Laplacian, SheafDiffusion, SheafOptions
+from ._sheaf import SheafDiffusion, SheafOptions
 
 FIXED_STEPS = ("euler", "midpoint", "rk4")
 SEMINORM = {"norm": "seminorm"}  # the weights' gradients play no part in choosing a step
@@ -82,7 +82,7 @@ class ContinuousSheafDiffusion(SheafDiffusion):
             raise ValueError(f"dopri5 cannot reach its tolerance in {start.dtype}; set int_method")
         adjoint = not has_fixed_steps if options.adjoint is None else options.adjoint
 
-        def laplacian_at(x: Tensor) -> Laplacian:
+        def laplacian_at(x: Tensor) -> ops.SheafLaplacian:
             weight = self._weight(self.sheaf_learner, self.weight_learner)
             return self._laplacian(x.flatten(1), graph, weight)
 

@@ -80,15 +80,12 @@ class ConformalMaps(nn.Module):
         return p[:, :-1], p[:, -1].clamp(max=math.log(10)).exp()
 
 
-def turn(z: Tensor, p: Tensor, factor: Tensor, orth: str, loops: ops.Graph, back: bool) -> Tensor:
+def turn(z: Tensor, p: Tensor, factor: Tensor, orth: str, back: bool) -> Tensor:
     """factor · orth(tanh p) Z at each node, or with `back` the transpose of that map."""
-    if orth != "householder":
-        maps = factor[:, None, None] * ORTHOGONAL[orth](p.tanh(), z.shape[1])
-        return (maps.mT if back else maps) @ z
-    # The kernels build and apply these as Aᵀ B on a graph of loops, where the other map is -I.
-    zero = torch.zeros_like(p)
-    a, b = (p, zero) if back else (zero, p)
-    return ops.aggregate(z, loops, (a, zero), (b, zero), maps=orth, edge_weight=-factor)
+    if orth == "householder":  # the others differ from the kernels' families of their names
+        return ops.apply_node_maps(z, p, maps=orth, transpose=back, scale=factor)
+    entries = ORTHOGONAL[orth](p.tanh(), z.shape[1]).flatten(1)
+    return ops.apply_node_maps(z, entries, maps="full", tanh=False, transpose=back, scale=factor)
 
 
 class CooperativeLayer(nn.Module):
@@ -116,7 +113,7 @@ class CooperativeLayer(nn.Module):
         reset_parts(self)
         nn.init.zeros_(self.epsilons)
 
-    def forward(self, x: Tensor, graph: ops.Graph, loops: ops.Graph) -> Tensor:
+    def forward(self, x: Tensor, graph: ops.Graph) -> Tensor:
         p_out, t = self.out_maps_learner(x.flatten(1), graph)
         p_in, s = self.in_maps_learner(x.flatten(1), graph)
         m = ops.weighted_degree(graph, x.shape[0], flow=FLOW)
@@ -124,9 +121,9 @@ class CooperativeLayer(nn.Module):
         z = mix(x, self.lin_left_weights, self.lin_right_weights).to(t.dtype)
         for a, k in ((t, m), (s, n)):
             r = (1 + k * a.square()).rsqrt()
-            sent = turn(z, p_in, r * s, self.options.orth, loops, back=False)
+            sent = turn(z, p_in, r * s, self.options.orth, back=False)
             heard = ops.aggregate(sent, graph, maps="identity", flow=FLOW)
-            cross = turn(heard, p_out, r * t, self.options.orth, loops, back=True)
+            cross = turn(heard, p_out, r * t, self.options.orth, back=True)
             z = (m * (a * r).square())[:, None, None] * z - cross
         kept = (1 + self.epsilons.tanh()) * x
         return kept - self.options.act(self.drop(z.to(x.dtype)))
@@ -174,10 +171,9 @@ class CSNN(Model):
         options = self.options
         graph = self._graph(x, edge_index)
         h = options.act(ops.encode(self.lin1, x, self.input_drop.rate()))
-        loops = ops.Graph(torch.arange(x.shape[0], device=x.device).expand(2, -1), x.shape[0])
         for position, layer in enumerate(self.coop_layers):
             state = self.drop(h).unflatten(1, (options.d, options.hidden_channels))
-            h = layer(state, graph, loops).flatten(1)
+            h = layer(state, graph).flatten(1)
             if options.layer_norm:
                 h = self.layer_norms[position](h)
             if options.batch_norm:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from ._model import LeftWeights, RightWeights, mix
-from ._sheaf import Laplacian, SheafDiffusion, SheafOptions
+from ._sheaf import SheafDiffusion, SheafOptions
 
 
 class DiscreteSheafDiffusion(SheafDiffusion):
@@ -50,7 +50,9 @@ class DiscreteSheafDiffusion(SheafDiffusion):
             x = (1 + eps.tanh()) * x - self._act(self._filter(x, laplacian, graph, layer))
         return x
 
-    def _filter(self, x: Tensor, laplacian: Laplacian, graph: ops.Graph, layer: int) -> Tensor:
+    def _filter(
+        self, x: Tensor, laplacian: ops.SheafLaplacian, graph: ops.Graph, layer: int
+    ) -> Tensor:
         """What the layer's activation is applied to."""
         return laplacian(mix(self.drop(x), *self._mixers(layer)))
 

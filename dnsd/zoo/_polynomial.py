@@ -5,13 +5,15 @@ import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import ops
 from .._checks import check_choice, check_tensor
+from .._tensors import constants
 from ._discrete import DiscreteSheafDiffusion
 from ._model import mix
-from ._sheaf import Laplacian, SheafOptions
+from ._sheaf import SheafOptions
 
 # P_1 as (A, B). The later ones are all 2 x P_k - P_{k-1}.
 CHEBYSHEV = {
@@ -110,21 +112,23 @@ class PolynomialSheafDiffusion(DiscreteSheafDiffusion):
     def _detaches_roots(self) -> bool:
         return self._kind == "general" and self.options.normalised and self.options.detach_norm
 
-    def _filter(self, x: Tensor, laplacian: Laplacian, graph: ops.Graph, layer: int) -> Tensor:
+    def _filter(
+        self, x: Tensor, laplacian: ops.SheafLaplacian, graph: ops.Graph, layer: int
+    ) -> Tensor:
         # As published, the diagonal model uses neither W1 nor W2, and drops out last.
         z = x if self._kind == "diag" else mix(self.drop(x), *self._mixers(layer))
         bound = self._eigenvalue_bound(graph)
         theta = self._theta()
-        diffused = laplacian(z)
-        high_pass = (diffused / -bound).add_(x)
-        y = (self.hp_alpha * high_pass).addcmul_(theta[0], z)
-        previous = current = z
-        for k in range(self.options.poly_layers_K):  # in place, or each term would take five states
-            a, b, c = self.options.recurrence(k)
-            following = laplacian(current) if k else diffused
-            following.mul_(2 * a / bound).add_(current, alpha=b - a).sub_(previous, alpha=c)
-            y.addcmul_(theta[k + 1], following)
-            previous, current = current, following
+        theta = theta.to(torch.promote_types(theta.dtype, torch.float32))
+        rows = [self.options.recurrence(k) for k in range(self.options.poly_layers_K)]
+        a, b, c = constants([v for row in rows for v in row], theta).view(-1, 3).unbind(1)
+        steps = torch.stack([2 * a / bound, b - a, c], dim=1)
+        if rows and rows[0][0] >= 0.5:  # L Z / λ is then safely had from the first two terms
+            low_pass = torch.stack([a[0] - b[0], torch.ones_like(a[0])]) / (2 * a[0])
+            theta = theta - self.hp_alpha * F.pad(low_pass, (0, len(rows) - 1))
+        else:
+            x = x - laplacian(z) / bound
+        y = torch.addcmul(laplacian.polynomial(z, theta, steps), self.hp_alpha, x)
         return self.drop(y) if self._kind == "diag" else y
 
     def _eigenvalue_bound(self, graph: ops.Graph) -> Tensor | int:

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from .. import ops
 from .._checks import check_choice
+from .._tensors import constants
 from ._model import Dropout, Model, StalkOptions
 from ._orthogonal import ORTHOGONAL, lower_triangle, orthogonal_width
 
-Laplacian = Callable[[Tensor], Tensor]
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "elu": F.elu,
@@ -164,24 +164,27 @@ class SheafDiffusion(Model):
         """Whether no gradient passes through the normalisation S."""
         return False
 
-    def _laplacian(self, h: Tensor, graph: ops.Graph, weight: Tensor) -> Laplacian:
+    def _laplacian(self, h: Tensor, graph: ops.Graph, weight: Tensor) -> ops.SheafLaplacian:
         """L, for the sheaf that `weight` makes of the flat states h."""
         options = self.options
         p, q = (F.linear(h, half) for half in weight.chunk(2, dim=1))
-        laplacian = ops.SheafLaplacian(
+        return ops.SheafLaplacian(
             graph,
             (p, q),
             options.d,
             maps=self._maps(),
             fixed_stalks=self._signs,
-            normalize=options.normalised or self._kind == "bundle",
+            normalize=options.normalised or options.deg_normalised or self._kind == "bundle",
             detach_roots=self._detaches_roots(),
+            root=self._root_of_degrees(h, graph) if options.deg_normalised else None,
         )
-        if not options.deg_normalised:
-            return laplacian
+
+    def _root_of_degrees(self, h: Tensor, graph: ops.Graph) -> Tensor:
+        """S with `deg_normalised`, [N, stalks], which depends on the graph alone."""
+        options = self.options
         # What an edge adds to each stalk's degree. It adds nothing to a fixed stalk's.
         entries_in_a_row = options.d if self._kind == "general" else 1
         counts = [entries_in_a_row] * options.d + [0] * len(self._signs)
         degree = ops.weighted_degree(graph, h.shape[0])[:, None]
-        s = (1 + degree.to(h.dtype) * h.new_tensor(counts)).rsqrt().unsqueeze(2)
-        return lambda z: s * laplacian(s * z)
+        degree = degree.to(torch.promote_types(h.dtype, torch.float32))
+        return (1 + degree * constants(counts, degree)).rsqrt()

@@ -1,0 +1,167 @@
+// The stages from the nodes' tables to the maps of a batch of edges, and back: the sum of the two
+// ends' rows, the edge's features or type, the hidden layer, the gates and the family.
+#pragma once
+
+#include "edge_features.h"
+#include "square_maths.h"
+
+namespace dnsd::DNSD_ISA {
+
+template <class V>
+class EdgeMaps {
+  using T = Scalar<V>;
+
+ public:
+  // It reads the raw values of A alone if `count` is 1.
+  EdgeMaps(const WalkView<T>& view, const SquareMaths<V>& maths, Index count)
+      : view_(view),
+        stages_(*view.stages),
+        maths_(maths),
+        count_(count),
+        width_(view.map.width),
+        hidden_(stages_.hidden),
+        table_width_(hidden_ ? hidden_ : width_),
+        read_(count * table_width_),
+        given_(view.map.family == Family::given),
+        features_(view, read_) {
+    table_ = raw_ = tile(2 * width_);
+    if (view.backward) grad_table_ = grad_raw_ = tile(2 * width_);
+    if (hidden_) table_ = tile(2 * hidden_);
+    if (hidden_ && view.backward) {
+      grad_table_ = tile(2 * hidden_), weighted_ = tile(2 * width_);
+      hidden_sums_ = tile(width_ * (hidden_ + 1));
+    }
+    if (stages_.types) type_terms_ = tile(read_);
+    for (int k = 0; k < 2; ++k) {
+      V* raw = raw_ + k * width_;
+      tiles_[k] = {raw, maths.in_place ? raw : tile(maths.size),
+                   maths.in_place ? nullptr : tile(map_work(view.map.d)),
+                   view.factored || stages_.skips_tanh, !stages_.skips_tanh};
+      if (view.backward) grads_[k] = maths.in_place ? grad_raw_ + k * width_ : tile(maths.size);
+    }
+  }
+
+  // The product of the two gates, or 1.
+  V gate = splat<V>(1);
+
+  // Map 0 is A, and map 1 is B.
+  V* map(int k) const { return tiles_[k].map; }
+  V* grad(int k) const { return grads_[k]; }
+
+  DNSD_INLINE void read(const EdgeBatch<V>& batch) {
+    if (given_) {
+      batch.positions(positions_);
+      return gather(raw_, read_, view_.p, positions_, 2 * width_);
+    }
+    batch.read_tables(table_, padded<V>(read_));
+    if (view_.edge_dim) features_.add_terms(batch, table_);
+    if (stages_.types) add_type_rows(batch);
+    if (hidden_ && width_) run_hidden_layer();
+    if (!view_.map.gated) return;
+    for (Index k = width_ - 1; k < 2 * width_; k += width_) raw_[k] = sigmoid(raw_[k]);
+    gate = raw_[width_ - 1] * raw_[2 * width_ - 1];
+  }
+
+  void build(int k) const { maths_.build(view_.map, tiles_[k]); }
+
+  // From grad(k), which it may overwrite.
+  void build_backward(int k) const {
+    maths_.build_backward(view_.map, tiles_[k], grads_[k], grad_raw_ + k * width_);
+  }
+
+  // After build_backward. Everything is multiplied by `factor` as it is added to the sums.
+  // by_log_gate is the gradient of the gate's logarithm.
+  DNSD_INLINE void add_gradients(const EdgeBatch<V>& batch, const Block<T>& block, V factor,
+                                 V by_log_gate) {
+    if (given_)
+      return scatter_add(view_.grad_p, positions_, 2 * width_, batch.count, grad_raw_, read_,
+                         factor);
+    for (Index k = width_ - 1; view_.map.gated && k < 2 * width_; k += width_)
+      grad_raw_[k] = (1 - raw_[k]) * by_log_gate;
+    if (hidden_ && width_) hidden_layer_backward(batch.used_lanes(factor));
+    if (view_.edge_dim && view_.sends) features_.backward(batch, grad_table_, factor);
+    if (stages_.types && view_.sends)
+      scatter_add(stage_sums(block), positions_, 2 * table_width_, batch.count, grad_table_, read_,
+                  factor);
+    batch.add(&Piece<T>::raw, block.far_sums, 0, grad_table_, padded<V>(read_), factor);
+  }
+
+  // Adds what it has summed for each lane to the block's sums.
+  void end_block(const Block<T>& block) const {
+    if (!block.shared_sums) return;
+    features_.end_block(block.shared_sums);
+    if (!hidden_) return;
+    const Index size = width_ * (hidden_ + 1);
+    add_lanes(stage_sums(block) + stages_.types * 2 * hidden_, hidden_sums_, size);
+    clear(hidden_sums_, size);
+  }
+
+  // Where the sums of the later stages' parameters start.
+  T* later_sums(const Block<T>& block) const {
+    return stage_sums(block) + stages_.types * 2 * table_width_ +
+           (hidden_ ? width_ * (hidden_ + 1) : 0);
+  }
+
+ private:
+  V* tile(Index n) { return take<V>(scratch_, padded<V>(n)); }
+
+  T* stage_sums(const Block<T>& block) const {
+    return block.shared_sums + view_.edge_dim * view_.pitch;
+  }
+
+  // Leaves the edges' types in positions_.
+  __attribute__((noinline)) void add_type_rows(const EdgeBatch<V>& batch) {
+    batch.positions(positions_);
+    for (Index& position : positions_) position = stages_.edge_type[position];
+    const T* rows = static_cast<const T*>(stages_.type_rows);
+    gather(type_terms_, read_, rows, positions_, 2 * table_width_);
+    for (Index k = 0; k < read_; ++k) table_[k] += type_terms_[k];
+  }
+
+  __attribute__((noinline)) void run_hidden_layer() const {
+    const T *weight = static_cast<const T*>(stages_.hidden_weight),
+            *bias = static_cast<const T*>(stages_.hidden_bias);
+    V *units = table_, *raw = raw_;
+    const Index width = width_;
+    for (Index k = 0, n = read_; k < n; ++k) units[k] = units[k] < 0 ? V{} : units[k];
+    for (Index map = 0; map < count_; ++map)
+      for (Index k = 0; k < width; ++k) raw[map * width + k] = splat<V>(bias[k]);
+    product<true>(raw, row_major(units, hidden_), transposed(weight, hidden_), count_, width,
+                  hidden_);
+  }
+
+  __attribute__((noinline)) void hidden_layer_backward(V factor) const {
+    const T* weight = static_cast<const T*>(stages_.hidden_weight);
+    const V *units = table_, *grad_raw = grad_raw_;
+    V *grad_units = grad_table_, *weighted = weighted_;
+    const Index width = width_;
+    product(grad_units, row_major(grad_raw, width), row_major(weight, hidden_), count_, hidden_,
+            width);
+    for (Index k = 0, n = read_; k < n; ++k) grad_units[k] = units[k] <= 0 ? V{} : grad_units[k];
+    if (!view_.sends) return;
+    V* bias_sums = hidden_sums_ + width * hidden_;
+    for (Index at = 0, end = count_ * width; at < end; at += width)
+      for (Index k = 0; k < width; ++k)
+        bias_sums[k] += weighted[at + k] = factor * grad_raw[at + k];
+    product<true>(hidden_sums_, transposed(weighted, width), row_major(units, hidden_), width,
+                  hidden_, count_);
+  }
+
+  const WalkView<T>& view_;
+  const Stages& stages_;
+  const SquareMaths<V>& maths_;
+  const Index count_, width_, hidden_;
+  const Index table_width_;  // a node's values for one map
+  const Index read_;         // and those of them that it reads, for all maps
+  const bool given_;
+  BatchFeatures<V> features_;
+  Scratch scratch_;
+  MapTiles<V> tiles_[2];
+  V* grads_[2] = {};
+  V *table_, *raw_;  // before and after the hidden layer
+  V *grad_table_ = nullptr, *grad_raw_ = nullptr;
+  V *type_terms_ = nullptr, *weighted_ = nullptr, *hidden_sums_ = nullptr;
+  Index positions_[kLanes<V>];
+};
+
+}  // namespace dnsd::DNSD_ISA

@@ -1,0 +1,206 @@
+"""The C++ back end's `StageKernels`. Their arrays are all in float32, or all in float64."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from .cpp import Cpp
+from .interface import Features
+from .native import Arrays, Fields, edge_dim_of, feature_arrays, graph_fields, map_fields
+from .stages import (
+    ACTIVATIONS,
+    ENDS,
+    FUNCTIONS,
+    OTHER_ARRAYS,
+    SHARED_WEIGHTS,
+    BareRoot,
+    Grads,
+    Message,
+    NodeMaps,
+    Polynomial,
+    Softmax,
+)
+
+Value = TypeVar("Value")
+
+
+class CppStages:
+    def __init__(self, cpp: Cpp) -> None:
+        self._cpp = cpp
+
+    def _like(self, array: Tensor) -> Tensor:
+        return self._cpp.empty(array, array.shape)
+
+    def _like_each(self, arrays: Arrays) -> dict[str, Tensor]:
+        return {name: self._like(array) for name, array in arrays.items() if array is not None}
+
+    def _room_for_features(self, features: Features | None) -> tuple[Grads, Arrays]:
+        """For their gradients: by the names of their fields, and by those in a problem."""
+        attr, linear = self._cpp.room_for_feature_grads(features)
+        in_problem = {"features.grad_attr": attr, "features.grad_linear": linear}
+        return {"edge_attr": attr, "edge_linear": linear}, in_problem
+
+    def message(self, call: Message) -> Tensor:
+        out = self._cpp.empty(call.x, (call.incidence.by_receiver.size, *call.x.shape[1:]))
+        self._run_message(call, {"out": out}, {})
+        return out
+
+    def message_backward(self, call: Message, grad: Tensor) -> Grads:
+        stages = call.stages._asdict()
+        grads = self._like_each({"x": call.x, "raw": call.raw, "edge_weight": call.edge_weight})
+        of_features, outputs = self._room_for_features(call.features)
+        outputs |= {
+            "grad_out": grad,
+            "out": grads["x"],
+            "grad_raw": grads["raw"],
+            "grad_edge_weight": grads.get("edge_weight"),
+        }
+        shared = {name: stages[name] for name in SHARED_WEIGHTS if stages[name] is not None}
+        sizes = [weight.numel() for weight in shared.values()]
+        of_stages = {
+            name: grad.new_zeros(stages[name].shape)
+            for name in OTHER_ARRAYS
+            if stages[name] is not None
+        }
+        sums = grad.new_zeros(sum(sizes))
+        stage_outputs: Arrays = {f"grad_{name}": array for name, array in of_stages.items()}
+        self._run_message(call, outputs, stage_outputs | {"grad_parameters": sums})
+        for (name, weight), part in zip(shared.items(), sums.split(sizes), strict=True):
+            of_stages[name] = part.view(weight.shape).clone()  # an op's results share no memory
+        return {**grads, **of_features, **of_stages}
+
+    def _run_message(self, call: Message, outputs: Arrays, stage_outputs: Arrays) -> None:
+        (_, d, f), stages = call.x.shape, call.stages
+        features = call.features if call.raw.shape[2] else None  # without raw values, no effect
+        sums = stage_outputs.get("grad_parameters")
+        of_sum: Fields = {
+            **graph_fields(call.incidence),
+            **map_fields(call.maps, d, call.width()),
+            "backward": sums is not None,
+            "f": f,
+            "own": call.terms.own,
+            "cross": call.terms.cross,
+            "accumulate": False,
+            "features.size": edge_dim_of(features),
+        }
+        of_stages: Fields = {
+            "types": 0 if stages.type_rows is None else len(stages.type_rows),
+            "hidden": 0 if stages.hidden_weight is None else call.raw.shape[2],
+            "skips_tanh": not stages.tanh,
+            "ends": ENDS.index(stages.ends),
+            "function": FUNCTIONS.index(stages.function),
+            "layers": stages.layers,
+            "inner": stages.inner,
+            "activation": ACTIVATIONS.index(stages.activation),
+            "slope": stages.slope,
+            "activates_last": stages.activates_last,
+            "parameters": 0 if sums is None else len(sums),
+        }
+        inputs = {name: getattr(call, name) for name in ("x", "raw", "scale", "edge_weight")}
+        stage_inputs = {
+            n: getattr(stages, n) for n in ("edge_type", *SHARED_WEIGHTS, *OTHER_ARRAYS)
+        }
+        fields = _inside("sum", of_sum) | _inside("stages", of_stages)
+        arrays = _inside("sum", inputs | feature_arrays(features) | outputs)
+        arrays |= _inside("stages", stage_inputs | stage_outputs)
+        self._cpp.run("message", call.x, fields, arrays)
+
+    def node_maps(self, call: NodeMaps) -> Tensor:
+        out = self._like(call.x)
+        self._run_node_maps(call, {"out": out})
+        return out
+
+    def node_maps_backward(self, call: NodeMaps, grad: Tensor) -> Grads:
+        grads = self._like_each({"x": call.x, "raw": call.raw, "scale": call.scale})
+        outputs = {"out": grads["x"], "grad_raw": grads["raw"], "grad_scale": grads.get("scale")}
+        self._run_node_maps(call, {"grad_out": grad, **outputs})
+        return dict(grads)
+
+    def _run_node_maps(self, call: NodeMaps, outputs: Arrays) -> None:
+        nodes, d, f = call.x.shape
+        fields = {
+            **map_fields(call.maps, d, call.raw.shape[1]),
+            "backward": "grad_out" in outputs,
+            "nodes": nodes,
+            "f": f,
+            "skips_tanh": not call.tanh,
+            "transposes": call.transposes,
+        }
+        inputs = {"x": call.x, "raw": call.raw, "scale": call.scale}
+        self._cpp.run("node_maps", call.x, fields, inputs | outputs)
+
+    def softmax(self, call: Softmax) -> Tensor:
+        sizes = call.sizes()
+        out = self._cpp.empty(call.receiver_score, (sizes["edges"], sizes["heads"]))
+        self._run_softmax(call, {"out": out})
+        return out
+
+    def softmax_backward(self, call: Softmax, grad: Tensor) -> Grads:
+        receiver, sender = self._like(call.receiver_score), self._like(call.sender_score)
+        edge = self._like(grad)
+        outputs: Arrays = {"out": edge, "grad_receiver": receiver, "grad_sender": sender}
+        self._run_softmax(call, {"grad_out": grad, **outputs})
+        of_edges = None if call.edge_score is None else edge
+        return {"receiver_score": receiver, "sender_score": sender, "edge_score": of_edges}
+
+    def _run_softmax(self, call: Softmax, outputs: Arrays) -> None:
+        fields = {
+            **graph_fields(call.incidence),
+            "backward": "grad_out" in outputs,
+            "heads": call.receiver_score.shape[1],
+            "slope": call.slope,
+        }
+        inputs = {n: getattr(call, n) for n in ("receiver_score", "sender_score", "edge_score")}
+        self._cpp.run("softmax", call.receiver_score, fields, inputs | outputs)
+
+    def bare_root(self, call: BareRoot, grad: Tensor | None = None) -> Tensor:
+        if call.degree.dtype != torch.float64:
+            raise TypeError(f"the root without I is computed in float64, not {call.degree.dtype}")
+        out = self._like(call.degree)
+        fields = {
+            **call.sizes(),
+            "backward": grad is not None,
+            "cut": call.cut,
+            "floor": call.floor,
+        }
+        arrays = {"degree": call.degree, "grad_out": grad, "out": out}
+        self._cpp.run("bare_root", out, fields, arrays)
+        return out
+
+    def polynomial(self, call: Polynomial) -> tuple[Tensor, Tensor]:
+        out, crosses = self._like(call.x), self._cpp.empty(call.x, call.sizes()["crosses"])
+        self._run_polynomial(call, {"out": out, "crosses": crosses})
+        return out, crosses
+
+    def polynomial_backward(self, call: Polynomial, grad: Tensor, crosses: Tensor) -> Grads:
+        learned = ("raw", "degree", "root", "coefficients", "edge_weight") if call.learns else ()
+        grads, grad_x = self._like_each({n: getattr(call, n) for n in learned}), self._like(call.x)
+        of_features, outputs = self._room_for_features(call.features)
+        outputs |= {f"grad_{name}": array for name, array in grads.items()}
+        self._run_polynomial(call, outputs | {"crosses": crosses, "grad_out": grad, "out": grad_x})
+        return {"x": grad_x, **grads, **of_features}
+
+    def _run_polynomial(self, call: Polynomial, outputs: Arrays) -> None:
+        _, d, f = call.x.shape
+        features = call.features if call.raw.shape[2] else None
+        fields = {
+            **graph_fields(call.incidence),
+            **map_fields(call.maps, d, call.raw.shape[2]),
+            "backward": "grad_out" in outputs,
+            "f": f,
+            "steps": len(call.recurrence),
+            "sign": call.sign,
+            "degree_size": call.degree.shape[1:].numel(),
+            "root_size": call.root.shape[1:].numel(),
+            "learns": call.learns,
+            "features.size": edge_dim_of(features),
+        }
+        names = ("x", "raw", "degree", "root", "coefficients", "recurrence", "edge_weight")
+        inputs = {name: getattr(call, name) for name in names}
+        self._cpp.run("polynomial", call.x, fields, inputs | feature_arrays(features) | outputs)
+
+
+def _inside(structure: str, values: dict[str, Value]) -> dict[str, Value]:
+    """The values, named as fields of that inner structure."""
+    return {f"{structure}.{name}": value for name, value in values.items()}

@@ -1,0 +1,187 @@
+"""The functions on an edge's message u [edges, DP, FP]. dnsd/_backends/reference_stages.py defines
+each in plain torch.
+
+A network works on [edges, DP · FP], and every layer is padded with zeros to that width.
+"""
+
+import triton
+import triton.language as tl
+
+from .tiles import across, add_to, down, elu, read, sigmoid, tanh
+
+SHARPNESS = tl.constexpr(100.0)
+LEAST_DIVISOR = tl.constexpr(1e-8)
+PI = tl.constexpr(3.141592653589793)
+
+
+@triton.jit
+def _divisor(tau: tl.tensor) -> tl.tensor:
+    least = tl.full((), LEAST_DIVISOR, tau.dtype)
+    return tl.where(tau < least, least, tau)
+
+
+@triton.jit
+def threshold(u: tl.tensor, tau: tl.tensor, WAVE: tl.constexpr) -> tl.tensor:
+    q = down(u * u)
+    factor = (q < tau).to(u.dtype)
+    if WAVE:
+        factor = tl.sin(factor * q / _divisor(tau) * PI)
+    return factor * u
+
+
+@triton.jit
+def threshold_backward(u: tl.tensor, tau: tl.tensor, grad: tl.tensor, WAVE: tl.constexpr) -> tuple:
+    """The gradients of u and tau."""
+    q = down(u * u)
+    gate = (q < tau).to(u.dtype)
+    smooth = sigmoid(-tl.abs(tau - q) * SHARPNESS)  # the slope is even, and this side keeps digits
+    slope = smooth * (1.0 - smooth) * SHARPNESS
+    by_factor = down(grad * u)
+    if WAVE:
+        divisor = _divisor(tau)
+        phase = gate * q / divisor
+        factor = tl.sin(phase * PI)
+        by_phase = tl.cos(phase * PI) * by_factor * PI / divisor
+        by_gap = by_phase * q * slope
+        by_q = by_phase * gate - by_gap
+        by_tau = by_gap - tl.where(divisor == tau, by_phase * phase, 0.0)
+    else:
+        factor = gate
+        by_tau = by_factor * slope
+        by_q = -by_tau
+    return factor * grad + 2.0 * by_q * u, across(by_tau)
+
+
+@triton.jit
+def _activate(x: tl.tensor, ACTIVATION: tl.constexpr, SLOPE: tl.constexpr) -> tl.tensor:
+    if ACTIVATION == "leaky_relu":
+        out = tl.where(x < 0, SLOPE * x, x)
+    elif ACTIVATION == "elu":
+        out = elu(x)
+    else:
+        out = tanh(x)
+    return out
+
+
+@triton.jit
+def _activate_backward(
+    out: tl.tensor, grad: tl.tensor, ACTIVATION: tl.constexpr, SLOPE: tl.constexpr
+) -> tl.tensor:
+    if ACTIVATION == "leaky_relu":
+        grad = tl.where(out > 0, grad, SLOPE * grad)
+    elif ACTIVATION == "elu":
+        grad = tl.where(out > 0, grad, grad * (out + 1.0))
+    else:
+        grad *= 1.0 - out * out
+    return grad
+
+
+@triton.jit
+def _dot(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.dot(a, b, input_precision="ieee", out_dtype=a.dtype)
+
+
+@triton.jit
+def _units(
+    IS_STATE: tl.constexpr,
+    INNER: tl.constexpr,
+    D: tl.constexpr,
+    F: tl.constexpr,
+    DP: tl.constexpr,
+    FP: tl.constexpr,
+) -> tuple:
+    """The unit in each padded place, and whether it has one."""
+    place = tl.arange(0, DP * FP)
+    if IS_STATE:
+        unit = place // FP * F + place % FP
+        used = (place // FP < D) & (place % FP < F)
+    else:
+        unit = place
+        used = place < INNER
+    return unit, used
+
+
+@triton.jit
+def _layer(
+    LAYER: tl.constexpr,
+    LAYERS: tl.constexpr,
+    INNER: tl.constexpr,
+    D: tl.constexpr,
+    F: tl.constexpr,
+    DP: tl.constexpr,
+    FP: tl.constexpr,
+) -> tuple:
+    """The offsets and the mask of a layer's weight [outputs, inputs], and those of its bias."""
+    INPUTS: tl.constexpr = D * F if LAYER == 0 else INNER
+    OUTPUTS: tl.constexpr = D * F if LAYER == LAYERS - 1 else INNER
+    FIRST: tl.constexpr = 0 if LAYER == 0 else INNER * (D * F + 1 + (LAYER - 1) * (INNER + 1))
+    column, has_column = _units(LAYER == 0, INNER, D, F, DP, FP)
+    row, has_row = _units(LAYER == LAYERS - 1, INNER, D, F, DP, FP)
+    of_weight = FIRST + row[:, None] * INPUTS + column[None, :]
+    of_bias = FIRST + OUTPUTS * INPUTS + row
+    return of_weight, has_row[:, None] & has_column[None, :], of_bias, has_row
+
+
+@triton.jit
+def network(
+    u: tl.tensor,
+    network_ptr: tl.tensor,
+    UNTIL: tl.constexpr,  # it returns what that layer takes, or with LAYERS the output
+    LAYERS: tl.constexpr,
+    INNER: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    SLOPE: tl.constexpr,
+    ACTIVATES_LAST: tl.constexpr,
+    D: tl.constexpr,
+    F: tl.constexpr,
+) -> tl.tensor:
+    DP: tl.constexpr = u.shape[1]
+    FP: tl.constexpr = u.shape[2]
+    if LAYERS == 0:
+        out = _activate(u, ACTIVATION, SLOPE)
+    else:
+        flat = tl.reshape(u, (u.shape[0], DP * FP))
+        for k in tl.static_range(UNTIL):
+            of_weight, has_weight, of_bias, has_bias = _layer(k, LAYERS, INNER, D, F, DP, FP)
+            flat = _dot(flat, tl.trans(read(network_ptr + of_weight, has_weight)))
+            flat += read(network_ptr + of_bias, has_bias)[None, :]
+            if k < LAYERS - 1 or ACTIVATES_LAST:
+                flat = _activate(flat, ACTIVATION, SLOPE)
+        out = tl.reshape(flat, u.shape)
+    return out
+
+
+@triton.jit
+def network_backward(
+    u: tl.tensor,
+    out: tl.tensor,
+    grad: tl.tensor,
+    network_ptr: tl.tensor,
+    sums_ptr: tl.tensor,  # gains the gradient of the network; or None
+    LAYERS: tl.constexpr,
+    INNER: tl.constexpr,
+    ACTIVATION: tl.constexpr,
+    SLOPE: tl.constexpr,
+    ACTIVATES_LAST: tl.constexpr,
+    D: tl.constexpr,
+    F: tl.constexpr,
+) -> tl.tensor:
+    """The gradient of u. It computes each layer's input again."""
+    DP: tl.constexpr = u.shape[1]
+    FP: tl.constexpr = u.shape[2]
+    if ACTIVATES_LAST:
+        grad = _activate_backward(out, grad, ACTIVATION, SLOPE)
+    if LAYERS > 0:
+        flat = tl.reshape(grad, (u.shape[0], DP * FP))
+        for k in tl.static_range(LAYERS - 1, -1, -1):
+            of_weight, has_weight, of_bias, has_bias = _layer(k, LAYERS, INNER, D, F, DP, FP)
+            taken = network(u, network_ptr, k, LAYERS, INNER, ACTIVATION, SLOPE, False, D, F)
+            inputs = tl.reshape(taken, flat.shape)
+            if sums_ptr is not None:
+                add_to(sums_ptr + of_weight, _dot(tl.trans(flat), inputs), has_weight)
+                add_to(sums_ptr + of_bias, tl.sum(flat, 0), has_bias)
+            flat = _dot(flat, read(network_ptr + of_weight, has_weight))
+            if k > 0:
+                flat = _activate_backward(inputs, flat, ACTIVATION, SLOPE)
+        grad = tl.reshape(flat, u.shape)
+    return grad
