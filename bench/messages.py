@@ -41,7 +41,8 @@ class StagedLayer(nn.Module):
             hidden=self.hidden,
             edge_function=None if self.tau is None else ops.Threshold(self.tau),
         )
-        return x - F.elu(laplacian(self.w1.expand(len(x), -1, -1) @ (x @ self.w2)))
+        w1 = self.w1.flatten().expand(len(x), -1)
+        return x - F.elu(laplacian(ops.apply_node_maps(x @ self.w2, w1, maps="full", tanh=False)))
 
 
 class TwoLayers(nn.Module):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from dnsd.zoo import __all__ as ZOO
 
 from . import messages
-from .prices import BOUNDS, DROPOUT_MODELS, NSD_LAYERS, name_of
+from .prices import BOUNDS, DROPOUT_MODELS, NSD_LAYERS, STACK_BOUNDS, name_of
 from .workloads import FAMILIES
 
 
@@ -46,6 +46,10 @@ SIZES = ("minesweeper", "tolokers", "cornell5", "penn94")
 
 SPEED = [
     *(Group(name_of(*layer), graph, (OURS, GCN), turns=5) for layer in BOUNDS for graph in REAL),
+    *(
+        Group(f"{name_of(*layer)} stack", graph, (OURS, GCN), turns=5)
+        for layer, (graph, _) in STACK_BOUNDS.items()
+    ),
     Group("host work", "ring", ("GCNConv", *HOST), turns=20),
     *(Group("orthogonal maps", graph, (QR, HOUSEHOLDER), turns=5) for graph in REAL),
     *(
@@ -122,6 +126,10 @@ TARGETS = [
         for layer, bound in BOUNDS.items()
         for graph in REAL
     ),
+    *(
+        Target(f"{name_of(*layer)} stack", graph, OURS, GCN, bound, most=True)
+        for layer, (graph, bound) in STACK_BOUNDS.items()
+    ),
     *(Target("host work", "ring", name, "GCNConv", HOST[name], most=True) for name in HOST),
     *(Target("orthogonal maps", graph, QR, HOUSEHOLDER, 1.5, most=True) for graph in REAL),
     *(
@@ -142,7 +150,7 @@ TARGETS = [
     *(Target("layer", graph, "GATv2Conv", OURS, 5) for graph in LARGE),
     *(Target("threads", graph, OURS, TWO, 1.7) for graph in (*LARGE, "star")),
     *(Target("layer", graph, BUILD, OURS, 1, most=True) for graph in LARGE),
-    Target("epoch", "synthetic", SLOW, OURS, 30),
+    Target("epoch", "synthetic", SLOW, OURS, 35),
     Target("one-hot step", "penn94", "input layer", OURS, 0.2, most=True),
     *(
         Target(

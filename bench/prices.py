@@ -48,6 +48,14 @@ BOUNDS: dict[tuple[str, int, int], float] = {
     ]
     for shape in shapes
 }
+DEPTH = 12
+# The same for each layer of a stack, on that graph.
+STACK_BOUNDS: dict[tuple[str, int, int], tuple[str, float]] = {
+    ("DNSD diagonal", 3, 6): ("minesweeper", 1.8),
+    ("DNSD diagonal", 4, 8): ("minesweeper", 1.4),
+    ("DNSD diagonal", 8, 8): ("minesweeper", 1),
+    ("DNSD full", 8, 8): ("tolokers", 6),
+}
 DROPOUT_MODELS = ("dnsd_diag", "dnsd_full", "sheaf_diagonal", "sheaf_general", "sheaf_orthogonal")
 
 
@@ -72,6 +80,21 @@ def price(layer: str, d: int, f: int, graph: BenchGraph) -> Contenders:
     x = torch.randn(graph.num_nodes, d * f, requires_grad=True)
     return {
         "dnsd": one_layer(layer, d, f, graph),
+        "tight GCN": Contender(both_passes(gcn, x), finite),
+    }
+
+
+def stack(layer: str, d: int, f: int, graph: BenchGraph) -> Contenders:
+    """A model of `DEPTH` such layers, beside as many tight GCN layers between the same two ends."""
+    nodes, edges, channels = graph.num_nodes, graph.edge_index, d * f
+    options = {"map_type": "diagonal", "adj": True, "odd": True, "gate": True} | DNSD_LAYERS[layer]
+    model = dnsd.DeepNeuralSheafDiffusion(7, channels, 2, DEPTH, d, **options)
+    layers = [TightGCN(channels, edges, nodes) for _ in range(DEPTH)]
+    gcn = torch.nn.Sequential(model.lin_in, *layers, model.lin_out)
+    x = torch.randn(nodes, 7)
+    check = agreeing(lambda: on_the_reference(model, x, edges))
+    return {
+        "dnsd": Contender(both_passes(model, x, dnsd.Graph(edges, nodes)), check),
         "tight GCN": Contender(both_passes(gcn, x), finite),
     }
 
@@ -127,6 +150,7 @@ def epochs(name: str, graph: BenchGraph) -> Contenders:
 
 WORKLOADS: dict[str, Callable[[BenchGraph], Contenders]] = {
     **{name_of(*layer): functools.partial(price, *layer) for layer in BOUNDS},
+    **{f"{name_of(*layer)} stack": functools.partial(stack, *layer) for layer in STACK_BOUNDS},
     "host work": host_work,
     "orthogonal maps": orthogonal_maps,
     **{f"{name} epoch": functools.partial(epochs, name) for name in DROPOUT_MODELS},

@@ -10,6 +10,9 @@ namespace dnsd::DNSD_ISA {
 template <class V>
 class EdgeMaps {
   using T = Scalar<V>;
+  // The hidden weight's gradient is summed for this many maps at once, or it would be bound by the
+  // loads and stores of its sums.
+  static constexpr Index kHeld = 8;
 
  public:
   // It reads the raw values of A alone if `count` is 1.
@@ -28,7 +31,8 @@ class EdgeMaps {
     if (view.backward) grad_table_ = grad_raw_ = tile(2 * width_);
     if (hidden_) table_ = tile(2 * hidden_);
     if (hidden_ && view.backward) {
-      grad_table_ = tile(2 * hidden_), weighted_ = tile(2 * width_);
+      grad_table_ = tile(2 * hidden_);
+      held_grads_ = tile(kHeld * width_), held_units_ = tile(kHeld * hidden_);
       hidden_sums_ = tile(width_ * (hidden_ + 1));
     }
     if (stages_.types) type_terms_ = tile(read_);
@@ -87,10 +91,11 @@ class EdgeMaps {
   }
 
   // Adds what it has summed for each lane to the block's sums.
-  void end_block(const Block<T>& block) const {
+  void end_block(const Block<T>& block) {
     if (!block.shared_sums) return;
     features_.end_block(block.shared_sums);
     if (!hidden_) return;
+    add_held();
     const Index size = width_ * (hidden_ + 1);
     add_lanes(stage_sums(block) + stages_.types * 2 * hidden_, hidden_sums_, size);
     clear(hidden_sums_, size);
@@ -130,21 +135,29 @@ class EdgeMaps {
                   hidden_);
   }
 
-  __attribute__((noinline)) void hidden_layer_backward(V factor) const {
+  __attribute__((noinline)) void hidden_layer_backward(V factor) {
     const T* weight = static_cast<const T*>(stages_.hidden_weight);
     const V *units = table_, *grad_raw = grad_raw_;
-    V *grad_units = grad_table_, *weighted = weighted_;
+    V* grad_units = grad_table_;
     const Index width = width_;
     product(grad_units, row_major(grad_raw, width), row_major(weight, hidden_), count_, hidden_,
             width);
     for (Index k = 0, n = read_; k < n; ++k) grad_units[k] = units[k] <= 0 ? V{} : grad_units[k];
     if (!view_.sends) return;
     V* bias_sums = hidden_sums_ + width * hidden_;
+    V* weighted = held_grads_ + held_ * width;
     for (Index at = 0, end = count_ * width; at < end; at += width)
       for (Index k = 0; k < width; ++k)
         bias_sums[k] += weighted[at + k] = factor * grad_raw[at + k];
-    product<true>(hidden_sums_, transposed(weighted, width), row_major(units, hidden_), width,
-                  hidden_, count_);
+    copy(held_units_ + held_ * hidden_, units, read_);
+    if ((held_ += count_) == kHeld) add_held();
+  }
+
+  void add_held() {
+    if (held_ > 0)
+      product<true>(hidden_sums_, transposed(held_grads_, width_), row_major(held_units_, hidden_),
+                    width_, hidden_, held_);
+    held_ = 0;
   }
 
   const WalkView<T>& view_;
@@ -160,7 +173,9 @@ class EdgeMaps {
   V* grads_[2] = {};
   V *table_, *raw_;  // before and after the hidden layer
   V *grad_table_ = nullptr, *grad_raw_ = nullptr;
-  V *type_terms_ = nullptr, *weighted_ = nullptr, *hidden_sums_ = nullptr;
+  V *type_terms_ = nullptr, *hidden_sums_ = nullptr;
+  V *held_grads_ = nullptr, *held_units_ = nullptr;
+  Index held_ = 0;
   Index positions_[kLanes<V>];
 };
 

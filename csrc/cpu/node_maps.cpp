@@ -1,5 +1,5 @@
 // Maps that belong to nodes, built and applied in one pass. Compiled once per instruction set.
-#include "nodes.h"
+#include "node_blocks.h"
 #include "square_maths.h"
 
 namespace dnsd::DNSD_ISA {
@@ -8,8 +8,8 @@ namespace {
 template <class V>
 void run_nodes(const NodeMapsProblem& p, NodeWorker<V>& worker) {
   const SquareMaths<V> maths(p.map);
-  const Blocks<V> blocks = maths.with_states(p.f);
   const Index channels = p.map.d * p.f, width = p.map.width;
+  const NodeBlocks<V> blocks(maths.with_states(p.f), Layout<V>(channels));
   V *raw = worker.tile(width), *grad_raw = worker.tile(width);
   V *map = maths.in_place ? raw : worker.tile(maths.size), *grad_map = worker.tile(maths.size);
   V* work = maths.in_place ? nullptr : worker.tile(map_work(p.map.d));
@@ -20,18 +20,18 @@ void run_nodes(const NodeMapsProblem& p, NodeWorker<V>& worker) {
 
   worker.each([&](const NodeBatch<V>& nodes) {
     nodes.read(raw, p.raw, width);
-    nodes.read(x, p.x, channels);
+    blocks.read(nodes, x, p.x);
     if (p.scale) nodes.read(scale, p.scale, 1);
     maths.build(p.map, tiles);
     maths.assign(block, map, p.transposes != p.backward);
     scale_all(block, maths.size, *scale);
-    if (p.backward) nodes.read(grad, p.grad_out, channels);
-    blocks.times(out, block, p.backward ? grad : x);
-    nodes.write(p.out, out, channels);
+    if (p.backward) blocks.read(nodes, grad, p.grad_out);
+    blocks.times(out, block, p.backward ? grad : x, worker.ahead);
+    blocks.write(nodes, p.out, out);
     if (!p.backward) return;
 
     clear(grad_map, maths.size);
-    blocks.times_backward(grad_map, p.transposes ? x : grad, p.transposes ? grad : x);
+    blocks.times_backward(grad_map, p.transposes ? x : grad, p.transposes ? grad : x, worker.ahead);
     const V by_scale = dot(grad_map, map, maths.size);
     if (p.scale) nodes.write(p.grad_scale, &by_scale, 1);
     scale_all(grad_map, maths.size, *scale);

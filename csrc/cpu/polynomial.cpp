@@ -6,6 +6,7 @@
 //   G_k = coefficient_k G + (a_k L^T + b_k) G_(k+1) - c_(k+1) G_(k+2)
 //
 // It rebuilds the terms from the walks' sums, which is all that the forward pass keeps.
+#include "node_blocks.h"
 #include "sheaf.h"
 
 namespace dnsd::DNSD_ISA {
@@ -28,10 +29,10 @@ class Polynomial {
         sign_(T(p.sign)),
         coefficients_(static_cast<const T*>(p.coefficients)),
         recurrence_(static_cast<const Step*>(p.recurrence)),
-        degrees_{p.map.d, p.f, p.degree_size, p.degree_size > p.map.d},
-        roots_{p.map.d, p.f, p.root_size, p.root_size > p.map.d},
         edges_{p.by_receiver, p.by_sender, nullptr, p.edge_weight, p.grad_edge_weight, p.features},
         sheaf_(edges_, {p.map, p.f, RawOrder::by_end(p.map.width), p.backward}, threads, scratch_),
+        degrees_({p.map.d, p.f, p.degree_size, p.degree_size > p.map.d}, sheaf_.states),
+        roots_({p.map.d, p.f, p.root_size, p.root_size > p.map.d}, sheaf_.states),
         stride_(sheaf_.states.size()),
         learns_(p.backward && p.learns),
         learns_once_(learns_ && sheaf_.takes_pairs()),
@@ -53,7 +54,7 @@ class Polynomial {
 
   // What a pass over the nodes works in.
   struct Tiles {
-    Tiles(const Polynomial& owner, Worker& worker) {
+    Tiles(const Polynomial& owner, Worker& worker) : ahead(worker.ahead) {
       for (V** state : {&term, &earlier, &cross, &scaled, &inner, &work, &total})
         *state = worker.tile(owner.channels_);
       degree = worker.tile(owner.degrees_.size), grad_degree = worker.tile(owner.degrees_.size);
@@ -61,6 +62,7 @@ class Polynomial {
       raw = worker.tile(owner.raws_);
     }
 
+    Lookahead& ahead;
     V *term, *earlier;  // the latest two of a recurrence
     V* cross;           // the walk's sum for `term`
     V *scaled, *inner;  // a S term, and what S multiplies in a L term
@@ -93,12 +95,12 @@ class Polynomial {
 
   // Makes the next term, S (t.inner + a D S t.term) + b t.term - c t.earlier.
   __attribute__((noinline)) void advance(Tiles& t, Step step) const {
-    roots_.times(t.scaled, t.root, t.term);
+    roots_.times(t.scaled, t.root, t.term, t.ahead);
     scale_all(t.scaled, channels_, step.a);
-    degrees_.template times<true>(t.inner, t.degree, t.scaled);
+    degrees_.template times<true>(t.inner, t.degree, t.scaled, t.ahead);
     V *next = t.earlier, *term = t.term;
     for (Index k = 0, n = channels_; k < n; ++k) next[k] = step.b * term[k] - step.c * next[k];
-    roots_.template times<true>(next, t.root, t.inner);
+    roots_.template times<true>(next, t.root, t.inner, t.ahead);
     t.earlier = term, t.term = next;
   }
 
@@ -111,9 +113,15 @@ class Polynomial {
 
   // rows = factor * S term, as a walk reads it.
   __attribute__((noinline)) void send(const Batch& nodes, Tiles& t, T* rows, T factor) const {
-    roots_.times(t.work, t.root, t.term);
+    roots_.times(t.work, t.root, t.term, t.ahead);
     if (factor != 1) scale_all(t.work, channels_, factor);
-    sheaf_.states.write(nodes, rows, t.work);
+    if (sheaf_.states.is_natural()) roots_.write(nodes, rows, t.work);
+    else sheaf_.states.write(nodes, rows, t.work);
+  }
+
+  void take_sums(const Batch& nodes, V* tile) const {
+    if (sheaf_.states.is_natural()) roots_.read(nodes, tile, sums_);
+    else sheaf_.states.read(nodes, tile, sums_);
   }
 
   void add_multiple(V* to, const V* from, T factor) const {
@@ -122,19 +130,19 @@ class Polynomial {
 
   // The term that is made in step `made` of either recurrence is kept for the next two steps.
   void keep(const Batch& nodes, const Tiles& t, Index made) const {
-    nodes.stash(nth(recent_, made % 2, channels_), t.term, channels_);
+    roots_.stash(nodes, nth(recent_, made % 2, channels_), t.term);
   }
 
   void recall(const Batch& nodes, Tiles& t, Index made) const {
-    nodes.unstash(t.term, nth(recent_, made % 2, channels_), channels_);
+    roots_.unstash(nodes, t.term, nth(recent_, made % 2, channels_));
     if (made == 0) clear(t.earlier, channels_);
-    else nodes.unstash(t.earlier, nth(recent_, (made + 1) % 2, channels_), channels_);
+    else roots_.unstash(nodes, t.earlier, nth(recent_, (made + 1) % 2, channels_));
   }
 
   void forward() {
     pass([&](const Batch& nodes, Tiles& t, V*) {
       put_raw(nodes, t);
-      nodes.read(t.term, p_.x, channels_);
+      roots_.read(nodes, t.term, p_.x);
       keep(nodes, t, 0);
       send(nodes, t, sent_, 1);
     });
@@ -148,14 +156,14 @@ class Polynomial {
   // The sum so far is stashed in the place of the result.
   void step_forward(const Batch& nodes, Tiles& t, Index k) const {
     recall(nodes, t, k);
-    sheaf_.states.read(nodes, t.cross, sums_);
-    if (p_.learns) nodes.stash(nth(p_.crosses, k, channels_), t.cross, channels_);
-    if (k > 0) nodes.unstash(t.total, p_.out, channels_);
+    take_sums(nodes, t.cross);
+    if (p_.learns) roots_.stash(nodes, nth(p_.crosses, k, channels_), t.cross);
+    if (k > 0) roots_.unstash(nodes, t.total, p_.out);
     else clear(t.total, channels_), add_multiple(t.total, t.term, coefficients_[0]);
     next_term(t, k);
     add_multiple(t.total, t.term, coefficients_[k + 1]);
-    if (k + 1 == steps_) return nodes.write(p_.out, t.total, channels_);
-    nodes.stash(p_.out, t.total, channels_);
+    if (k + 1 == steps_) return roots_.write(nodes, p_.out, t.total);
+    roots_.stash(nodes, p_.out, t.total);
     keep(nodes, t, k + 1);
     send(nodes, t, sent_, 1);
   }
@@ -165,8 +173,8 @@ class Polynomial {
     edges_.clear_gradient(sizeof(T));
     const auto begin = [&](const Batch& nodes, Tiles& t, V* grad_coefficients) {
       put_raw(nodes, t);
-      nodes.read(t.total, p_.grad_out, channels_);
-      nodes.stash(p_.out, t.total, channels_);
+      roots_.read(nodes, t.total, p_.grad_out);
+      roots_.stash(nodes, p_.out, t.total);
       if (learns_) rebuild_terms(nodes, t, grad_coefficients);
       clear(t.term, channels_), add_multiple(t.term, t.total, coefficients_[steps_]);
       keep(nodes, t, 0);
@@ -181,14 +189,14 @@ class Polynomial {
   }
 
   void rebuild_terms(const Batch& nodes, Tiles& t, V* grad_coefficients) const {
-    nodes.read(t.term, p_.x, channels_);
+    roots_.read(nodes, t.term, p_.x);
     clear(t.earlier, channels_);
     for (Index k = 0;; ++k) {
       grad_coefficients[k] += dot(t.total, t.term, channels_);
       if (k == steps_) return;
-      nodes.stash(nth(terms_, k, channels_), t.term, channels_);
+      roots_.stash(nodes, nth(terms_, k, channels_), t.term);
       send(nodes, t, nth(sent_, k, stride_), 1);
-      nodes.unstash(t.cross, nth(p_.crosses, k, channels_), channels_);
+      roots_.unstash(nodes, t.cross, nth(p_.crosses, k, channels_));
       next_term(t, k);
     }
   }
@@ -209,14 +217,14 @@ class Polynomial {
   void step_backward(const Batch& nodes, Tiles& t, Index k) const {
     const Index made = steps_ - 1 - k;
     recall(nodes, t, made);
-    sheaf_.states.read(nodes, t.inner, sums_);
+    take_sums(nodes, t.inner);
     advance(t, {recurrence_[k].a, recurrence_[k].b, made ? recurrence_[k + 1].c : 0});
     if (learns_) add_to_node_gradients(nodes, t, k);
-    nodes.unstash(t.total, p_.out, channels_);
+    roots_.unstash(nodes, t.total, p_.out);
     add_multiple(t.term, t.total, coefficients_[k]);
     if (k > 0) return keep(nodes, t, made + 1), send_back(nodes, t, k - 1);
 
-    nodes.write(p_.out, t.term, channels_);
+    roots_.write(nodes, p_.out, t.term);
     if (!learns_ || raws_ == 0) return;
     clear(t.raw, raws_);
     sheaf_.add_grad_raw(nodes, t.raw);
@@ -233,15 +241,15 @@ class Polynomial {
       nodes.unstash(t.grad_root, p_.grad_root, roots_.size);
     }
     V *term = t.total, *y = t.work, *bracket = t.cross;
-    nodes.unstash(term, nth(terms_, k, channels_), channels_);
-    roots_.times_backward(t.grad_root, t.inner, term);
-    roots_.times(y, t.root, term);
-    degrees_.times_backward(t.grad_degree, t.scaled, y);
-    nodes.unstash(bracket, nth(p_.crosses, k, channels_), channels_);
+    roots_.unstash(nodes, term, nth(terms_, k, channels_));
+    roots_.times_backward(t.grad_root, t.inner, term, t.ahead);
+    roots_.times(y, t.root, term, t.ahead);
+    degrees_.times_backward(t.grad_degree, t.scaled, y, t.ahead);
+    roots_.unstash(nodes, bracket, nth(p_.crosses, k, channels_));
     scale_all(bracket, channels_, -sign_);
-    degrees_.template times<true>(bracket, t.degree, y);
+    degrees_.template times<true>(bracket, t.degree, y, t.ahead);
     scale_all(bracket, channels_, recurrence_[k].a);
-    roots_.times_backward(t.grad_root, t.earlier, bracket);
+    roots_.times_backward(t.grad_root, t.earlier, bracket, t.ahead);
 
     const auto put = k > 0 ? &Batch::stash : &Batch::write;
     (nodes.*put)(p_.grad_degree, t.grad_degree, degrees_.size);
@@ -254,10 +262,10 @@ class Polynomial {
   const T sign_;
   const T* const coefficients_;
   const Step* const recurrence_;
-  const Blocks<V> degrees_, roots_;
   Scratch scratch_;
   const Edges edges_;
   Sheaf<V> sheaf_;
+  const NodeBlocks<V> degrees_, roots_;  // either moves the states
   const Index stride_;  // of the walks' states
   const bool learns_, learns_once_;
   T *const sums_, *const sent_, *const sent_back_;  // what the walks write and read

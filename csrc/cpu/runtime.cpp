@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <new>
 #include <stdexcept>
@@ -97,23 +98,29 @@ void* Scratch::take(std::size_t bytes) { return std::memset(take_as_is(bytes), 0
 struct Scratch::Piece {
   Piece* earlier;
   std::size_t bytes;  // with this line
-  bool reserved;
+  void* allocated;    // or null, if it is from the reserve
 };
 
 void* Scratch::take_as_is(std::size_t bytes) {
   bytes = kLine + (bytes + kLine - 1) / kLine * kLine;
   void* memory = reserve.take(bytes);
-  const bool reserved = memory != nullptr;
-  if (!reserved) prefer_huge_pages(memory = ::operator new(bytes, std::align_val_t(kLine)), bytes);
-  last_ = new (memory) Piece{last_, bytes, reserved};
+  void* allocated = nullptr;
+  if (!memory) {
+    // Aligned by hand: glibc cannot reuse an aligned array's place for another of its size.
+    std::size_t room = bytes + kLine;
+    memory = allocated = ::operator new(room);
+    std::align(kLine, bytes, memory, room);
+    prefer_huge_pages(memory, bytes);
+  }
+  last_ = new (memory) Piece{last_, bytes, allocated};
   return static_cast<char*>(memory) + kLine;
 }
 
 Scratch::~Scratch() {
   while (Piece* piece = last_) {
     last_ = piece->earlier;
-    if (piece->reserved) reserve.give_back(piece, piece->bytes);
-    else ::operator delete(piece, std::align_val_t(kLine));
+    if (piece->allocated) ::operator delete(piece->allocated);
+    else reserve.give_back(piece, piece->bytes);
   }
 }
 

@@ -3,11 +3,13 @@
 import ctypes
 import functools
 import importlib
+import math
 import os
 import types
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +20,8 @@ from .maps import FAMILIES, Maps
 from .native import Arrays, Fields, Native, edge_dim_of, feature_arrays, graph_fields, map_fields
 from .problems import CPU_PROBLEM_BYTES, NORMS, PACKERS
 
-HUGE_PAGES_FROM = 2**22  # bytes of an output
+LARGE_OUTPUT = 2**20  # bytes
+CACHE_LINE = 64
 
 
 @functools.cache
@@ -230,18 +233,27 @@ class Cpp(Native):
 
     def empty(self, like: Tensor, shape: Sequence[int]) -> Tensor:
         wide = sum_type(like.dtype)
+        if math.prod(shape) * wide.itemsize >= LARGE_OUTPUT:
+            return _large_output(shape, wide)
         if like.dtype == wide and len(shape) > 0:
-            out = like.new_empty(*shape)  # torch parses this form four times as fast
-        else:
-            out = like.new_empty(shape, dtype=wide)
-        if (size := out.nbytes) >= HUGE_PAGES_FROM:
-            _extension().prefer_huge_pages(out.data_ptr(), size)
-        return out
+            return like.new_empty(*shape)  # torch parses this form four times as fast
+        return like.new_empty(shape, dtype=wide)
 
     def _launch(self, kernel: str, problem: bytes, like: Tensor, count: int) -> None:
         run = getattr(_extension(), kernel)
         is_double = like.dtype == torch.float64
         run(problem, instruction_set(), is_double, _parallel_for(), torch.get_num_threads())
+
+
+def _large_output(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """An empty tensor that is aligned by hand. glibc cannot fit one of torch's aligned arrays into
+    the hole that another of its size has left, so the heap would grow and its pages fault anew."""
+    count = math.prod(shape)
+    block = np.empty(count * dtype.itemsize + 2 * CACHE_LINE, np.uint8)  # its hole fits torch's too
+    offset = -block.ctypes.data % CACHE_LINE
+    out = torch.frombuffer(block, dtype=dtype, count=count, offset=offset)
+    _extension().prefer_huge_pages(out.data_ptr(), out.nbytes)
+    return out.resize_(shape)  # a view could not be changed in place under autograd
 
 
 @functools.lru_cache(maxsize=256)

@@ -18,6 +18,7 @@ from .aggregate import run_aggregate, stream
 from .ends import Pair
 from .features import check_features, features_of
 from .inverse_root import inverse_root
+from .node_maps import blocks_times
 from .polynomial import checked_recurrence, run_polynomial
 from .stages import EdgeFunction, Hidden, stages_of, with_function
 from .sums import (
@@ -312,13 +313,15 @@ class SheafLaplacian:
         if stalks.stages is None:
             return self._apply(z, stalks) - stream(self._cross(z, stalks), "clamp", [roots])
         own = stalks.root @ stalks.degree @ stalks.root
-        return own @ z - run_aggregate(self._cross(z, stalks), stalks.stages._replace(root=roots))
+        return blocks_times(own, z) - run_aggregate(
+            self._cross(z, stalks), stalks.stages._replace(root=roots)
+        )
 
     def _apply_with_function(self, z: Tensor, stalks: _Stalks) -> Tensor:
-        y = z if stalks.root is None else times(stalks.root, z)
+        y = z if stalks.root is None else blocks_times(stalks.root, z)
         stages = with_function(stalks.stages, self._function, y, self._graph.num_edges)
         out = run_aggregate(self._cross(y, stalks)._replace(terms=LAPLACIAN), stages)
-        return out if stalks.root is None else times(stalks.root, out)
+        return out if stalks.root is None else blocks_times(stalks.root, out)
 
     def _cross(self, y: Tensor, stalks: _Stalks) -> Aggregate:
         """The call for Σ_e w_e Aᵀ B Y_j."""
@@ -328,15 +331,12 @@ class SheafLaplacian:
 
     def _apply(self, z: Tensor, stalks: _Stalks, signs: Sequence[float] = ()) -> Tensor:
         """S (D Y - the cross term of Y), with Y = S Z."""
-        y = z if stalks.root is None else times(stalks.root, z)
+        y = z if stalks.root is None else blocks_times(stalks.root, z)
         cross = run_aggregate(self._cross(y, stalks), stalks.stages)
         if signs:
             cross = torch.stack([sign * cross[:, k] for k, sign in enumerate(signs)], dim=1)
-        if stalks.degree.dim() == 3:
-            out = cross.baddbmm_(stalks.degree, y, beta=-1)
-        else:
-            out = cross.neg_().addcmul_(stalks.degree.unsqueeze(2), y)
-        return out if stalks.root is None else times(stalks.root, out)
+        opposite = cross.add_(blocks_times(-stalks.degree, y))  # blocks are cheaper to negate
+        return opposite.neg_() if stalks.root is None else blocks_times(-stalks.root, opposite)
 
 
 def _columns(diagonals: Tensor, columns: slice) -> Tensor:

@@ -1,12 +1,9 @@
 """For functions that the backward pass calls again. By then `use_backend` may have ended, and on a
 GPU that pass has a thread of its own."""
 
-import ctypes
-import platform
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from .._backends import choice
@@ -16,19 +13,12 @@ Result = TypeVar("Result")
 
 
 def on_this_backend(function: Callable[..., Result]) -> Callable[..., Result]:
-    """`function`, bound to the back end that is chosen now.
-
-    Such a function is called again to save memory. So a call with a CPU tensor of 4 MiB or more
-    first has glibc return its free pages: it seldom reuses the hole that an aligned array leaves.
-    """
+    """`function`, bound to the back end that is chosen now."""
     if is_tracing():
         return function
     name = choice.current()
 
     def bound(*arguments: Any) -> Result:
-        large = any(isinstance(x, Tensor) and x.is_cpu and x.nbytes >= 2**22 for x in arguments)
-        if large and platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
         with choice.use_backend(name):
             return function(*arguments)
 

@@ -18,6 +18,13 @@ NODE_MAPS = Operator(
 )
 
 
+def blocks_times(blocks: Tensor, x: Tensor) -> Tensor:
+    """Each node's block times its state. The blocks are [N, d, d], diagonals [N, d] or [N, 1]."""
+    if blocks.dim() == 3:
+        return NODE_MAPS(NodeMaps(x, blocks.flatten(1), None, Maps("full"), False, False))
+    return NODE_MAPS(NodeMaps(x, blocks.expand(x.shape[:2]), None, Maps("diagonal"), False, False))
+
+
 def apply_node_maps(
     x: Tensor,
     raw: Tensor,

@@ -14,7 +14,7 @@ from .ends import AnyGraph, checked_ends
 
 Tensors = Tensor | Sequence[Tensor]
 # In the widest rows of one chunk. On a CPU, the function's tensors should stay in the last cache.
-CHUNK_NUMBERS = {"cpu": 2**19, "cuda": 2**24}
+CHUNK_NUMBERS = {"cpu": 2**18, "cuda": 2**24}
 
 
 def aggregate_function(
@@ -104,6 +104,19 @@ def _messages(function: Callable[..., Tensor], is_weighted: bool, *rows: Tensor)
     return rows[-1].view(-1, *[1] * len(others)) * messages if is_weighted else messages
 
 
+def _spans(count: int, chunk_size: int) -> list[slice]:
+    """Chunks that each have one edge less than the one before, down to half and then again. glibc
+    cannot fit an aligned array into the hole that one of its own size has left, so with equal
+    chunks the process would grow as if nothing were freed."""
+    spans: list[slice] = []
+    first = 0
+    while first < count:
+        size = chunk_size - len(spans) % (chunk_size // 2 + 1)
+        spans.append(slice(first, first + size))
+        first += size
+    return spans
+
+
 def _sum_in_chunks(
     messages_of: Callable[..., Tensor],
     given: Sequence[Tensor],
@@ -115,20 +128,20 @@ def _sum_in_chunks(
     """Each chunk hands the tensors on to the next. So their gradients come back through all chunks
     as one running sum, and a chunk costs no pass over the nodes."""
 
-    def run_chunk(first: int, *tensors: Tensor) -> tuple[Tensor, ...]:
-        chunks = [index[first : first + chunk_size] for index in indices]
+    def run_chunk(span: slice, *tensors: Tensor) -> tuple[Tensor, ...]:
+        chunks = [index[span] for index in indices]
         if is_tracing():
             return (messages_of(*map(take, tensors, chunks)),)
         handed_on, rows = zip(*map(_TakeAndHandOn.apply, tensors, chunks), strict=True)
         return messages_of(*rows), *handed_on
 
     out = None
-    for first in range(0, receivers.shape[0], chunk_size):
-        messages, *handed_on = checkpoint(run_chunk, first, *given, use_reentrant=False)
+    for span in _spans(receivers.shape[0], chunk_size):
+        messages, *handed_on = checkpoint(run_chunk, span, *given, use_reentrant=False)
         given = handed_on or given
         if out is None:
             out = messages.new_zeros(size, *messages.shape[1:], dtype=sum_type(messages.dtype))
-        summands = cast(messages, out.dtype), receivers[first : first + chunk_size]
+        summands = cast(messages, out.dtype), receivers[span]
         out = out + add_up(*summands, size) if is_tracing() else _AddInto.apply(out, *summands)
     assert out is not None
     return cast(out, messages.dtype)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from .._checks import check_choice, check_counts
+from .._parts import is_plain, weight_and_bias
 from ._model import Dropout, Model, Options
 from ._neighbours import neighbour_mean
 
@@ -61,9 +62,17 @@ class FeedForward(nn.Module):
         self.linear_2 = nn.Linear(hidden, outputs)
         self.drop = Dropout(dropout)
 
-    def forward(self, u: Tensor) -> Tensor:
-        hidden = F.gelu(self.drop(self.linear_1(u)))
-        return self.drop(self.linear_2(hidden))
+    def forward(self, u: Tensor, second_half: Tensor | None = None) -> Tensor:
+        """Of u, or of [u ; second_half]."""
+        if second_half is None:
+            hidden = self.linear_1(u)
+        elif is_plain(self.linear_1, nn.Linear):  # joining the halves would take as long
+            weight, bias = weight_and_bias(self.linear_1)
+            of_first, of_second = weight.chunk(2, dim=1)
+            hidden = F.linear(second_half, of_second).add_(F.linear(u, of_first, bias))
+        else:
+            hidden = self.linear_1(torch.cat([u, second_half], dim=1))
+        return self.drop(self.linear_2(F.gelu(self.drop(hidden))))
 
 
 class Block(nn.Module):
@@ -78,7 +87,7 @@ class Block(nn.Module):
 
     def forward(self, h: Tensor, message: Callable[[Tensor], Tensor]) -> Tensor:
         u = self.normalization(h)
-        return self.module["feed_forward_module"](torch.cat([u, message(u)], dim=1))
+        return self.module["feed_forward_module"](u, message(u))
 
 
 class Angles(nn.Module):

@@ -92,7 +92,7 @@ class ContinuousSheafDiffusion(SheafDiffusion):
         def slope(t: Tensor, x: Tensor) -> Tensor:
             z = mix(x, parts.lin_left_weights, parts.lin_right_weights)
             laplacian = shared or laplacian_at(start if options.linear else x)
-            return self._act(-laplacian(z)).to(x.dtype)
+            return self._act(laplacian(z).neg_(), inplace=True).to(x.dtype)
 
         times = torch.tensor([0, options.max_t], dtype=torch.float64, device=start.device)
         step_options = {"step_size": options.step_size} if has_fixed_steps else None

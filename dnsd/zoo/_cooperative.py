@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .. import ops
 from .._checks import check_choice, check_counts
 from .._parts import reset_parts
-from ._model import Dropout, LeftWeights, Model, RightWeights, StalkOptions, mix
+from ._model import Dropout, LeftWeights, Model, RightWeights, StalkOptions, leak, mix
 from ._orthogonal import ORTHOGONAL, orthogonal_width
 
 FLOW = "target_to_source"  # edge_index[0] receives
@@ -123,10 +123,11 @@ class CooperativeLayer(nn.Module):
             r = (1 + k * a.square()).rsqrt()
             sent = turn(z, p_in, r * s, self.options.orth, back=False)
             heard = ops.aggregate(sent, graph, maps="identity", flow=FLOW)
-            cross = turn(heard, p_out, r * t, self.options.orth, back=True)
-            z = (m * (a * r).square())[:, None, None] * z - cross
-        kept = (1 + self.epsilons.tanh()) * x
-        return kept - self.options.act(self.drop(z.to(x.dtype)))
+            own = ops.apply_node_maps(
+                z, (m * (a * r).square())[:, None].expand(z.shape[:2]), tanh=False
+            )
+            z = own.add_(turn(heard, p_out, -r * t, self.options.orth, back=True))
+        return leak(x, self.epsilons, self.options.act(self.drop(z.to(x.dtype))))
 
 
 class CSNN(Model):

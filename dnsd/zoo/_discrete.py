@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ._model import LeftWeights, RightWeights, mix
+from ._model import LeftWeights, RightWeights, leak, mix
 from ._sheaf import SheafDiffusion, SheafOptions
 
 
@@ -47,7 +47,7 @@ class DiscreteSheafDiffusion(SheafDiffusion):
                     x = self._nsd_layer(x, h, graph, weight, layer)
                     continue
                 laplacian = self._laplacian(h, graph, weight)
-            x = (1 + eps.tanh()) * x - self._act(self._filter(x, laplacian, graph, layer))
+            x = leak(x, eps, self._act(self._filter(x, laplacian, graph, layer), inplace=True))
         return x
 
     def _filter(

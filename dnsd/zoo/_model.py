@@ -164,5 +164,12 @@ def mix(x: Tensor, left: nn.Linear | None, right: nn.Linear | None) -> Tensor:
     if right is not None:
         x = F.linear(x, right.weight)
     if left is not None:
-        x = torch.bmm(left.weight.expand(x.shape[0], -1, -1), x)
+        entries = left.weight.flatten().expand(x.shape[0], -1)
+        x = ops.apply_node_maps(x, entries, maps="full", tanh=False)
     return x
+
+
+def leak(x: Tensor, eps: Tensor, step: Tensor) -> Tensor:
+    """(1 + tanh eps) X - step, for a state [N, d, f] and eps [d, 1]."""
+    factors = (1 + eps.tanh()).T.expand(x.shape[:2])
+    return ops.apply_node_maps(x, factors, tanh=False).sub_(step)

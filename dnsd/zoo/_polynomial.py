@@ -128,7 +128,7 @@ class PolynomialSheafDiffusion(DiscreteSheafDiffusion):
             theta = theta - self.hp_alpha * F.pad(low_pass, (0, len(rows) - 1))
         else:
             x = x - laplacian(z) / bound
-        y = torch.addcmul(laplacian.polynomial(z, theta, steps), self.hp_alpha, x)
+        y = laplacian.polynomial(z, theta, steps).addcmul_(self.hp_alpha, x)
         return self.drop(y) if self._kind == "diag" else y
 
     def _eigenvalue_bound(self, graph: ops.Graph) -> Tensor | int:

@@ -110,8 +110,8 @@ class SheafDiffusion(Model):
     def _read_out(self, logits: Tensor) -> Tensor:
         return logits.log_softmax(1)
 
-    def _act(self, x: Tensor) -> Tensor:
-        return F.elu(x) if self.options.use_act else x
+    def _act(self, x: Tensor, inplace: bool = False) -> Tensor:
+        return F.elu(x, inplace=inplace) if self.options.use_act else x
 
     def _learners(self, sparse: bool) -> tuple[Learner, Learner | None]:
         """A new G, and g if the edges have weights."""
@@ -167,7 +167,7 @@ class SheafDiffusion(Model):
     def _laplacian(self, h: Tensor, graph: ops.Graph, weight: Tensor) -> ops.SheafLaplacian:
         """L, for the sheaf that `weight` makes of the flat states h."""
         options = self.options
-        p, q = (F.linear(h, half) for half in weight.chunk(2, dim=1))
+        p, q = F.linear(h, torch.cat(weight.chunk(2, dim=1))).tensor_split(2, dim=1)
         return ops.SheafLaplacian(
             graph,
             (p, q),
