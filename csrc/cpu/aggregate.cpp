@@ -1,6 +1,5 @@
 // The aggregate on its own, with any stages. Compiled once per instruction set.
 #include "aggregation.h"
-#include <cstdlib>
 
 namespace dnsd::DNSD_ISA {
 namespace {
@@ -24,11 +23,15 @@ class AggregateCall {
     const Edges edges{p_.by_receiver, p_.by_sender,        p_.scale,
                       p_.edge_weight, p_.grad_edge_weight, p_.features};
     SheafForm form{p_.map, p_.f, RawOrder::by_end(table_width_), p_.backward};
-    form.clamps = stages_.root, form.packs = packing_pays(edges), form.stages = &stages_;
+    form.clamps = stages_.root, form.packs = &stages_ == &kNoStages, form.stages = &stages_;
     form.own = p_.own, form.cross = p_.cross;
+    const bool is_cross = !p_.own && p_.cross == 1;
+    form.only_crosses = is_cross && !p_.accumulate;
+    const bool is_packed = form.packs && p_.map.family == Family::diagonal &&
+                           !Sheaf<V>::is_unpacked(edges, form);
     edges.clear_gradient(sizeof(T));
     Scratch scratch;
-    if (has_function(stages_) || (!form.packs && !p_.own && p_.cross == 1)) {
+    if (has_function(stages_) || (is_cross && !is_packed)) {
       Sheaf<V> sheaf(edges, form, threads_, scratch);
       return run_in_place(sheaf);
     }
@@ -40,14 +43,6 @@ class AggregateCall {
   }
 
  private:
-  // The diagonal kernel is quicker for each edge, but the states must be packed for it.
-  bool packing_pays(const Edges& edges) const {
-    if (p_.map.family != Family::diagonal || &stages_ != &kNoStages) return false;
-    static const int force = getenv("PK") ? atoi(getenv("PK")) : -1;
-    if (force >= 0) return force;
-    return p_.own || p_.cross != 1 || edges.count() >= 16 * p_.by_sender.count;
-  }
-
   // The kernels read and write the user's states as they are.
   void run_in_place(Sheaf<V>& sheaf) const {
     const T* x = static_cast<const T*>(p_.x);
@@ -58,7 +53,8 @@ class AggregateCall {
     sheaf.cross_backward(x, static_cast<const T*>(p_.grad_out), static_cast<T*>(p_.out),
                          p_.accumulate, root);
     take_grad_raw(sheaf);
-    if (root) add_from_rows(stages_.grad_root, p_.map.d * p_.map.d, sheaf, &Sheaf<V>::add_grad_root);
+    if (root)
+      add_from_rows(stages_.grad_root, p_.map.d * p_.map.d, sheaf, &Sheaf<V>::add_grad_root);
     if (has_function(stages_) && p_.own)
       add_from_rows(p_.out, channels_, sheaf, &Sheaf<V>::add_grad_receivers);
   }

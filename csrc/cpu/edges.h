@@ -49,7 +49,7 @@ struct EdgeJob {
 
   Sum sum;
   bool backward;
-  bool transposed;  // not backward, but it only sums the gradient of x. Not for diagonal maps.
+  bool transposed;  // not backward, but it only sums the gradient of x. Not with `Packing`.
   Index stride;     // of these three
   const T* x;       // for Sum::cross
   const T* grad;    // of the sums; for the other two, that plus its transpose
@@ -83,6 +83,20 @@ struct Packing {
   }
 };
 
+// The shapes whose diagonal maps need no packed states, as a state fits the registers in vectors of
+// 8 numbers. A table's row has A and B in half a vector each, or for d > 4 in a vector each.
+struct Unpacked {
+  template <class V>
+  static constexpr bool kExists = kSingle<V> && kLanes<V> >= 8;
+  static constexpr int kLongest = 4;  // vectors of one stalk
+
+  static constexpr int most_stalks(int vectors) { return vectors == 1 ? 8 : 10 / vectors; }
+
+  static bool fits(Index d, Index f) {
+    return f > 0 && f <= 8 * kLongest && d <= most_stalks(int(parts_of(f, 8)));
+  }
+};
+
 template <class T>
 void walk_diagonal(const EdgeJob<T>&, Threads);
 template <class T>
@@ -91,5 +105,6 @@ template <class T>
 void walk_function(const EdgeJob<T>&, Threads);  // Sum::cross, with a function or stalk weights
 template <class T>
 void walk_identity(const EdgeJob<T>&, Threads);  // no gates and no root
+void walk_unpacked(const EdgeJob<float>&, Threads);  // Sum::cross, which it does not accumulate
 
 }  // namespace dnsd::DNSD_ISA

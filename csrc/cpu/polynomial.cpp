@@ -30,7 +30,7 @@ class Polynomial {
         coefficients_(static_cast<const T*>(p.coefficients)),
         recurrence_(static_cast<const Step*>(p.recurrence)),
         edges_{p.by_receiver, p.by_sender, nullptr, p.edge_weight, p.grad_edge_weight, p.features},
-        sheaf_(edges_, {p.map, p.f, RawOrder::by_end(p.map.width), p.backward}, threads, scratch_),
+        sheaf_(edges_, form_of(p), threads, scratch_),
         degrees_({p.map.d, p.f, p.degree_size, p.degree_size > p.map.d}, sheaf_.states),
         roots_({p.map.d, p.f, p.root_size, p.root_size > p.map.d}, sheaf_.states),
         stride_(sheaf_.states.size()),
@@ -51,6 +51,12 @@ class Polynomial {
   struct Step {
     T a, b, c;
   };
+
+  static SheafForm form_of(const PolynomialProblem& p) {
+    SheafForm form{p.map, p.f, RawOrder::by_end(p.map.width), p.backward};
+    form.only_crosses = true;
+    return form;
+  }
 
   // What a pass over the nodes works in.
   struct Tiles {

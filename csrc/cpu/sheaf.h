@@ -48,7 +48,8 @@ struct SheafForm {
   bool clamps = false;      // see EdgeJob::root
   bool packs = true;        // diagonal maps go to their own kernel, which takes no stages
   const Stages* stages = &kNoStages;
-  int own = 0, cross = 1;  // for a function on the edges
+  int own = 0, cross = 1;     // for a function on the edges
+  bool only_crosses = false;  // it sums no degree, and adds to no gradient of x
 };
 
 template <class V>
@@ -67,10 +68,12 @@ class Sheaf {
     const Stages& stages = *(job_.stages = form.stages);
     job_.own = form.own, job_.cross = form.cross, job_.pairs = 1;
     unit_ = form.orthogonal || map.family == Family::identity;
-    packed_ = form.packs && map.family == Family::diagonal;
+    unpacked_ = is_unpacked(edges, form);
+    packed_ = form.packs && map.family == Family::diagonal && !unpacked_;
     table_width_ = stages.hidden ? stages.hidden : map.width;
     blocks_ = {map.d, form.f, degree_size(), degree_is_matrix()};
     if (packed_) lay_out_diagonal();
+    else if (unpacked_) lay_out_unpacked();
     else lay_out_matrix();
 
     job_.pitch = tables_[0].size();
@@ -87,6 +90,15 @@ class Sheaf {
                                !stages.hidden && !stages.types && (packed_ || !job_.edge_dim);
     if (kSingle<V> && tanh_is_first && !map.gated && map.width > 0)
       sizes_ = take_as_is<std::uint8_t>(scratch, nodes());
+  }
+
+  // Whether its diagonal maps go to the kernel for sparse graphs.
+  static bool is_unpacked(const Edges& edges, const SheafForm& form) {
+    constexpr Index most_degree = 16;
+    const bool is_plain = form.map.family == Family::diagonal && form.packs && !edges.features.size;
+    return Unpacked::kExists<V> && is_plain && form.only_crosses &&
+           Unpacked::fits(form.map.d, form.f) &&
+           edges.count() <= most_degree * edges.by_sender.count;
   }
 
   Layout<V> states, degrees;
@@ -239,6 +251,12 @@ class Sheaf {
     lay_out_tables(2 * width, [](Index k) { return k; });
   }
 
+  void lay_out_unpacked() {
+    const Index d = job_.map.d, room = d > 4 ? 8 : 4;
+    states = Layout<V>(d * job_.f);
+    lay_out_tables(2 * room, [=](Index k) { return k % room < d ? k / room * d + k % room : -1; });
+  }
+
   void lay_out_diagonal() {
     constexpr int lanes = kLanes<V>, half = lanes / 2;
     const Index d = job_.map.d, f = job_.f;
@@ -315,6 +333,8 @@ class Sheaf {
   void run(EdgeJob<T>& job, Sum sum) const {
     job.sum = sum, job.stride = (sum == Sum::cross ? states : degrees).size();
     const bool no_maps = sum == Sum::weights || job.map.family == Family::identity;
+    if constexpr (Unpacked::kExists<V>)
+      if (unpacked_) return walk_unpacked(job, threads_);
     if (has_function(*job.stages)) walk_function(job, threads_);
     else if (no_maps && !job.map.gated && !job.root) walk_identity(job, threads_);
     else if (packed_) walk_diagonal(job, threads_);
@@ -334,7 +354,7 @@ class Sheaf {
   const Threads threads_;
   Scratch& scratch_;
   EdgeJob<T> job_;
-  bool unit_, packed_;
+  bool unit_, packed_, unpacked_;
   Index table_width_;  // a node's values of P, or of Q, for one map
   Blocks<V> blocks_;
   Layout<V> tables_[2], entries_, receivers_;
