@@ -55,13 +55,17 @@ class NodeBlocks {
   }
 
   // Adds the gradient of m in m x, which is grad x^T.
-  void times_backward(V* grad_m, const V* grad, const V* x, Lookahead& ahead) const {
+  __attribute__((noinline)) void times_backward(V* grad_m, const V* grad, const V* x,
+                                                Lookahead& ahead) const {
     if (!in_rows_) return blocks_.times_backward(grad_m, grad, x);
     const Index d = blocks_.d, f = blocks_.f, span = blocks_.are_matrices ? f : channels_ / size;
-    for (Index k = 0; k < size; ++k) {
-      const Index row = blocks_.are_matrices ? k / d : k, column = blocks_.are_matrices ? k % d : k;
-      ahead.advance(2 * span + 16);
-      grad_m[k] += dots(numbers(grad) + row * span, numbers(x) + column * span, span);
+    const T *left = numbers(grad), *right = numbers(x);
+    const Index rows = blocks_.are_matrices ? d : size, cycles = size / rows * (2 * span + 16);
+    for (Index s = 0; s < rows; ++s, left += span) {
+      ahead.advance(cycles);
+      if (!blocks_.are_matrices) grad_m[s] += dots(left, right + s * span, span);
+      else
+        for (Index t = 0; t < d; ++t) grad_m[s * d + t] += dots(left, right + t * f, f);
     }
   }
 
@@ -84,16 +88,19 @@ class NodeBlocks {
 
   template <bool Add>
   __attribute__((noinline)) void scale(T* out, const T* m, const T* x, Lookahead& ahead) const {
-    const Index count = size, span = channels_ / count;
-    for (int lane = 0; lane < kWidth; ++lane) {
-      ahead.advance(2 * channels_ / kWidth);
-      for (Index s = 0; s < count; ++s, out += span, x += span) {
-        const T factor = m[s * kWidth + lane];
-        over_whole_vectors(span, [&](Index k, auto keep) DNSD_LAMBDA {
-          const V term = factor * load<V>(x + k);
+    const Index count = size, step = channels_, span = step / count;
+    ahead.advance(2 * step);
+    for (Index s = 0; s < count; ++s, out += span, x += span) {
+      V factors[kWidth];
+#pragma GCC unroll 16
+      for (int lane = 0; lane < kWidth; ++lane) factors[lane] = splat<V>(m[s * kWidth + lane]);
+      over_whole_vectors(span, [&](Index k, auto keep) DNSD_LAMBDA {
+#pragma GCC unroll 16
+        for (int lane = 0; lane < kWidth; ++lane, k += step) {
+          const V term = factors[lane] * load<V>(x + k);
           store(out + k, Add ? load<V>(out + k) + keep(term) : term);
-        });
-      }
+        }
+      });
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include "blocks.h"
 #include "elementary.h"
+#include "tile.h"
 // After the lane functions, which it uses.
 #include "maps.h"
 
@@ -35,9 +36,10 @@ class SquareMaths {
 
   // c = a, or its transpose.
   void assign(V* c, const V* a, bool turned) const {
-    const Index rows = size / d_, step = turned && !is_diagonal ? d_ : 1;
-    for (Index s = 0; s < rows; ++s)
-      for (Index k = 0; k < d_; ++k) c[s * d_ + k] = a[s * (d_ / step) + k * step];
+    const Index d = d_;
+    if (!turned || is_diagonal) return copy(c, a, size);
+    for (Index s = 0; s < d; ++s)
+      for (Index k = 0; k < d; ++k) c[s * d + k] = a[k * d + s];
   }
 
  private:
