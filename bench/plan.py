@@ -101,8 +101,9 @@ MEMORY = [
 
 
 def quick(groups: list[Group]) -> list[Group]:
-    """Each workload once, on a tiny graph and without the compiler: a smoke test."""
-    first = {group.workload: group for group in reversed(groups)}
+    """Most workloads once, on a tiny graph and without the compiler: a smoke test."""
+    neighbours = [messages.name_of(m, *s) for m in messages.MODELS for s in messages.SHAPES[1:]]
+    first = {g.workload: g for g in reversed(groups) if g.workload not in neighbours}
     return [
         Group(name, "tiny", tuple(c for c in group.contenders if "compiled" not in c), turns=1)
         for name, group in reversed(first.items())

@@ -102,3 +102,16 @@ def constants(values: Sequence[float], like: Tensor) -> Tensor:
     if like.is_cpu or not values:
         return like.new_tensor(values)
     return torch.stack([like.new_full((), value) for value in values])
+
+
+def shrinking_spans(count: int, chunk_size: int) -> list[slice]:
+    """Chunks that each have one row less than the one before, down to half and then again. glibc
+    cannot fit an aligned array into the hole that one of its own size has left, so with equal
+    chunks the process would grow as if nothing were freed."""
+    spans: list[slice] = []
+    first = 0
+    while first < count:
+        size = chunk_size - len(spans) % (chunk_size // 2 + 1)
+        spans.append(slice(first, min(first + size, count)))
+        first += size
+    return spans

@@ -5,6 +5,8 @@ import torch
 
 from bench import graphs, plan, workloads
 from dnsd._backends.cpp import Cpp
+from dnsd._backends.cpp_stages import CppStages
+from dnsd._ops import own_function
 
 from .support import assert_same, device_for, output_and_gradients
 
@@ -35,6 +37,12 @@ def test_a_benchmark_of_wrong_kernels(group, monkeypatch):
     for name in ("aggregate", "update", "inverse_root", "dnsd_layer", "nsd_layer"):
         real = getattr(Cpp, name)
         monkeypatch.setattr(Cpp, name, lambda *given, real=real: spoilt(real(*given)))
+    for name in ("message", "node_maps", "polynomial"):
+        real = getattr(CppStages, name)
+        monkeypatch.setattr(CppStages, name, lambda *given, real=real: spoilt(real(*given)))
+    real_sum = own_function._sum_in_chunks
+    monkeypatch.setattr(own_function, "_sum_in_chunks", lambda *given: spoilt(real_sum(*given)))
+    monkeypatch.setitem(own_function.CHUNK_NUMBERS, "cpu", 2**13)
     contenders = workloads.WORKLOADS[group.workload](graphs.load(group.graph))
     ours = [
         name

@@ -191,7 +191,7 @@ def test_opcheck_on_every_op(monkeypatch):
             x.view(11, 3, 4).requires_grad_(), edge_index, maps="identity"
         ).sum().backward()
         dnsd.ops.bipartite_graph(edge_index, (x, x))
-        every_stage_op(x, edge_index).sum().backward()
+        every_stage_op(x.requires_grad_(), edge_index).sum().backward()
         traced_simple(dnsd.Graph(torch.tensor([[0, 1], [1, 0]]), 2)._incidence("target_to_source"))
         torch.ops.dnsd.group_like(edge_index, torch.zeros(11, dtype=torch.int64))
 

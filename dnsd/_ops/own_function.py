@@ -9,7 +9,16 @@ from torch.utils.checkpoint import checkpoint
 
 from .._backends import choice
 from .._checks import check_count, check_tensor
-from .._tensors import AutogradContext, add_into, add_up, cast, is_tracing, sum_type, take
+from .._tensors import (
+    AutogradContext,
+    add_into,
+    add_up,
+    cast,
+    is_tracing,
+    shrinking_spans,
+    sum_type,
+    take,
+)
 from .ends import AnyGraph, checked_ends
 
 Tensors = Tensor | Sequence[Tensor]
@@ -104,19 +113,6 @@ def _messages(function: Callable[..., Tensor], is_weighted: bool, *rows: Tensor)
     return rows[-1].view(-1, *[1] * len(others)) * messages if is_weighted else messages
 
 
-def _spans(count: int, chunk_size: int) -> list[slice]:
-    """Chunks that each have one edge less than the one before, down to half and then again. glibc
-    cannot fit an aligned array into the hole that one of its own size has left, so with equal
-    chunks the process would grow as if nothing were freed."""
-    spans: list[slice] = []
-    first = 0
-    while first < count:
-        size = chunk_size - len(spans) % (chunk_size // 2 + 1)
-        spans.append(slice(first, first + size))
-        first += size
-    return spans
-
-
 def _sum_in_chunks(
     messages_of: Callable[..., Tensor],
     given: Sequence[Tensor],
@@ -136,7 +132,7 @@ def _sum_in_chunks(
         return messages_of(*rows), *handed_on
 
     out = None
-    for span in _spans(receivers.shape[0], chunk_size):
+    for span in shrinking_spans(receivers.shape[0], chunk_size):
         messages, *handed_on = checkpoint(run_chunk, span, *given, use_reentrant=False)
         given = handed_on or given
         if out is None:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from .. import ops
 from .._checks import check_choice, check_counts
 from .._parts import is_plain, weight_and_bias
+from ._lean import in_chunks, lean, takes_chunks
 from ._model import Dropout, Model, Options
 from ._neighbours import neighbour_mean
 
@@ -75,8 +76,17 @@ class FeedForward(nn.Module):
         return self.drop(self.linear_2(F.gelu(self.drop(hidden))))
 
 
+def _goes_by_chunks(part: nn.Module, h: Tensor) -> bool:
+    """Whether that part should take h in chunks, and has no module that might mix the nodes."""
+    own = (nn.Linear, nn.LayerNorm, nn.Identity, Dropout, FeedForward, Block, Angles)
+    layers = (
+        layer for layer in part.modules() if not isinstance(layer, (nn.ModuleDict, nn.ModuleList))
+    )
+    return takes_chunks(h) and all(any(is_plain(layer, kind) for kind in own) for layer in layers)
+
+
 class Block(nn.Module):
-    """FF([u ; message(u)]), for u = norm(h)."""
+    """FF([u ; message(u)]), for u = norm(h); if `residual`, plus h."""
 
     def __init__(self, options: BundleOptions) -> None:
         super().__init__()
@@ -85,9 +95,19 @@ class Block(nn.Module):
         feed_forward = FeedForward(2 * channels, options.inner_dim, channels, options.dropout)
         self.module = nn.ModuleDict({"feed_forward_module": feed_forward})
 
-    def forward(self, h: Tensor, message: Callable[[Tensor], Tensor]) -> Tensor:
+    def forward(
+        self, h: Tensor, message: Callable[[Tensor], Tensor], residual: bool = False
+    ) -> Tensor:
+        def finish(h: Tensor, heard: Tensor, u: Tensor | None = None) -> Tensor:
+            out = self.module["feed_forward_module"](
+                self.normalization(h) if u is None else u, heard
+            )
+            return h + out if residual else out
+
+        if _goes_by_chunks(self, h):
+            return in_chunks(finish, h, message(self.normalization(h)))
         u = self.normalization(h)
-        return self.module["feed_forward_module"](u, message(u))
+        return finish(h, message(u), u)
 
 
 class Angles(nn.Module):
@@ -102,9 +122,16 @@ class Angles(nn.Module):
         self.output_linear = nn.Linear(options.hidden_dim, options.num_bundles)
 
     def forward(self, h: Tensor, graph: ops.Graph) -> Tensor:
-        h = F.gelu(self.drop(self.input_linear(h)))
+        is_chunked = _goes_by_chunks(self, h)
+        h = in_chunks(self._embed, h) if is_chunked else self._embed(h)
         for block in self.residual_modules:
-            h = h + block(h, lambda u: neighbour_mean(u, graph))
+            h = block(h, lambda u: neighbour_mean(u, graph), residual=True)
+        return in_chunks(self._read_out, h) if is_chunked else self._read_out(h)
+
+    def _embed(self, h: Tensor) -> Tensor:
+        return F.gelu(self.drop(self.input_linear(h)))
+
+    def _read_out(self, h: Tensor) -> Tensor:
         return self.output_linear(self.output_normalization(h))
 
 
@@ -164,13 +191,13 @@ class BUNNModel(Model):
         for block, computer in zip(self.residual_modules, self.enc_computers, strict=True):
             # The states of a GraphSAGE for each layer would be most of the memory.
             angles = ops.recomputed(computer, h, graph) if self.options.num_gnn else computer(h)
-            h = h + self._step(block, h, angles, graph)
+            h = h + lean(self._step, h, block, angles, graph)
         return self.output_linear(self.output_normalization(h)).squeeze(1)
 
     def _differs_in_training(self) -> bool:
         return self.options.input_dropout > 0 or super()._differs_in_training()
 
-    def _step(self, block: nn.Module, h: Tensor, angles: Tensor, graph: ops.Graph) -> Tensor:
+    def _step(self, h: Tensor, block: nn.Module, angles: Tensor, graph: ops.Graph) -> Tensor:
         """Qᵀ FF([u ; H Q u]), where Q turns by those angles."""
         in_common_frame = block(h, lambda u: self._heat(turn(u, angles), graph))
         return turn(in_common_frame, -angles)

@@ -25,6 +25,7 @@ from .._checks import (
 )
 from .._declaration import BuiltInModel
 from .._parts import reset_parts
+from ._lean import lean
 from ._orthogonal import ORTHOGONAL
 
 
@@ -161,10 +162,14 @@ class RightWeights(nn.Linear):
 
 def mix(x: Tensor, left: nn.Linear | None, right: nn.Linear | None) -> Tensor:
     """W1 X W2ᵀ for a state [N, d, f], with the weights of `left` and `right`. None stands for I."""
-    if right is not None:
-        x = F.linear(x, right.weight)
-    if left is not None:
-        entries = left.weight.flatten().expand(x.shape[0], -1)
+    return lean(_mix, x, *[None if part is None else part.weight for part in (left, right)])
+
+
+def _mix(x: Tensor, w1: Tensor | None, w2: Tensor | None) -> Tensor:
+    if w2 is not None:
+        x = F.linear(x, w2)
+    if w1 is not None:
+        entries = w1.flatten().expand(x.shape[0], -1)
         x = ops.apply_node_maps(x, entries, maps="full", tanh=False)
     return x
 
