@@ -125,6 +125,10 @@ CHECKS: dict[str, list[tuple[str, dict[str, Any], torch.dtype]]] = {
         ("sheaf_general_attention", _NSD, torch.float32),
     ],
     "the zoo": [(name, _NSD, torch.float32) for name in ("CSNN", "gcn")],
+    "stages": [
+        ("dnsd_diag", {"use_diff_mlp": True}, torch.float32),
+        ("BUNNModel", _NSD | {"num_gnn": 0, "max_degree": 2}, torch.float32),
+    ],
 }
 
 

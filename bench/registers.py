@@ -40,6 +40,8 @@ from dnsd._backends.interface import (
 from dnsd._backends.layers import NsdLayer
 from dnsd._backends.maps import FAMILIES, Maps
 
+from . import stage_calls
+
 # Each with the KiB of shared memory that one program may have.
 TARGETS = {
     "gfx90a": (("hip", "gfx90a", 64), 64),
@@ -97,7 +99,9 @@ def run_both_passes(case: Case, nodes: int = 2, device: str = "cpu") -> None:
     ]
     incidence = dnsd.Graph(torch.zeros(2, 0, dtype=torch.int64), 0)._incidence("target_to_source")
     incidence = incidence._make(own._make(rows) for own in incidence)
-    if operator == "update":
+    if operator in stage_calls.NAMES:
+        stage_calls.run_both_passes(operator, x, incidence, empty)
+    elif operator == "update":
         sizes = [(d, d), (f, f), (d,), (1, 2 * f), (1,), (d * f,), (d * f,)]
         weights = UpdateWeights(*map(small, sizes))
         update = Update(x, x, None, weights, UpdateForm(True, False, "embedding"))
@@ -192,6 +196,7 @@ def needs_of(work: tuple[Case, int, str]) -> Needs:
 def own_launches(case: Case) -> list[int]:
     """The positions of those that differ, without the walks and roots of a whole layer."""
     kernel = case.operator.split(",")[0] if case.operator in OF_NODES else None
+    kernel = "next_term" if case.operator == "next_term" else kernel
     found = {
         (repr(launch), *(argument is None for argument in arguments)): position
         for position, (launch, _, arguments) in enumerate(launches(case))
@@ -202,7 +207,7 @@ def own_launches(case: Case) -> list[int]:
 
 def usual(everything: bool) -> list[tuple[Case, int, str]]:
     """In part: for gfx90a and sm_90, all that DNSD launches at 8 x 8, and one of each other."""
-    named = [*FAMILIES, "gated cayley", "gated identity", *OF_NODES]
+    named = [*FAMILIES, "gated cayley", "gated identity", *OF_NODES, *stage_calls.NAMES]
     operators = [(name, 0) for name in named] + [
         (n, 8) for n in ("diagonal", "full", "gated cayley")
     ]
@@ -245,6 +250,8 @@ def largest(everything: bool) -> list[tuple[Case, int, str]]:
         shapes = [(d, 2), (2, 64), (16, 16), (8, channels // 8), (512, channels // 512)]
         cases += [Case("update", shape) for shape in shapes]
         cases += [Case(name, shape) for name in OF_NODES[2:] for shape in shapes[:2]]
+        cases += [Case(name, (16, 32)) for name in ("hidden full", "node_maps", "next_term")]
+        cases += [Case("network", (8, 8)), Case("wave", (64, 128)), Case("bare_root", (16, 1))]
     cases = [case._replace(dtype=torch.float64) for case in cases]
     work = [(case, k, target) for case in cases for k in own_launches(case) for target in TARGETS]
     return work if everything else [item for item in work if item[2] == "gfx90a"]

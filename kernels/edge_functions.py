@@ -82,6 +82,30 @@ def _dot(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _times_weight(
+    flat: tl.tensor,
+    weight_ptr: tl.tensor,
+    rows: tl.tensor,
+    has_row: tl.tensor,
+    columns: tl.tensor,
+    has_column: tl.tensor,
+) -> tl.tensor:
+    """flat times the matrix whose entries are at rows + columns. It takes 16 rows at a time, since
+    a thread holds all of a product's factors that it needs."""
+    STEP: tl.constexpr = 16
+    PARTS: tl.constexpr = flat.shape[1] // STEP
+    part = tl.arange(0, PARTS)[:, None]
+    sliced = tl.reshape(flat, (flat.shape[0], PARTS, STEP))
+    sliced_rows = tl.reshape(tl.where(has_row, rows, -1), (PARTS, STEP))
+    total = tl.zeros_like(flat)
+    for k in tl.range(PARTS, num_stages=1, loop_unroll_factor=1, disable_licm=True):  # or it spills
+        chosen = tl.sum(tl.where(part == k, sliced_rows, 0), 0)[:, None]
+        weight = read(weight_ptr + chosen + columns[None, :], (chosen >= 0) & has_column[None, :])
+        total += _dot(tl.sum(tl.where(part[None, :, :] == k, sliced, 0.0), 1), weight)
+    return total
+
+
+@triton.jit
 def _units(
     IS_STATE: tl.constexpr,
     INNER: tl.constexpr,
@@ -111,15 +135,14 @@ def _layer(
     DP: tl.constexpr,
     FP: tl.constexpr,
 ) -> tuple:
-    """The offsets and the mask of a layer's weight [outputs, inputs], and those of its bias."""
+    """The offsets of a layer's rows of weights, of its biases, and of its columns; and which rows
+    and columns it has."""
     INPUTS: tl.constexpr = D * F if LAYER == 0 else INNER
     OUTPUTS: tl.constexpr = D * F if LAYER == LAYERS - 1 else INNER
     FIRST: tl.constexpr = 0 if LAYER == 0 else INNER * (D * F + 1 + (LAYER - 1) * (INNER + 1))
     column, has_column = _units(LAYER == 0, INNER, D, F, DP, FP)
     row, has_row = _units(LAYER == LAYERS - 1, INNER, D, F, DP, FP)
-    of_weight = FIRST + row[:, None] * INPUTS + column[None, :]
-    of_bias = FIRST + OUTPUTS * INPUTS + row
-    return of_weight, has_row[:, None] & has_column[None, :], of_bias, has_row
+    return FIRST + row * INPUTS, FIRST + OUTPUTS * INPUTS + row, column, has_row, has_column
 
 
 @triton.jit
@@ -142,9 +165,9 @@ def network(
     else:
         flat = tl.reshape(u, (u.shape[0], DP * FP))
         for k in tl.static_range(UNTIL):
-            of_weight, has_weight, of_bias, has_bias = _layer(k, LAYERS, INNER, D, F, DP, FP)
-            flat = _dot(flat, tl.trans(read(network_ptr + of_weight, has_weight)))
-            flat += read(network_ptr + of_bias, has_bias)[None, :]
+            rows, biases, columns, has_row, has_column = _layer(k, LAYERS, INNER, D, F, DP, FP)
+            flat = _times_weight(flat, network_ptr, columns, has_column, rows, has_row)
+            flat += read(network_ptr + biases, has_row)[None, :]
             if k < LAYERS - 1 or ACTIVATES_LAST:
                 flat = _activate(flat, ACTIVATION, SLOPE)
         out = tl.reshape(flat, u.shape)
@@ -174,13 +197,16 @@ def network_backward(
     if LAYERS > 0:
         flat = tl.reshape(grad, (u.shape[0], DP * FP))
         for k in tl.static_range(LAYERS - 1, -1, -1):
-            of_weight, has_weight, of_bias, has_bias = _layer(k, LAYERS, INNER, D, F, DP, FP)
+            rows, biases, columns, has_row, has_column = _layer(k, LAYERS, INNER, D, F, DP, FP)
             taken = network(u, network_ptr, k, LAYERS, INNER, ACTIVATION, SLOPE, False, D, F)
             inputs = tl.reshape(taken, flat.shape)
             if sums_ptr is not None:
-                add_to(sums_ptr + of_weight, _dot(tl.trans(flat), inputs), has_weight)
-                add_to(sums_ptr + of_bias, tl.sum(flat, 0), has_bias)
-            flat = _dot(flat, read(network_ptr + of_weight, has_weight))
+                of_weight = sums_ptr + rows[:, None] + columns[None, :]
+                add_to(
+                    of_weight, _dot(tl.trans(flat), inputs), has_row[:, None] & has_column[None, :]
+                )
+                add_to(sums_ptr + biases, tl.sum(flat, 0), has_row)
+            flat = _times_weight(flat, network_ptr, rows, has_row, columns, has_column)
             if k > 0:
                 flat = _activate_backward(inputs, flat, ACTIVATION, SLOPE)
         grad = tl.reshape(flat, u.shape)

@@ -156,7 +156,11 @@ def every_stage_op(x, edge_index):
     state = dnsd.ops.aggregate(state, edge_index, (p, q), (q, p), **stages) + state
     state = dnsd.ops.inverse_root(state @ state.mT, add_identity=False, floor=0.5) @ state
     state = dnsd.ops.apply_node_maps(state, p, maps="householder", scale=q[:, 0])
-    return dnsd.ops.SheafLaplacian(edge_index, (p, q), 3).polynomial(state, x[0, :3])
+    for features in ({}, {"edge_attr": weight, "edge_linear": p[:3]}):
+        state = dnsd.ops.SheafLaplacian(edge_index, (p, q), 3, **features).polynomial(
+            state, x[0, :3]
+        )
+    return state
 
 
 def test_the_stages_compile_whole():

@@ -10,7 +10,7 @@ import threading
 import pytest
 import torch
 
-from bench import registers
+from bench import registers, stage_calls
 from dnsd._backends import choice, hip, triton
 from dnsd._backends.triton_launch import specialisation
 from dnsd._graph import MOST
@@ -44,7 +44,7 @@ def test_a_compiled_kernel_is_reused_only_for_arrays_like_its_first():
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (8, 8), (64, 2)], ids=str)
-@pytest.mark.parametrize("operator", ["diagonal", "full", *registers.OF_NODES])
+@pytest.mark.parametrize("operator", ["diagonal", "full", *registers.OF_NODES, *stage_calls.NAMES])
 def test_the_largest_graph_stays_within_hips_launches(operator, shape):
     found = registers.launches(registers.Case(operator, shape), nodes=MOST, device="meta")
     for launch, programs, arguments in found:

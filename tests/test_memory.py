@@ -43,8 +43,8 @@ def test_a_penn94_sized_step(workload):
 
 @pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("name", ["DiscreteGeneralSheafDiffusionPolynomial", "BUNNModel"])
+@pytest.mark.parametrize("name", ["DiscreteGeneralSheafDiffusionPolynomial", "BUNNModel", "CSNN"])
 def test_the_zoos_largest_penn94_sized_steps(name, monkeypatch):
     device_for("cpp")
     monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "1000000")  # glibc's holes vary from run to run
-    assert 100 < memory.peak_mib(f"{name} step", "penn94", "dnsd") <= 1024
+    assert 100 < memory.peak_mib(f"{name} step", "penn94", "dnsd") <= 600

@@ -14,7 +14,7 @@ from dnsd._backends import triton_launch
 from dnsd._backends.maps import FAMILIES, PUBLIC
 
 from .support import HAS_GPU, ODD_GRAPHS, assert_same, device_for, odd_graph, output_and_gradients
-from .test_kernels import SHAPES, away_from_singular
+from .test_kernels import SHAPES, away_from_singular, slow_in_the_interpreter
 from .test_kernels import backend as _backend
 
 backend = _backend  # the fixture
@@ -235,9 +235,10 @@ def test_a_map_on_one_end(draws, family, transpose):
 
 @pytest.mark.parametrize("graph", ODD_GRAPHS)
 @pytest.mark.parametrize("kind", ["none", "network"])
-def test_stages_on_odd_graphs(draws, graph, kind, backend):
+def test_stages_on_odd_graphs(draws, graph, kind, backend, request):
     if backend != "cpp" and not HAS_GPU and graph in ("loops", "repeats", "isolated"):
         pytest.skip("the random graphs have these too")
+    slow_in_the_interpreter(backend, request, graph == "hub")
     for draw in draws(2, "diagonal" if kind == "network" else "full", graph=graph):
         with_state(draw).maps("ab", hidden=True)
         draw.function(kind)
@@ -347,6 +348,22 @@ def test_a_polynomial_on_odd_graphs(draws, graph, backend):
             return laplacian.polynomial(given["x"], given["coefficients"])
 
         draw.check(polynomial, 1)
+
+
+@pytest.mark.parametrize("f", [1, 6, 8, 12, 16, 20, 24, 27, 32])
+def test_diagonal_maps_on_a_sparse_graph(draws, f, backend):
+    """The C++ has a kernel for each of these shapes, and for maps that are small or are not."""
+    if backend != "cpp":
+        pytest.skip("the other back ends have one kernel for all graphs")
+    for d, draw in enumerate(draws(9), start=1):
+        draw.d, draw.f, draw.dtype = d, f, torch.float32
+        draw.edge_index = draw.edge_index[:, : 8 * draw.nodes]
+        spread = draw.choice([0.1, 1])
+        for name in ("Pa", "Qa", "Pb", "Qb"):
+            draw.add(name, draw.nodes, d, spread=spread)
+        if draw.chance(0.5):
+            draw.add("edge_weight", draw.edge_index.shape[1])
+        with_state(draw).check(aggregate)
 
 
 @pytest.mark.parametrize("kind", ["network", "wave"])

@@ -38,6 +38,7 @@ class Launch:
     kernel: str  # its module in dnsd.kernels has the same name
     constants: dict[str, Any]  # in the order of the kernel's parameters
     warps: int
+    wavefronts: int | None = None  # in their place on AMD's cards, where each has twice the threads
     compiled: dict[Any, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
@@ -52,7 +53,8 @@ class Launch:
         """The options for Triton's compiler."""
         # Unless it is told the limit, ptxas spills a little to fit more warps on a multiprocessor.
         limit = {"maxnreg": min(255, 2**16 // (32 * self.warps))} if nvidia else {}
-        return {"num_warps": self.warps, "enable_fp_fusion": True, **limit}
+        warps = self.warps if nvidia else self.wavefronts or self.warps
+        return {"num_warps": warps, "enable_fp_fusion": True, **limit}
 
 
 def ceiling(count: int, size: int) -> int:

@@ -17,7 +17,7 @@ from .triton_launch import (
     padded,
 )
 
-WIDEST_NETWORK = 64  # a layer's weight passes through shared memory
+WIDEST_NETWORK = 64  # a program holds the gradient of a whole layer's weight
 DOT_SIDE = 16  # the least that `tl.dot` takes
 MOST_HEADS = 256
 MOST_ROTATED = 16  # the largest d of a root without I
@@ -63,7 +63,7 @@ def _message(
     if form.layers:
         if dp * fp > WIDEST_NETWORK or DOT_SIDE * tile > WIDEST_TILE:
             return None
-        batch, warps = DOT_SIDE, 4 if tile <= 128 else 8
+        batch, warps = DOT_SIDE, 4 if tile <= 32 else 8
     else:
         batch, warps = fill(8 * tile, 8)
     part = d * f + (0 if walk == "forward" else 2 * table)
@@ -96,7 +96,8 @@ def _message(
         "BATCH": batch,
         "SEGMENT": SEGMENT,
     }
-    return Launch("message", constants, warps), adding_pieces(walk, d * f, table)
+    wavefronts = 4 if form.layers else None
+    return Launch("message", constants, warps, wavefronts), adding_pieces(walk, d * f, table)
 
 
 @functools.cache
