@@ -1,5 +1,5 @@
-// The eigenvalues and eigenvectors of a symmetric matrix [d, d] by Jacobi's rotations, and functions
-// of that matrix with their backward passes, over a lane type V.
+// The eigenvalues and eigenvectors of a symmetric matrix [d, d] by Jacobi's rotations, and
+// functions of that matrix with their backward passes, over a lane type V.
 #pragma once
 
 #include "matrix.h"
@@ -27,7 +27,8 @@ class Jacobi {
     V* m = degree;
     for (Index s = 0; s < d_; ++s)
       for (Index k = 0; k <= s; ++k) {
-        m[s * d_ + k] = m[k * d_ + s] = (m[s * d_ + k] + m[k * d_ + s]) / 2 + (s == k ? shift : V{});
+        const V mean = (m[s * d_ + k] + m[k * d_ + s]) / 2;
+        m[s * d_ + k] = m[k * d_ + s] = mean + (s == k ? shift : V{});
         u_[s * d_ + k] = u_[k * d_ + s] = splat<V>(s == k);
       }
     // Convergence is quadratic: a round or so for each doubling of d, and a few more.

@@ -47,6 +47,11 @@ class OnTheOps(torch.nn.Module):
         x = ops.SheafLaplacian(graph, a, 4, edge_weight=weight)(x)
         x = x + ops.aggregate(x, graph, a, a[::-1], maps=torch.sin, edge_weight=weight)
         x = x + ops.aggregate(x, graph, maps="identity", laplacian=True, edge_weight=weight)
+        attention = ops.edge_softmax(graph, a)
+        stages = {"hidden": (self.raw.weight[:4, :4], None), "edge_function": torch.nn.Tanh()}
+        x = x + ops.aggregate(x, graph, a, a[::-1], stalk_weight=attention, **stages)
+        x = x + ops.aggregate_function(torch.mul, graph, x.cos(), x.sin(), chunk_size=7)
+        x = ops.SheafLaplacian(graph, a, 4).polynomial(x, self.raw.bias[:3])
         x = x * ops.degree(graph, a, 4, edge_weight=weight).unsqueeze(2).tanh()
         return x.flatten(1) / (1 + ops.weighted_degree(graph, len(h), edge_weight=weight)[:, None])
 

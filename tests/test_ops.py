@@ -228,8 +228,8 @@ def test_the_layers_use_nothing_that_an_outside_author_lacks():
 
 @pytest.mark.parametrize("page", ["maps.md", "ops.md", "zoo.md"])
 def test_the_docs_examples(page):
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[-1]
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     names = {}
-    exec(code, names)
+    exec("".join(blocks) if page == "ops.md" else blocks[-1], names)
     trained = names.get("builder") or names.get("layer") or names["model"]
     assert all(parameter.grad.abs().sum() > 0 for parameter in trained.parameters())

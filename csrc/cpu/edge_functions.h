@@ -1,4 +1,4 @@
-// The functions on an edge's message y [d, f], with an edge in each lane, and their backward passes.
+// The functions on an edge's message y [d, f], an edge in each lane, and their backward passes.
 #pragma once
 
 #include "elementary.h"
@@ -8,8 +8,8 @@
 
 namespace dnsd::DNSD_ISA {
 
-// Linear layers with an activation between them, on several vectors of edges at once: with one, each
-// weight would be loaded for a single multiply-add. Entry k of vector v is at k * kDepth + v.
+// Linear layers with an activation between them, on several vectors of edges at once: with one,
+// each weight would be loaded for a single multiply-add. Entry k of vector v is at k * kDepth + v.
 template <class V>
 class Network {
   using T = Scalar<V>;
@@ -140,7 +140,8 @@ class Network {
                      [&](int lane, V row)
                          DNSD_LAMBDA { rows[(v * lanes + lane) * pitch + k / lanes] = row; });
       });
-      for (Index row = 0; row < layer.outputs; ++row) layer.bias_sums[row] += grad[row * kDepth + v];
+      for (Index row = 0; row < layer.outputs; ++row)
+        layer.bias_sums[row] += grad[row * kDepth + v];
     }
     const auto by_edge = row_major(reinterpret_cast<const T*>(grad), kDepth * lanes);
     product<true>(layer.weight_sums, by_edge, row_major(rows, pitch), layer.outputs, pitch,

@@ -50,7 +50,8 @@ __attribute__((noinline)) void run_block(const WalkView<float>& shared, Block<fl
 
       V maps[parts], partners[parts];
       for (int k = 0; k < parts; ++k) {
-        const V a = load<V>(mine + k * kWidth), b = load<V>(view.far_table + far * pitch + k * kWidth);
+        const V a = load<V>(mine + k * kWidth);
+        const V b = load<V>(view.far_table + far * pitch + k * kWidth);
         maps[k] = view.factored ? (b - a) / (b + a) : tanh(a + b);
       }
       if constexpr (parts == 1) partners[0] = shuffle<OtherHalf>(maps[0], maps[0]);
@@ -65,13 +66,16 @@ __attribute__((noinline)) void run_block(const WalkView<float>& shared, Block<fl
       for (int v = 0; v < D * N; ++v) {
         const V values = read(state, v);
         sums[v] += factors[v / N] * values;
-        if constexpr (kBackward)
-          products[v / N] = v % N ? products[v / N] + read(near, v) * values : read(near, v) * values;
+        if constexpr (kBackward) {
+          const V term = read(near, v) * values;
+          products[v / N] = v % N ? products[v / N] + term : term;
+        }
       }
       if constexpr (kBackward) {
         V dots = sum_each<D>(products);
         if (view.grad_edge_weight)
-          view.grad_edge_weight[view.rows.edge[e]] += scale * sum_lanes(maps[0] * partners[0] * dots);
+          view.grad_edge_weight[view.rows.edge[e]] +=
+              scale * sum_lanes(maps[0] * partners[0] * dots);
         if (parts == 1) dots = shuffle<LowerHalfTwice>(dots, dots);
         for (int k = 0; k < parts; ++k) {
           const V by_raw = (sign * weight * partners[k] * tanh_slope(maps[k])) * dots;

@@ -27,7 +27,9 @@ class BareRoot : public Jacobi<V> {
   }
 
  private:
-  auto is_low(V eigenvalue) const { return floor_ > 0 ? eigenvalue < floor_ : eigenvalue <= least_; }
+  auto is_low(V eigenvalue) const {
+    return floor_ > 0 ? eigenvalue < floor_ : eigenvalue <= least_;
+  }
 
   void find_inverses() {
     V trace{}, largest{};

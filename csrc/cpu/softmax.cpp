@@ -11,7 +11,8 @@ void over_rows(const Rows& rows, Threads threads, Body body) {
   const Index blocks = parts_of(rows.count + rows.start[rows.count], kWalkBlock);
   run_workers(threads, blocks, [&](BlockQueue& queue) {
     for (Index block; queue.take(block);)
-      body(first_row_from(rows, block * kWalkBlock), first_row_from(rows, (block + 1) * kWalkBlock));
+      body(first_row_from(rows, block * kWalkBlock),
+           first_row_from(rows, (block + 1) * kWalkBlock));
   });
 }
 
@@ -31,7 +32,8 @@ class Softmax {
     over_rows(rows_, threads, [&](Index first, Index end) {
       for (Index head = 0; head < p_.heads; ++head) {
         exponentiate(first, end, head);
-        for (Index row = first; row < end; ++row) p_.backward ? backward(row, head) : put(row, head);
+        for (Index row = first; row < end; ++row)
+          p_.backward ? backward(row, head) : put(row, head);
       }
     });
     if (!p_.backward) return;

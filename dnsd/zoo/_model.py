@@ -177,4 +177,5 @@ def _mix(x: Tensor, w1: Tensor | None, w2: Tensor | None) -> Tensor:
 def leak(x: Tensor, eps: Tensor, step: Tensor) -> Tensor:
     """(1 + tanh eps) X - step, for a state [N, d, f] and eps [d, 1]."""
     factors = (1 + eps.tanh()).T.expand(x.shape[:2])
-    return ops.apply_node_maps(x, factors, tanh=False).sub_(step)
+    wide = x.to(torch.promote_types(x.dtype, eps.dtype))  # they differ under autocast
+    return ops.apply_node_maps(wide, factors, tanh=False).sub_(step)
