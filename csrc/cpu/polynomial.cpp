@@ -39,7 +39,7 @@ class Polynomial {
         sums_(sheaf_.rows(stride_)),
         sent_(sheaf_.rows((learns_ ? steps_ : 1) * stride_)),
         sent_back_(p.backward ? sheaf_.rows((learns_once_ ? steps_ : 1) * stride_) : nullptr),
-        terms_(learns_ ? sheaf_.rows(steps_ * channels_) : nullptr),
+        terms_(learns_ ? sheaf_.rows((steps_ - 1) * channels_) : nullptr),
         recent_(sheaf_.rows(2 * channels_)) {}
 
   void run() {
@@ -200,7 +200,7 @@ class Polynomial {
     for (Index k = 0;; ++k) {
       grad_coefficients[k] += dot(t.total, t.term, channels_);
       if (k == steps_) return;
-      roots_.stash(nodes, nth(terms_, k, channels_), t.term);
+      if (k > 0) roots_.stash(nodes, nth(terms_, k - 1, channels_), t.term);
       send(nodes, t, nth(sent_, k, stride_), 1);
       roots_.unstash(nodes, t.cross, nth(p_.crosses, k, channels_));
       next_term(t, k);
@@ -247,7 +247,8 @@ class Polynomial {
       nodes.unstash(t.grad_root, p_.grad_root, roots_.size);
     }
     V *term = t.total, *y = t.work, *bracket = t.cross;
-    roots_.unstash(nodes, term, nth(terms_, k, channels_));
+    if (k > 0) roots_.unstash(nodes, term, nth(terms_, k - 1, channels_));
+    else roots_.read(nodes, term, p_.x);
     roots_.times_backward(t.grad_root, t.inner, term, t.ahead);
     roots_.times(y, t.root, term, t.ahead);
     degrees_.times_backward(t.grad_degree, t.scaled, y, t.ahead);
@@ -275,7 +276,7 @@ class Polynomial {
   const Index stride_;  // of the walks' states
   const bool learns_, learns_once_;
   T *const sums_, *const sent_, *const sent_back_;  // what the walks write and read
-  T *const terms_, *const recent_;                  // stashed
+  T *const terms_, *const recent_;                  // stashed; the terms from T_1 on
 };
 
 }  // namespace
