@@ -348,3 +348,28 @@ def test_a_large_output_is_like_any_other():
     out.mul_(2).sum().backward()
     assert torch.equal(x.grad, torch.full_like(x, 2))
     assert torch.equal(out.detach().share_memory_(), 2 * x)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"poly_layers_K": 0},
+        {"polynomial_type": "ChebyshevType3", "normalised": False, "deg_normalised": True},
+        {"polynomial_type": "Gegenbauer", "gegenbauer_lambda": 0.0},
+        {"polynomial_type": "Jacobi", "jacobi_alpha": -0.9, "jacobi_beta": -0.8},
+    ],
+    ids=str,
+)
+def test_the_polynomial_models_filter_whatever_its_first_step(options):
+    model = dnsd.zoo.DiscreteDiagSheafDiffusionPolynomial(input_dim=1, output_dim=1, **options)
+    model.double().hp_alpha.data.fill_(0.7)
+    graph, x = dnsd.Graph(torch.cat([RING, RING.flip(0)], dim=1), N), normal(N, 2, 3)
+    laplacian = ops.SheafLaplacian(graph, (normal(N, 2), normal(N, 2)), 2)
+    bound, theta = model._eigenvalue_bound(graph), model._theta()
+    terms = [0 * x, x]
+    for k in range(model.options.poly_layers_K):
+        a, b, c = model.options.recurrence(k)
+        scaled = 2 * laplacian(terms[-1]) / bound - terms[-1]
+        terms.append(a * scaled + b * terms[-1] - c * terms[-2])
+    expected = sum(map(torch.mul, theta, terms[1:])) + 0.7 * (x - laplacian(x) / bound)
+    assert_same([model._filter(x, laplacian, graph, 0)], [expected])

@@ -103,14 +103,14 @@ def aggregate_edges(
     return add_up(message, i, call.incidence.by_receiver.size)
 
 
-def aggregate(call: Aggregate, mlp: Function | None = None) -> Tensor:
+def aggregate(call: Aggregate) -> Tensor:
     rows = call.incidence.by_receiver
     i, j = rows.owners(), rows.other
     if call.maps.family == "given":
         raw = take(call.raw, rows.edge)
     else:
         raw = edge_raw(call.raw, i, j, call.features, rows.edge)
-    return aggregate_edges(call, raw, i, j, rows.edge, mlp)
+    return aggregate_edges(call, raw, i, j, rows.edge, None)
 
 
 def update(call: Update) -> Tensor:

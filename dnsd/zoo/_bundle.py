@@ -98,16 +98,17 @@ class Block(nn.Module):
     def forward(
         self, h: Tensor, message: Callable[[Tensor], Tensor], residual: bool = False
     ) -> Tensor:
-        def finish(h: Tensor, heard: Tensor, u: Tensor | None = None) -> Tensor:
-            out = self.module["feed_forward_module"](
-                self.normalization(h) if u is None else u, heard
-            )
+        def finish(h: Tensor, u: Tensor, heard: Tensor) -> Tensor:
+            out = self.module["feed_forward_module"](u, heard)
             return h + out if residual else out
 
+        def finish_chunk(h: Tensor, heard: Tensor) -> Tensor:
+            return finish(h, self.normalization(h), heard)  # so that u is not kept
+
         if _goes_by_chunks(self, h):
-            return in_chunks(finish, h, message(self.normalization(h)))
+            return in_chunks(finish_chunk, h, message(self.normalization(h)))
         u = self.normalization(h)
-        return finish(h, message(u), u)
+        return finish(h, u, message(u))
 
 
 class Angles(nn.Module):

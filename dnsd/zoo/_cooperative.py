@@ -123,9 +123,8 @@ class CooperativeLayer(nn.Module):
             r = (1 + k * a.square()).rsqrt()
             sent = turn(z, p_in, r * s, self.options.orth, back=False)
             heard = ops.aggregate(sent, graph, maps="identity", flow=FLOW)
-            own = ops.apply_node_maps(
-                z, (m * (a * r).square())[:, None].expand(z.shape[:2]), tanh=False
-            )
+            degree = (m * (a * r).square()).unsqueeze(1).expand(z.shape[:2])
+            own = ops.apply_node_maps(z, degree, tanh=False)
             z = own.add_(turn(heard, p_out, -r * t, self.options.orth, back=True))
         return leak(x, self.epsilons, self.options.act(self.drop(z.to(x.dtype))))
 
