@@ -222,9 +222,9 @@ def usual(everything: bool) -> list[tuple[Case, int, str]]:
         targets = list(TARGETS) if everything else ["gfx90a", "sm_90"]
         if everything or (is_core and shape == (8, 8)):
             work += [(c, k, target) for c in cases for k in own_launches(c) for target in targets]
-        else:
+        elif turn % 4 in (0, 3):  # each in one of the two shapes
             own = [k for k in own_launches(case) if launches(case)[k][0].kernel != "add_pieces"]
-            work += [(case, own[-1], targets[turn % 2])]
+            work += [(case, own[-1], targets[turn // 4 % 2])]
         if is_core and (everything or shape == (8, 8)):
             large = case._replace(is_large=True)
             work += [(large, position, "gfx90a") for position in own_launches(large)]

@@ -133,7 +133,9 @@ def update_case(nodes, shape, form, dtype, gate=True, dropout=False):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_aggregate(backend, family, request, threads):
     pick = random.Random(family)
-    slow_in_the_interpreter(backend, request, family in ("raw_cayley", "row_householder"))
+    slow_in_the_interpreter(
+        backend, request, family in ("raw_cayley", "row_householder", "matrix_exp")
+    )
     for _ in range(rounds(backend, request)):
         threads(pick.choice([1, 3]))
         large = backend != "triton" and pick.random() < 0.3
@@ -332,7 +334,8 @@ def test_error_at_every_size_of_the_raw_values(instruction_set, family):
 
 
 @pytest.mark.parametrize("size", [1e-25, 1e20, 1e30])
-def test_qr_where_the_squares_of_its_raw_values_are_out_of_range(backend, size):
+def test_qr_where_the_squares_of_its_raw_values_are_out_of_range(backend, size, request):
+    slow_in_the_interpreter(backend, request, size != 1e20)
     graph = odd_graph("random")
     function, (x, raw) = aggregate_case(*graph, Maps("qr"), ADJACENCY, (3, 2), torch.float32)
     check(lambda x, raw: function(x, raw * size), [x, raw], backend)

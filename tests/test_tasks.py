@@ -21,7 +21,7 @@ from dnsd._training.defaults import with_defaults
 from dnsd._training.recipe import Recipe
 from dnsd._training.source import open_source, read_options, task_of
 
-from .support import ROOT, data_file, python
+from .support import ROOT, case, data_file, python
 from .sweeps import InProcess, sweep, table
 from .test_cli import refusal, train
 from .test_runs import Killed, contents
@@ -478,7 +478,10 @@ def test_public_graphs(name, flags, size, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["regression", "multilabel", "whole_graphs", "links"])
+@pytest.mark.parametrize(
+    "name",
+    ["links", *(case(name, tier="full") for name in ("regression", "multilabel", "whole_graphs"))],
+)
 def test_examples(name):
     done = python(ROOT / "examples" / f"{name}.py", OMP_NUM_THREADS="1")
     assert done.returncode == 0, done.stderr

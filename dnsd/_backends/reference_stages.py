@@ -65,7 +65,8 @@ def threshold(y: Tensor, tau: Tensor, is_wave: bool) -> Tensor:
     """Each column of y [n, d, f], whose squared norm is q, times g = (q < tau); or as a wave times
     sin(π q g / tau). g has a sigmoid's gradient."""
     q, tau = y.square().sum(1, keepdim=True), tau[:, None, None]
-    smooth = torch.sigmoid(SHARPNESS * (tau - q))
+    side = torch.where(q < tau, -1, 1)  # the slope is even, and keeps its digits in the lower tail
+    smooth = side * torch.sigmoid(side * SHARPNESS * (tau - q))
     gate = (q < tau) + (smooth - smooth.detach())
     if not is_wave:
         return gate * y

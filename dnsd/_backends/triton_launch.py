@@ -128,7 +128,6 @@ def aggregate(
     return Launch("aggregate", summing, warps), adding_pieces(walk, d * f, width)
 
 
-@functools.cache
 def adding_pieces(walk: str, channels: int, width: int) -> Launch:
     """The launch that adds up the pieces of that walk's long rows."""
     part = channels + (0 if walk == "forward" else 2 * width)
