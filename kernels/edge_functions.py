@@ -12,6 +12,9 @@ from .tiles import across, add_to, down, elu, read, sigmoid, tanh
 SHARPNESS = tl.constexpr(100.0)
 LEAST_DIVISOR = tl.constexpr(1e-8)
 PI = tl.constexpr(3.141592653589793)
+# A thread holds all the factors that it needs of a product. So a weight is taken this many rows at
+# a time, in a loop that the compiler may neither unroll nor hoist from.
+SLICE = tl.constexpr(16)
 
 
 @triton.jit
@@ -21,11 +24,21 @@ def _divisor(tau: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _sin_pi(x: tl.tensor) -> tl.tensor:
+    """sin(π x) for x from -1/2 to 1, by its Taylor series. The library's sine needs a stack."""
+    angle = tl.where(x < 0.5, x, 1.0 - x) * PI
+    series = tl.full(x.shape, 1.0, x.dtype)
+    for n in tl.static_range(22 if x.dtype == tl.float64 else 12, 0, -2):
+        series = 1.0 - angle * angle * series * (1.0 / (n * (n + 1)))
+    return angle * series
+
+
+@triton.jit
 def threshold(u: tl.tensor, tau: tl.tensor, WAVE: tl.constexpr) -> tl.tensor:
     q = down(u * u)
     factor = (q < tau).to(u.dtype)
     if WAVE:
-        factor = tl.sin(factor * q / _divisor(tau) * PI)
+        factor = _sin_pi(factor * q / _divisor(tau))
     return factor * u
 
 
@@ -40,8 +53,8 @@ def threshold_backward(u: tl.tensor, tau: tl.tensor, grad: tl.tensor, WAVE: tl.c
     if WAVE:
         divisor = _divisor(tau)
         phase = gate * q / divisor
-        factor = tl.sin(phase * PI)
-        by_phase = tl.cos(phase * PI) * by_factor * PI / divisor
+        factor = _sin_pi(phase)
+        by_phase = _sin_pi(0.5 - phase) * by_factor * PI / divisor
         by_gap = by_phase * q * slope
         by_q = by_phase * gate - by_gap
         by_tau = by_gap - tl.where(divisor == tau, by_phase * phase, 0.0)
@@ -82,6 +95,17 @@ def _dot(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _slice(flat: tl.tensor, rows: tl.tensor, has_row: tl.tensor, k: tl.tensor) -> tuple:
+    """The k-th SLICE columns of flat, and as a column their entries of `rows`, or -1."""
+    PARTS: tl.constexpr = flat.shape[1] // SLICE
+    is_chosen = tl.arange(0, PARTS)[:, None] == k
+    values = tl.reshape(flat, (flat.shape[0], PARTS, SLICE))
+    offsets = tl.reshape(tl.where(has_row, rows, -1), (PARTS, SLICE))
+    chosen = tl.sum(tl.where(is_chosen[None, :, :], values, 0.0), 1)
+    return chosen, tl.sum(tl.where(is_chosen, offsets, 0), 0)[:, None]
+
+
+@triton.jit
 def _times_weight(
     flat: tl.tensor,
     weight_ptr: tl.tensor,
@@ -90,19 +114,34 @@ def _times_weight(
     columns: tl.tensor,
     has_column: tl.tensor,
 ) -> tl.tensor:
-    """flat times the matrix whose entries are at rows + columns. It takes 16 rows at a time, since
-    a thread holds all of a product's factors that it needs."""
-    STEP: tl.constexpr = 16
-    PARTS: tl.constexpr = flat.shape[1] // STEP
-    part = tl.arange(0, PARTS)[:, None]
-    sliced = tl.reshape(flat, (flat.shape[0], PARTS, STEP))
-    sliced_rows = tl.reshape(tl.where(has_row, rows, -1), (PARTS, STEP))
+    """flat times the matrix whose entries are at rows + columns."""
     total = tl.zeros_like(flat)
-    for k in tl.range(PARTS, num_stages=1, loop_unroll_factor=1, disable_licm=True):  # or it spills
-        chosen = tl.sum(tl.where(part == k, sliced_rows, 0), 0)[:, None]
-        weight = read(weight_ptr + chosen + columns[None, :], (chosen >= 0) & has_column[None, :])
-        total += _dot(tl.sum(tl.where(part[None, :, :] == k, sliced, 0.0), 1), weight)
+    for k in tl.range(
+        flat.shape[1] // SLICE, num_stages=1, loop_unroll_factor=1, disable_licm=True
+    ):
+        values, at = _slice(flat, rows, has_row, k)
+        weight = read(weight_ptr + at + columns[None, :], (at >= 0) & has_column[None, :])
+        total += _dot(values, weight)
     return total
+
+
+@triton.jit
+def _add_outer(
+    sums_ptr: tl.tensor,
+    grad: tl.tensor,
+    inputs: tl.tensor,
+    rows: tl.tensor,
+    has_row: tl.tensor,
+    columns: tl.tensor,
+    has_column: tl.tensor,
+) -> None:
+    """Adds gradᵀ inputs to such a matrix."""
+    for k in tl.range(
+        grad.shape[1] // SLICE, num_stages=1, loop_unroll_factor=1, disable_licm=True
+    ):
+        values, at = _slice(grad, rows, has_row, k)
+        there = (at >= 0) & has_column[None, :]
+        add_to(sums_ptr + at + columns[None, :], _dot(tl.trans(values), inputs), there)
 
 
 @triton.jit
@@ -201,11 +240,8 @@ def network_backward(
             taken = network(u, network_ptr, k, LAYERS, INNER, ACTIVATION, SLOPE, False, D, F)
             inputs = tl.reshape(taken, flat.shape)
             if sums_ptr is not None:
-                of_weight = sums_ptr + rows[:, None] + columns[None, :]
-                add_to(
-                    of_weight, _dot(tl.trans(flat), inputs), has_row[:, None] & has_column[None, :]
-                )
                 add_to(sums_ptr + biases, tl.sum(flat, 0), has_row)
+                _add_outer(sums_ptr, flat, inputs, rows, has_row, columns, has_column)
             flat = _times_weight(flat, network_ptr, rows, has_row, columns, has_column)
             if k > 0:
                 flat = _activate_backward(inputs, flat, ACTIVATION, SLOPE)

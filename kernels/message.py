@@ -289,6 +289,7 @@ def message(
                     grad = read(grad_ptr + receiver * (D * F) + place, live & inside)
                     moved = tl.where(live & inside, times(a, grad), 0.0)
                     by_u = weight * moved
+                    by_weight = across(z * moved)
                     if FUNCTION == "network":
                         by_u = network_backward(
                             u,
@@ -340,7 +341,6 @@ def message(
                             state += CROSS * over_batch(
                                 tl.where(live, transposed_times(b, by_u), 0.0)
                             )
-                        by_weight = across(z * moved)
                         if weight_ptr is not None:
                             tl.store(
                                 grad_weight_ptr + edge, scale * down(of_stalks * by_weight), live

@@ -17,7 +17,7 @@ from .triton_launch import (
     padded,
 )
 
-WIDEST_NETWORK = 64  # a program holds the gradient of a whole layer's weight
+WIDEST_NETWORK = 64  # a batch's messages and their gradients stay in registers
 DOT_SIDE = 16  # the least that `tl.dot` takes
 MOST_HEADS = 256
 MOST_ROTATED = 16  # the largest d of a root without I
