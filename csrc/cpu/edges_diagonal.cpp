@@ -6,16 +6,6 @@
 namespace dnsd::DNSD_ISA {
 namespace {
 
-// The same lane of the other half.
-struct OtherHalf {
-  static constexpr unsigned source(int lane, int lanes, int) { return lane ^ (lanes / 2); }
-};
-
-template <class V>
-DNSD_INLINE V other_half(V v) {
-  return shuffle<OtherHalf>(v, v);
-}
-
 // The first two promise factored tables and no edge weights, and the first no edge features.
 enum class Form { plain, with_features, any };
 

@@ -14,10 +14,6 @@ namespace {
 using V = Vector<float, 32>;
 constexpr int kWidth = kLanes<V>, kHalf = kWidth / 2;
 
-struct OtherHalf {
-  static constexpr unsigned source(int lane, int, int) { return lane ^ kHalf; }
-};
-
 struct LowerHalfTwice {
   static constexpr unsigned source(int lane, int, int) { return lane % kHalf; }
 };
@@ -54,7 +50,7 @@ __attribute__((noinline)) void run_block(const WalkView<float>& shared, Block<fl
         const V b = load<V>(view.far_table + far * pitch + k * kWidth);
         maps[k] = view.factored ? (b - a) / (b + a) : tanh(a + b);
       }
-      if constexpr (parts == 1) partners[0] = shuffle<OtherHalf>(maps[0], maps[0]);
+      if constexpr (parts == 1) partners[0] = other_half(maps[0]);
       else partners[0] = maps[1], partners[1] = maps[0];
       const float scale = near_scale * view.node_scale(far), weight = view.weighted(scale, e);
       float factors[kWidth];

@@ -163,6 +163,16 @@ DNSD_INLINE V shuffle(V a, V b) {
   return shuffle<Pattern>(a, b, std::make_integer_sequence<int, kLanes<V>>{});
 }
 
+// The same lane of the other half.
+struct OtherHalf {
+  static constexpr unsigned source(int lane, int lanes, int) { return lane ^ (lanes / 2); }
+};
+
+template <class V>
+DNSD_INLINE V other_half(V v) {
+  return shuffle<OtherHalf>(v, v);
+}
+
 // In each granule: a's even (or odd) lanes, then b's.
 template <int Odd>
 struct Alternate {

@@ -221,11 +221,9 @@ class Cpp(Native):
 
     def dropout(self, x: Tensor, chance: float, seed: int) -> Tensor:
         """Drops entries of a float32 or float64 x. The mask follows from the seed and size."""
-        x = x.contiguous()
         out = self.empty(x, x.shape)
-        fields = {"size": x.numel(), "chance": chance, "seed": seed}
-        addresses = {"x": x.data_ptr(), "out": out.data_ptr()}
-        self._launch("dropout", PACKERS["dropout"].pack(fields, addresses), x, 0)
+        fields: Fields = {"size": x.numel(), "chance": chance, "seed": seed}
+        self.run("dropout", x, fields, {"x": x, "out": out})
         return out
 
     def _update_shares(self, nodes: int, weights: int) -> int:

@@ -38,7 +38,7 @@ class Launch:
     kernel: str  # its module in dnsd.kernels has the same name
     constants: dict[str, Any]  # in the order of the kernel's parameters
     warps: int
-    wavefronts: int | None = None  # in their place on AMD's cards, where each has twice the threads
+    wavefronts: int | None = None  # replaces `warps` on AMD's cards, whose warps are twice as wide
     compiled: dict[Any, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
@@ -53,7 +53,7 @@ class Launch:
         """The options for Triton's compiler."""
         # Unless it is told the limit, ptxas spills a little to fit more warps on a multiprocessor.
         limit = {"maxnreg": min(255, 2**16 // (32 * self.warps))} if nvidia else {}
-        warps = self.warps if nvidia else self.wavefronts or self.warps
+        warps = self.wavefronts if self.wavefronts and not nvidia else self.warps
         return {"num_warps": warps, "enable_fp_fusion": True, **limit}
 
 
@@ -103,7 +103,7 @@ def aggregate(
     batch, warps = fill(numbers, wanted)
     batch = 1 << (batch.bit_length() - 1)  # the power of two below
     warps = padded(warps)
-    part = d * f + (0 if forward else 2 * width)
+    adding = adding_pieces(walk, d * f, width)
     summing = {
         "WALK": walk,
         "FAMILY": maps.family,
@@ -117,7 +117,7 @@ def aggregate(
         "DP": dp,
         "FP": fp,
         "CP": columns,
-        "PART": part,
+        "PART": adding.constants["PART"],
         "BATCH": batch,
         "SEGMENT": SEGMENT,
         "K": edge_dim,
@@ -125,7 +125,7 @@ def aggregate(
         # With K rows each, the programs' sums for edge_linear take as much memory as Q's gradient.
         "TURNS": max(edge_dim, 1) if walk == "senders" else 1,
     }
-    return Launch("aggregate", summing, warps), adding_pieces(walk, d * f, width)
+    return Launch("aggregate", summing, warps), adding
 
 
 def adding_pieces(walk: str, channels: int, width: int) -> Launch:

@@ -66,7 +66,7 @@ def _message(
         batch, warps = DOT_SIDE, 4 if tile <= 32 else 8
     else:
         batch, warps = fill(8 * tile, 8)
-    part = d * f + (0 if walk == "forward" else 2 * table)
+    adding = adding_pieces(walk, d * f, table)
     constants = {
         "WALK": walk,
         "FAMILY": maps.family,
@@ -92,12 +92,12 @@ def _message(
         "CP": columns,
         "HP": hp,
         "KP": padded(edge_dim),
-        "PART": part,
+        "PART": adding.constants["PART"],
         "BATCH": batch,
         "SEGMENT": SEGMENT,
     }
     wavefronts = 4 if form.layers else None
-    return Launch("message", constants, warps, wavefronts), adding_pieces(walk, d * f, table)
+    return Launch("message", constants, warps, wavefronts), adding
 
 
 @functools.cache
