@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import dnsd
@@ -63,3 +64,24 @@ def agreeing(output: Callable[[], Tensor]) -> Check:
             assert_close(found[1:], first, 1e-2)
 
     return check
+
+
+def training_step(model: Any, x: Tensor, edges: Callable[[], Any]) -> Contender:
+    """The weights move with each call, so the model is checked as the last one left it."""
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)  # as in `dnsd train`
+    y = torch.randint(2, (x.shape[0],))
+
+    def call() -> list[Tensor]:
+        optimizer.zero_grad()
+        F.cross_entropy(model(x, edges()), y).backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        return [norm]
+
+    @torch.no_grad()
+    def check(found: Any) -> None:
+        finite(found)
+        ours = getattr(model, "model", model)  # a baseline wraps it
+        assert_close([model(x, edges())], [on_the_reference(ours, x, edges())])
+
+    return Contender(call, check)

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from dnsd.zoo import __all__ as ZOO
-
-from . import messages
+from . import families, messages
 from .prices import BOUNDS, DROPOUT_MODELS, NSD_LAYERS, STACK_BOUNDS, name_of
 from .workloads import FAMILIES
+from .zoo import MODELS as ZOO
 
 
 class Group(NamedTuple):
@@ -83,6 +82,11 @@ SPEED = [
         for graph in REAL
     ),
     Group("own function", "tolokers", (OURS, SLOW)),
+    *(
+        Group(families.name_of(name), graph, (OURS, GCN), turns=5)
+        for name in families.MODELS
+        for graph in REAL
+    ),
 ]
 MEMORY = [
     *(Group("1-layer step", graph, (OURS, SLOW)) for graph in SIZES),
@@ -97,6 +101,7 @@ MEMORY = [
         for layer in ("DNSD diagonal", "DNSD full", *NSD_LAYERS)
     ),
     *(Group(f"{name} step", "penn94", (OURS,)) for name in (*ZOO, "dopri5")),
+    *(Group(f"{families.name_of(name)} step", "penn94", (OURS,)) for name in families.MODELS),
 ]
 
 
@@ -173,4 +178,9 @@ TARGETS = [
         if factor == 1 or name != "edge MLP"
     ),
     Target("own function", "tolokers", SLOW, OURS, 5),
+    *(
+        Target(families.name_of(name), "minesweeper", OURS, GCN, entry.bound, most=True)
+        for name, entry in families.MODELS.items()
+        if entry.bound is not None
+    ),
 ]

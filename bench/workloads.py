@@ -16,7 +16,7 @@ from dnsd._backends.interface import ADJACENCY, OWN, Aggregate, Update, UpdateFo
 from dnsd._nn.inputs import encode
 from dnsd.ops import Maps
 
-from . import baselines, messages, prices, zoo
+from . import baselines, families, messages, prices, zoo
 from .checks import (
     Contender,
     Contenders,
@@ -25,6 +25,7 @@ from .checks import (
     both_passes,
     finite,
     on_the_reference,
+    training_step,
 )
 from .graphs import BenchGraph
 
@@ -188,27 +189,6 @@ def family_layer(family: str, graph: BenchGraph) -> Contenders:
     }
 
 
-def training_step(model: Any, x: Tensor, edges: Callable[[], Any]) -> Contender:
-    """The weights move with each call, so the model is checked as the last one left it."""
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)  # as in `dnsd train`
-    y = torch.randint(2, (x.shape[0],))
-
-    def call() -> list[Tensor]:
-        optimizer.zero_grad()
-        F.cross_entropy(model(x, edges()), y).backward()
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        return [norm]
-
-    @torch.no_grad()
-    def check(found: Any) -> None:
-        finite(found)
-        ours = getattr(model, "model", model)  # a baseline wraps it
-        assert_close([model(x, edges())], [on_the_reference(ours, x, edges())])
-
-    return Contender(call, check)
-
-
 def epoch(graph: BenchGraph) -> Contenders:
     """The paper's best synthetic model: a training step, then a pass for validation."""
     x, model = (
@@ -279,6 +259,7 @@ WORKLOADS: dict[str, Callable[[BenchGraph], Contenders]] = {
     **prices.WORKLOADS,
     **zoo.WORKLOADS,
     **messages.WORKLOADS,
+    **families.WORKLOADS,
     "4 layers": lambda graph: model_contenders(paper_model(4), graph),
     "full-map layer": lambda graph: model_contenders(paper_model(1, "dnsd_full"), graph),
     "operators": operators,
@@ -289,7 +270,7 @@ WORKLOADS: dict[str, Callable[[BenchGraph], Contenders]] = {
     "1-layer step": lambda graph: step_of(paper_model(1), graph),
     "8-layer step": lambda graph: step_of(paper_model(8), graph),
     "8-layer full-map step": lambda graph: step_of(paper_model(8, "dnsd_full"), graph),
-    **{f"{name} step": functools.partial(zoo_step, name) for name in dnsd.zoo.__all__},
+    **{f"{name} step": functools.partial(zoo_step, name) for name in zoo.MODELS},
     "dopri5 step": functools.partial(zoo_step, "GeneralSheafDiffusion", int_method="dopri5"),
     **{f"{name} layer": functools.partial(family_layer, name) for name in FAMILIES},
     **{

@@ -13,12 +13,17 @@ from torch_geometric.utils import scatter
 import dnsd
 from dnsd import ops
 from dnsd._backends.reference_stages import polynomial_of
+from dnsd._nn.factory import ZOO_MODELS
 from dnsd._tensors import pairs, times
 from dnsd.zoo import _bundle, _cooperative
+from dnsd.zoo._model import Model
 from dnsd.zoo._orthogonal import ORTHOGONAL
 
 from .checks import Contender, Contenders, agreeing, both_passes, on_the_reference
 from .graphs import BenchGraph
+
+# Those with their authors' own arguments. families.py has the others.
+MODELS = [name for name in ZOO_MODELS if issubclass(getattr(dnsd.zoo, name), Model)]
 
 
 def model_of(name: str, **options: Any) -> Any:
@@ -149,6 +154,6 @@ def edge_features(graph: BenchGraph) -> Contenders:
 
 
 WORKLOADS: dict[str, Callable[[BenchGraph], Contenders]] = {
-    **{name: functools.partial(both_ways, name) for name in dnsd.zoo.__all__},
+    **{name: functools.partial(both_ways, name) for name in MODELS},
     "edge features": edge_features,
 }

@@ -3,13 +3,16 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ._checks import check_choice
+
+if TYPE_CHECKING:
+    from .ops import Graph
 
 FLOWS = ("source_to_target", "target_to_source")
 
@@ -137,6 +140,9 @@ class BuiltInModel(nn.Module):
     _ignored_options: ClassVar[tuple[str, ...]] = ()  # accepted, but without effect
     _spans_ranks: ClassVar[bool] = False  # it runs on a GraphShare
     _sheaf_parts: ClassVar[tuple[str, ...]] = ()  # the names of those that --sheaf-decay is for
+    _map_parts: ClassVar[tuple[str, ...]] = ()  # and of those from which its maps are learned
+    _fixed_maps: ClassVar[str | None] = None  # of a sheaf model that learns none: their family
+    _sees_edges = True  # as a control, it is called without them
 
     @property
     def _output_layer(self) -> str:
@@ -150,9 +156,36 @@ class BuiltInModel(nn.Module):
         """Builds the model from the arguments of `create_model`."""
         return cls(input_dim, hidden_dim, output_dim, num_stalks=num_stalks, **options)
 
+    def _use_identity_maps(self) -> None:
+        """Makes a sheaf model its own control, with A = B = I on every edge."""
+        raise NotImplementedError
+
+    def _graph_key(self) -> Hashable | None:
+        """What its `_own_graph` depends on besides the data; None if it takes a plain `Graph`."""
+        return None
+
+    def _own_graph(self, x: Tensor, graph: "Graph", batch: Tensor | None) -> object:
+        """What it takes for `edge_index`, and would otherwise build in every call."""
+        raise NotImplementedError
+
     def _differs_in_training(self) -> bool:
         """Whether, as it was built, it computes something else in training than in evaluation."""
         return any(
             isinstance(part, _BatchNorm) or (isinstance(part, nn.Dropout) and part.p > 0)
             for part in self.modules()
         )
+
+
+class BayesianModel(BuiltInModel):
+    """A model that draws at random in every pass. Training adds its `kl_loss`, and a prediction
+    averages `ensemble_size` draws."""
+
+    ensemble_size: int
+    _fixed_draw: int | None = None  # which of those draws to make; None for a new one
+
+    def kl_loss(self) -> Tensor:
+        """The last pass's divergence from the prior."""
+        raise NotImplementedError
+
+    def _differs_in_training(self) -> bool:
+        return True

@@ -34,6 +34,7 @@ class Graph:
 
     _is_share = False
     _is_simple = False  # True once `checked_simple` has passed
+    _reverse: Tensor | None = None  # from `reverse_edges`
 
     def __init__(self, edge_index: Tensor, num_nodes: int) -> None:
         check_count("num_nodes", num_nodes, least=0)
@@ -90,6 +91,25 @@ class Graph:
         if not is_tracing():
             self._looped = looped
         return looped
+
+    def reverse_edges(self) -> Tensor:
+        """The number of each edge's reverse, [E] in int32: of its first copy, or -1 if it has none.
+
+        They are found once and kept, so do not change the result.
+        """
+        if self._is_share:
+            raise TypeError("a GraphShare does not hold the reverses of its edges")
+        if self._reverse is not None:
+            return self._reverse
+        with usable_in_training():
+            first, second = self.edge_index
+            keys, order = (first * self.num_nodes + second).sort(stable=True)
+            wanted = second * self.num_nodes + first
+            places = torch.searchsorted(keys, wanted).clamp_(max=self.num_edges - 1)
+            reverse = torch.where(keys[places] == wanted, order[places], -1).int()
+        if not is_tracing():
+            self._reverse = reverse
+        return reverse
 
     def checked_simple(self) -> "Graph":
         """This graph, if it is symmetric and has no loops or repeated edges. Otherwise it raises a

@@ -9,14 +9,16 @@ from ._backends.maps import Maps
 from ._bipartite import bipartite_graph
 from ._graph import Graph, edge_ends, weighted_graph
 from ._ops.dnsd_layer import dnsd_layer
+from ._ops.draws import Draw
 from ._ops.dropout import dropout
 from ._ops.encode import encode, sparse_linear
+from ._ops.held_layer import held_nsd_layer
 from ._ops.inverse_root import inverse_root
 from ._ops.laplacian import SheafLaplacian, laplacian_from_products
 from ._ops.later import on_this_backend, recomputed
 from ._ops.node_maps import apply_node_maps
 from ._ops.nsd_layer import nsd_layer, nsd_step
-from ._ops.own_function import aggregate_function
+from ._ops.own_function import aggregate_function, edge_values
 from ._ops.softmax import edge_softmax
 from ._ops.stages import Threshold
 from ._ops.sums import (
@@ -29,6 +31,7 @@ from ._ops.sums import (
 )
 
 __all__ = [
+    "Draw",
     "Graph",
     "Maps",
     "SheafLaplacian",
@@ -45,7 +48,9 @@ __all__ = [
     "dropout",
     "edge_ends",
     "edge_softmax",
+    "edge_values",
     "encode",
+    "held_nsd_layer",
     "inverse_root",
     "laplacian_from_products",
     "nsd_layer",

@@ -43,6 +43,12 @@ def case(*values, tier=None, name=None):
     return pytest.param(*values, marks=[getattr(pytest.mark, tier)] if tier else [], id=name)
 
 
+def with_others_in_full(names, *in_ci):
+    """A case for each name, of which only those few run without --full."""
+    assert set(in_ci) <= set(names)
+    return [case(name, tier=None if name in in_ci else "full") for name in names]
+
+
 def data_file(name):
     folder = os.environ.get("DNSD_DATA")
     if not folder or not Path(folder, name).exists():

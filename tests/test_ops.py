@@ -212,17 +212,18 @@ def test_the_layers_use_nothing_that_an_outside_author_lacks():
     helpers = {"_checks", "_declaration", "_json", "_parts", "_tensors"}
     private = [*vars(dnsd.Graph), *vars(dnsd.Graph(EDGE_INDEX, NODES))]
     private = {name for name in private if re.match("_[a-z]", name)}
-    layers = [*ROOT.glob("dnsd/_nn/*.py"), *ROOT.glob("dnsd/zoo/*.py")]
+    layers = [*ROOT.glob("dnsd/_nn/*.py"), *ROOT.glob("dnsd/zoo/**/*.py")]
     assert len(layers) > 20 and "_incidence" in private
     for path in (*layers, *(ROOT / "dnsd" / f"{name}.py" for name in helpers)):
+        depth = len(path.relative_to(ROOT / "dnsd").parts)
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Attribute):
                 assert node.attr not in private, (path, node.attr)
-            elif isinstance(node, ast.ImportFrom) and node.level == 1 + (path in layers):
+            elif isinstance(node, ast.ImportFrom) and node.level == depth:
                 names = {alias.name for alias in node.names}
                 allowed = {None: {"ops", "zoo"}, "zoo": {"_pyg"}, "ops": set(ops.__all__)}
                 allowed["_bipartite"] = {"Bipartite"}  # the type of what `ops` returns
-                allowed = allowed if path in layers else {}
+                allowed = allowed if path in layers else {"ops": {"Graph"}}  # for a type
                 assert node.module in helpers or names <= allowed[node.module], (path, names)
 
 

@@ -21,7 +21,7 @@ from dnsd._training.defaults import with_defaults
 from dnsd._training.recipe import Recipe
 from dnsd._training.source import open_source, read_options, task_of
 
-from .support import ROOT, case, data_file, python
+from .support import ROOT, case, data_file, python, with_others_in_full
 from .sweeps import InProcess, sweep, table
 from .test_cli import refusal, train
 from .test_runs import Killed, contents
@@ -293,7 +293,10 @@ def test_every_model_on_every_kind_of_output(model):
     assert dnsd.fit(rings(12), **sizes).predict(rings(3)).probabilities.shape == (3, 2)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    "model",
+    with_others_in_full(MODELS, "dnsd_diag", "sage", "DiscreteDiagSheafDiffusion", "NSPModel"),
+)
 def test_every_model_learns_links(model):
     """Only nodes of one group are joined, and the features name the group."""
     nodes = pd.DataFrame({"id": range(N), "group": pd.Categorical(GROUP)})

@@ -135,7 +135,9 @@ def small_task():
 def test_reusing_the_scoring_pass_changes_no_number(name, monkeypatch):
     task, recipe = small_task(), Recipe(NamedPlan(name, 8, 2, 2, {}), TrainingOptions(epochs=3))
     found = run_trial(recipe, task, seed=1).trainer
-    assert recipe.plan.differs_in_training(found.model) == (name in ("mlp", "BUNNModel"))
+    assert recipe.plan.differs_in_training(found.model) == (
+        name in ("mlp", "BUNNModel", "BSNNModel")
+    )
     monkeypatch.setattr(NamedPlan, "differs_in_training", lambda plan, network: True)
     plain = run_trial(recipe, task, seed=1).trainer
     for curve in ("train_loss", "train_acc"):

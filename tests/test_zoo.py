@@ -13,13 +13,17 @@ from torch_geometric import nn as pyg
 import dnsd
 from dnsd import ops, zoo
 from dnsd._backends.native import Native
+from dnsd._nn.factory import ZOO_MODELS
+from dnsd._ops import own_function
+from dnsd.zoo import _lean
 
 from .layers import inputs, reference_step, simple_graph
 from .support import assert_same, case, device_for, python, randomise, saved_numbers
 from .test_cli import refusal, train, write_graph
 
-every_model = pytest.mark.parametrize("name", zoo.__all__)
-BODNARS = [name for name in zoo.__all__ if "Diffusion" in name]
+every_model = pytest.mark.parametrize("name", ZOO_MODELS)
+BODNARS = [name for name in ZOO_MODELS if "SheafDiffusion" in name]
+CONNECTIONS = [name for name in ZOO_MODELS if "Connection" in name]
 CONTINUOUS = [name for name in BODNARS if "Discrete" not in name]
 
 
@@ -28,7 +32,10 @@ def make(name, **options):
         options = {"int_method": "midpoint", "step_size": 0.5} | options
     if name == "BUNNModel":
         options = {"num_gnn": 1, "max_degree": 2} | options
-    return randomise(dnsd.create_model(name, 12, 12, 3, 2, 3, **options), 0.1).eval()
+    model = randomise(dnsd.create_model(name, 12, 12, 3, 2, 3, **options), 0.1).eval()
+    if name == "BSNNModel":
+        model._fixed_draw = 0
+    return model
 
 
 def given(nodes=11):
@@ -71,12 +78,29 @@ def test_half_types_and_autocast(name):
     assert_same([out, found[0]], [expected] * 2, 0.1)
 
 
+# For each edge, by two layers with d = 3.
+HELD = {
+    "SheafAttnModel": 2,
+    "JointDiffusionModel": 2 * 2 * 9,
+    "RotationInvariantModel": 2 * 9,
+    **dict.fromkeys(CONNECTIONS, 9),
+}
+
+
 @every_model
-def test_nothing_is_saved_per_edge(name):
+def test_what_is_saved_per_edge(name, monkeypatch):
     device_for("cpp")
+    monkeypatch.setitem(own_function.CHUNK_NUMBERS, "cpu", 16 * 30)
+    if name == "RotationInvariantModel":
+        monkeypatch.setattr(_lean, "LARGE_STATE", 0)
     model, x = make(name, **({"gnn_layers": 2} if name == "CSNN" else {})), torch.randn(30, 12)
     few, many = simple_graph(30, 20), simple_graph(30, 400)
-    assert saved_numbers(model, x, few) == saved_numbers(model, x, many)
+    more_edges = many.shape[1] - few.shape[1]
+    if name in CONNECTIONS:
+        few, many = model.connection(x, few), model.connection(x, many)
+        more_edges = many.graph.num_edges - few.graph.num_edges
+    more = saved_numbers(model, x, many) - saved_numbers(model, x, few)
+    assert more == HELD.get(name, 0) * more_edges
 
 
 @every_model
@@ -94,16 +118,20 @@ def test_reset_parameters(name):
                 assert_same([square], [torch.eye(len(weight))])
 
 
+COMPILED_IN_CI = ("DiscreteDiagSheafDiffusionPolynomial", "CSNN", "BSNNModel")
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *(
-            case(name, {}, tier="slow" if "Diag" in name or name == "CSNN" else "full")
-            for name in zoo.__all__
-        ),
+        *(case(name, {}, tier="slow" if name in COMPILED_IN_CI else "full") for name in ZOO_MODELS),
         case("DiscreteBundleSheafDiffusion", {"orth": "euler", "add_lp": True}, tier="full"),
         case("DiscreteBundleSheafDiffusion", {"orth": "cayley", "linear": True}, tier="full"),
         case("CSNN", {"gnn_layers": 2, "batch_norm": True}, tier="full"),
+        case("BSNNModel", {"variant": "orthogonal", "add_lp": True}, tier="full"),
+        case("NLSDModel", {"nonlinearity": "edge_threshold"}, tier="full"),
+        case("DirectedNSDModel", {"variant": "general"}, tier="full"),
+        case("SheafAdjModel", {"variant": "orthogonal", "use_edge_weights": True}, tier="full"),
         case("gcn", {"residual": True}, tier="full"),
         case("sage", {"norm": "layer"}, tier="full"),
     ],
@@ -111,6 +139,9 @@ def test_reset_parameters(name):
 def test_compiled(name, options):
     torch.compiler.reset()
     model, (x, edge_index) = make(name, **options), given()
+    if name in CONNECTIONS:  # building one has a break in the graph
+        assert_same([torch.compile(model, backend="eager")(x, edge_index)], [model(x, edge_index)])
+        edge_index = model.connection(x, edge_index)
     compiled = torch.compile(model, fullgraph=name not in CONTINUOUS, backend="aot_eager")
     assert_same(step(compiled, x, edge_index), step(model, x, edge_index))
     if name in BODNARS:
@@ -120,7 +151,19 @@ def test_compiled(name, options):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["DiscreteBundleSheafDiffusion", "BUNNModel"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "DiscreteBundleSheafDiffusion",
+        "BUNNModel",
+        "NSPModel",
+        "BSNNModel",
+        "SheafAttnModel",
+        "JointDiffusionModel",
+        "NLSDModel",
+        "DirectedNSDModel",
+    ],
+)
 def test_compiled_for_any_size_with_dropout(name):
     torch.compiler.reset()
     model = make(name, dropout=0.2).train()
@@ -182,7 +225,9 @@ def test_bad_options(name, options, message):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
-@pytest.mark.parametrize("name", ["DiscreteDiagSheafDiffusion", "CSNN", "BUNNModel", "gcn"])
+@pytest.mark.parametrize(
+    "name", ["DiscreteDiagSheafDiffusion", "CSNN", "BUNNModel", "gcn", "NSPModel", *CONNECTIONS]
+)
 def test_bad_inputs(name):
     x, edge_index = given()
     with pytest.raises(ValueError, match=r"x must have shape \[N, 12\]"):
@@ -274,7 +319,9 @@ def test_the_baselines_are_pygs(name, conv):
     assert_same([model(x, edge_index)], [model.lin_out(h)])
 
 
-@pytest.mark.parametrize("name", ["BundleSheafDiffusion", "CSNN", "BUNNModel", "gcn"])
+@pytest.mark.parametrize(
+    "name", ["BundleSheafDiffusion", "CSNN", "BUNNModel", "gcn", "BSNNModel", "DirectedNSDModel"]
+)
 def test_a_run_is_stored_and_predicts(name, tmp_path, capsys):
     """Its file has a loop, which some models leave out."""
     edges = np.stack([np.r_[np.arange(39), 5], np.r_[np.arange(1, 40), 5]], axis=1)

@@ -16,8 +16,8 @@ class AggregateCall {
         stages_(stages),
         threads_(threads),
         channels_(p.map.d * p.f),
-        table_width_(stages.hidden ? stages.hidden : p.map.width),
-        raws_(p.map.family == Family::given ? 0 : 4 * table_width_) {}
+        table_width_(table_width(p.map, stages)),
+        raws_(4 * table_width_) {}
 
   void run() {
     const Edges edges{p_.by_receiver, p_.by_sender,        p_.scale,

@@ -1,7 +1,8 @@
 // The stages from the nodes' tables to the maps of a batch of edges, and back: the sum of the two
-// ends' rows, the edge's features or type, the hidden layer, the gates and the family.
+// ends' rows, the edge's features or type, the hidden layer or the draw, the gates and the family.
 #pragma once
 
+#include "edge_draws.h"
 #include "edge_features.h"
 #include "square_maths.h"
 
@@ -23,15 +24,19 @@ class EdgeMaps {
         count_(count),
         width_(view.map.width),
         hidden_(stages_.hidden),
-        table_width_(hidden_ ? hidden_ : width_),
-        read_(count * table_width_),
+        table_width_(table_width(view.map, stages_)),
         given_(view.map.family == Family::given),
-        features_(view, read_) {
+        drawn_(stages_.draw_seed),
+        read_(given_ ? count * width_ : (drawn_ ? 2 : count) * table_width_),
+        features_(view, read_),
+        draws_(stages_, width_, count) {
     table_ = raw_ = tile(2 * width_);
     if (view.backward) grad_table_ = grad_raw_ = tile(2 * width_);
-    if (hidden_) table_ = tile(2 * hidden_);
+    if (hidden_ || drawn_) {
+      table_ = tile(2 * table_width_);
+      if (view.backward) grad_table_ = tile(2 * table_width_);
+    }
     if (hidden_ && view.backward) {
-      grad_table_ = tile(2 * hidden_);
       held_grads_ = tile(kHeld * width_), held_units_ = tile(kHeld * hidden_);
       hidden_sums_ = tile(width_ * (hidden_ + 1));
     }
@@ -55,12 +60,13 @@ class EdgeMaps {
   DNSD_INLINE void read(const EdgeBatch<V>& batch) {
     if (given_) {
       batch.positions(positions_);
-      return gather(raw_, read_, view_.p, positions_, 2 * width_);
+      return gather(raw_, read_, view_.given, positions_, view_.given_pitch());
     }
     batch.read_tables(table_, padded<V>(read_));
     if (view_.edge_dim) features_.add_terms(batch, table_);
     if (stages_.types) add_type_rows(batch);
     if (hidden_ && width_) run_hidden_layer();
+    if (drawn_) draws_.draw(batch, raw_, table_);
     if (!view_.map.gated) return;
     for (Index k = width_ - 1; k < 2 * width_; k += width_) raw_[k] = sigmoid(raw_[k]);
     gate = raw_[width_ - 1] * raw_[2 * width_ - 1];
@@ -77,12 +83,16 @@ class EdgeMaps {
   // by_log_gate is the gradient of the gate's logarithm.
   DNSD_INLINE void add_gradients(const EdgeBatch<V>& batch, const Block<T>& block, V factor,
                                  V by_log_gate) {
-    if (given_)
-      return scatter_add(view_.grad_p, positions_, 2 * width_, batch.count, grad_raw_, read_,
-                         factor);
+    if (given_) {
+      if (view_.sends && view_.grad_given)
+        scatter_add(view_.grad_given, positions_, view_.given_pitch(), batch.count, grad_raw_,
+                    read_, factor);
+      return;
+    }
     for (Index k = width_ - 1; view_.map.gated && k < 2 * width_; k += width_)
       grad_raw_[k] = (1 - raw_[k]) * by_log_gate;
     if (hidden_ && width_) hidden_layer_backward(batch.used_lanes(factor));
+    if (drawn_) draws_.backward(grad_table_, table_, grad_raw_);
     if (view_.edge_dim && view_.sends) features_.backward(batch, grad_table_, factor);
     if (stages_.types && view_.sends)
       scatter_add(stage_sums(block), positions_, 2 * table_width_, batch.count, grad_table_, read_,
@@ -165,13 +175,14 @@ class EdgeMaps {
   const SquareMaths<V>& maths_;
   const Index count_, width_, hidden_;
   const Index table_width_;  // a node's values for one map
-  const Index read_;         // and those of them that it reads, for all maps
-  const bool given_;
+  const bool given_, drawn_;
+  const Index read_;  // the values that it reads of an edge, for all maps
   BatchFeatures<V> features_;
+  EdgeDraws<V> draws_;
   Scratch scratch_;
   MapTiles<V> tiles_[2];
   V* grads_[2] = {};
-  V *table_, *raw_;  // before and after the hidden layer
+  V *table_, *raw_;  // before and after the hidden layer or the draw
   V *grad_table_ = nullptr, *grad_raw_ = nullptr;
   V *type_terms_ = nullptr, *hidden_sums_ = nullptr;
   V *held_grads_ = nullptr, *held_units_ = nullptr;

@@ -22,11 +22,15 @@ struct EdgeJob {
   T* grad_edge_weight;           // or null; the backward pass adds to it
 
   // A and B come from p_i + q_j, tables with rows of `pitch` numbers. If `factored` they hold
-  // e^-2P and e^2Q, and tanh(P + Q) = (q - p) / (q + p). Given maps are p [edges, 2, width].
+  // e^-2P and e^2Q, and tanh(P + Q) = (q - p) / (q + p).
   const T *p, *q;
   T *grad_p, *grad_q;  // rows of `grad_pitch` numbers; the backward pass adds to them
   Index pitch, grad_pitch;
   bool factored;
+
+  // In place of tables: [edges, 2, width], or with a map on one end [edges, width].
+  const T* given;
+  T* grad_given;  // or null; the backward pass adds to it
 
   // With edge_dim > 0, P + Q gains the sum of attr[e][k] times row k of `linear`, whose rows are
   // like the tables'. The backward pass adds to both gradients; the first may be null. Only the
@@ -59,6 +63,8 @@ struct EdgeJob {
   // For d x d maps: their gradient is summed over this many pairs of x and grad, which lie that far
   // apart. The gradient of x is the first pair's.
   Index pairs, pair_step;
+
+  Index given_pitch() const { return stages->ends == Ends::both ? 2 * map.width : map.width; }
 };
 
 // For diagonal maps a vector has stalks in its lanes, so that the maps multiply a state as they

@@ -1,4 +1,5 @@
-// Elementary functions on vectors, good to about two units in the last place. All pass NaN on.
+// Elementary functions on vectors, good to about two units in the last place. All but log pass
+// NaN on.
 #pragma once
 
 #include "simd.h"
@@ -67,6 +68,22 @@ DNSD_INLINE V exp(V x) {
   constexpr Scalar<V> reach = kSingle<V> ? 87 : 708;
   const auto [power, p, q] = split_exponential(clamp(x, reach) / 2);
   return x < -reach ? V{} : power * ((q + p) / (q - p));
+}
+
+// ln x, for a positive normal number alone. With x = 2^n m and m near 1, it is n ln 2 plus the
+// series of 2 artanh((m - 1) / (m + 1)).
+template <class V>
+DNSD_INLINE V log(V x) {
+  using T = Scalar<V>;
+  using Signed = decltype(V{} < V{});
+  constexpr int mantissa = kSingle<V> ? 23 : 52;
+  const Signed n = (Signed(x) - Signed(splat<V>(T(0.70710678118654752)))) >> mantissa;
+  const V m = V(Bits<V>(x) - (Bits<V>(n) << mantissa));
+  const V z = (m - 1) / (m + 1), square = z * z;
+  V series{};
+#pragma GCC unroll 11
+  for (int k = kSingle<V> ? 9 : 21; k > 0; k -= 2) series = series * square + T(2.0 / k);
+  return __builtin_convertvector(n, V) * T(0.693147180559945309417) + z * series;
 }
 
 // x where it is positive, and e^x - 1 elsewhere.

@@ -3,7 +3,8 @@
 //
 //   L Z = S (D Y - sign * sum_e w_e A^T B Y_j)
 //
-// With the clamp the walk applies S itself: L Z = S D Y - sign * (its sum over Z).
+// With the clamp the walk applies S itself: L Z = S D Y - sign * (its sum over Z). An adjacency has
+// no term D Y, and neither has a function on the edges, whose walk sums the whole message.
 #pragma once
 
 #include "sheaf.h"
@@ -30,6 +31,12 @@ struct LaplacianTiles {
   InverseRoot<V> inverse_root;
 };
 
+struct LaplacianForm {
+  int sign;
+  bool has_own_term = true;  // D Y
+  bool detaches_roots = false;
+};
+
 template <class V>
 class Laplacian {
   using T = Scalar<V>;
@@ -38,12 +45,15 @@ class Laplacian {
 
  public:
   // The forward pass stashes D in kept_degree, which has degree_size numbers for each node.
-  Laplacian(const Edges& edges, const SheafForm& form, T sign, T* kept_degree, Threads threads,
-            Scratch& scratch)
+  Laplacian(const Edges& edges, const SheafForm& form, LaplacianForm terms, T* kept_degree,
+            Threads threads, Scratch& scratch)
       : sheaf(edges, form, threads, scratch),
         channels(form.map.d * form.f),
         size_(sheaf.degree_size()),
-        sign_(sign),
+        sign_(T(terms.sign)),
+        has_own_term_(terms.has_own_term),
+        detaches_roots_(terms.detaches_roots),
+        has_function_(has_function(*form.stages)),
         clamps_(form.clamps),
         kept_degree_(kept_degree),
         root_(sheaf.rows(size_)),
@@ -63,7 +73,7 @@ class Laplacian {
     sheaf.degrees.read(nodes, t.degree, degree_);
     nodes.stash(kept_degree_, t.degree, size_);
     normalise(nodes, z, t);
-    sheaf.times(own, t.degree, t.y);
+    own_term(own, t.y, t);
   }
 
   void walk_cross() const { sheaf.cross(state_, sums_, clamps_ ? root_ : nullptr); }
@@ -80,7 +90,7 @@ class Laplacian {
   void restore(const Batch& nodes, V* out, const V* z, const V* cross, Tiles& t) const {
     nodes.unstash(t.degree, kept_degree_, size_);
     normalise(nodes, z, t);
-    sheaf.times(t.inner, t.degree, t.y);
+    own_term(t.inner, t.y, t);
     finish(out, cross, t);
   }
 
@@ -88,27 +98,46 @@ class Laplacian {
   void put_grad(const Batch& nodes, V* grad, Tiles& t) const {
     sheaf.times(t.grad_inner, t.root, grad);
     clear(t.grad_degree, 2 * size_);
-    sheaf.times_backward(t.grad_degree, t.grad_inner, t.y);
+    if (has_own_term_) sheaf.times_backward(t.grad_degree, t.grad_inner, t.y);
     sheaf.times_backward(t.grad_degree + size_, grad, t.inner);
     nodes.stash(partial_, t.grad_degree, 2 * size_);
     sheaf.states.write(nodes, grad_, signed_copy(t.inner, clamps_ ? grad : t.grad_inner));
-    sheaf.times(grad, t.degree, t.grad_inner);
+    own_term(grad, t.grad_inner, t);
   }
 
   void walk_back_cross() const {
-    sheaf.cross_backward(state_, grad_, sums_, false, clamps_ ? root_ : nullptr);
+    if (sheaf.is_constant() && !clamps_) sheaf.cross_transposed(grad_, sums_);
+    else sheaf.cross_backward(state_, grad_, sums_, false, clamps_ ? root_ : nullptr);
   }
 
   // Turns what put_grad left into the gradient of Z.
   void take_grad(const Batch& nodes, V* grad, const V* z, Tiles& t) const {
     V *grad_y = t.y, *walked = t.inner;
     sheaf.states.read(nodes, walked, sums_);
+    if (has_function_) sheaf.add_grad_receivers(nodes, walked);
     for (Index k = 0; k < channels; ++k) grad_y[k] = clamps_ ? grad[k] : grad[k] + walked[k];
     fetch_root(nodes, t);
     sheaf.times(grad, t.root, grad_y);
     for (Index k = 0; clamps_ && k < channels; ++k) grad[k] += walked[k];
 
     nodes.unstash(t.grad_degree, partial_, 2 * size_);
+    if (!detaches_roots_) root_backward(nodes, grad_y, z, t);
+    sheaf.put_grad_degree(nodes, degree_, t.grad_degree);
+  }
+
+  void walk_back_degree() const {
+    if (!sheaf.is_constant()) sheaf.degree_backward(degree_);
+  }
+
+ private:
+  // out = D y, where there is such a term.
+  void own_term(V* out, const V* y, const Tiles& t) const {
+    if (has_own_term_) sheaf.times(out, t.degree, y);
+    else clear(out, channels);
+  }
+
+  // Completes the gradient of S, and adds what follows from it to that of D.
+  void root_backward(const Batch& nodes, const V* grad_y, const V* z, Tiles& t) const {
     V* grad_root = t.grad_degree + size_;
     sheaf.times_backward(grad_root, grad_y, z);
     if (clamps_) sheaf.add_grad_root(nodes, grad_root);
@@ -121,12 +150,8 @@ class Laplacian {
       for (Index k = 0; k < size_; ++k)
         t.grad_degree[k] -= grad_root[k] * t.root[k] * t.root[k] * t.root[k] / 2;
     }
-    sheaf.put_grad_degree(nodes, degree_, t.grad_degree);
   }
 
-  void walk_back_degree() const { sheaf.degree_backward(degree_); }
-
- private:
   // From t.degree: t.root and t.y. Gives the cross walk its states.
   void normalise(const Batch& nodes, const V* z, Tiles& t) const {
     if (sheaf.degree_is_matrix()) {
@@ -160,7 +185,7 @@ class Laplacian {
 
   const Index size_;  // of a degree
   const T sign_;
-  const bool clamps_;
+  const bool has_own_term_, detaches_roots_, has_function_, clamps_;
   T *const kept_degree_, *const root_;
   T* const degree_;                         // backwards, its gradient
   T *const state_, *const sums_;            // what the cross walk reads and writes

@@ -29,6 +29,7 @@ struct DnsdProblem {
 
 // out = (1 + tanh eps) X - alpha ELU(L W1 dropout(X) W2), for the normalised sheaf Laplacian L with
 // A = map(generator [u_i ; u_j]) and B = map(generator [u_j ; u_i]). Every node is a receiver.
+// With given maps there is no generator, and `context` is 0.
 struct NsdProblem {
   bool backward;
   Rows by_receiver, by_sender;
@@ -37,12 +38,15 @@ struct NsdProblem {
   bool orthogonal;      // take A^T A as I
   bool clamps;          // the entries of each edge's normalised block, to [-1, 1]
   bool add_lp, add_hp;  // one more stalk each, in which A^T B is -1 and 1
+  bool adjacency;       // in place of L Z, the sum of S_i A^T B S_j Z_j
+  bool detaches_roots;  // no gradient passes through S
+  Index alphas;         // 1, or one for each stalk
   double dropout;
   const void* x;                // [nodes, stalks, f]
   const void* u;                // [nodes, context]
-  const void* weight;           // [width, 2 * context]
-  const void* bias;             // [width] or null
-  const void *w1, *w2, *alpha;  // [stalks, stalks], [f, f] and one number
+  const void* weight;           // [table_width, 2 * context]
+  const void* bias;             // [table_width] or null
+  const void *w1, *w2, *alpha;  // [stalks, stalks], [f, f] and [alphas]
   const void* eps;              // [stalks] or null
   const void* edge_weight;      // [edges] or null
   const std::int64_t* seed;     // null without dropout
@@ -53,6 +57,9 @@ struct NsdProblem {
   void* grad_parameters;  // those of weight ... eps, end to end
   void* grad_edge_weight;
   EdgeFeatures features;
+  Stages stages;      // of the learned stalks
+  const void* given;  // see EdgeJob::given
+  void* grad_given;
 };
 
 // out = dropout(x). The same seed gives the same mask, so this is also its own backward pass.

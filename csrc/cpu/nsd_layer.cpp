@@ -25,26 +25,32 @@ class NsdLayer {
         stalks_(p.map.d + p.add_lp + p.add_hp),
         channels_(stalks_ * p.f),
         edges_{p.by_receiver, p.by_sender, nullptr, p.edge_weight, p.grad_edge_weight, p.features},
-        generator_{static_cast<const T*>(p.weight), static_cast<const T*>(p.bias), p.map.width,
-                   p.context},
+        generator_{static_cast<const T*>(p.weight), static_cast<const T*>(p.bias),
+                   table_width(p.map, p.stages), p.context},
         mask_(p.dropout, p.seed ? *p.seed : 0, channels_),
-        alpha_(*static_cast<const T*>(p.alpha)),
+        alpha_(static_cast<const T*>(p.alpha)),
         squashed_eps_(take<T>(scratch_, stalks_)),
         parts_(take_as_is<Laplacian<V>>(scratch_, 3)) {
     for (Index s = 0; p.eps && s < stalks_; ++s)
       squashed_eps_[s] = tanh(splat<V>(static_cast<const T*>(p.eps)[s]))[0];
     T* kept = static_cast<T*>(p.degree);
-    const auto add_part = [&](MapShape map, T sign, bool clamps) {
-      const SheafForm form{map, p.f, {{{0, 1}, {1, 0}}, 2}, p.backward, p.orthogonal, clamps};
+    const auto add_part = [&](MapShape map, const Stages& stages, int sign, bool clamps) {
+      SheafForm form{map, p.f, {{{0, 1}, {1, 0}}, 2}, p.backward, p.orthogonal, clamps};
+      form.stages = &stages;
+      form.packs = !(stages.hidden || stages.skips_tanh || has_function(stages));
+      if (has_function(stages)) form.own = 1, form.cross = -1;
+      const bool has_own_term = !p.adjacency && !has_function(stages);
+      const LaplacianForm terms{has_own_term ? sign : -sign, has_own_term, p.detaches_roots};
       const auto* part =
-          new (parts_ + part_count_++) Laplacian<V>(edges_, form, sign, kept, threads, scratch_);
+          new (parts_ + part_count_++) Laplacian<V>(edges_, form, terms, kept, threads, scratch_);
       kept += nodes_ * part->sheaf.degree_size();
     };
-    add_part(p.map, 1, p.clamps);
+    add_part(p.map, p.stages, 1, p.clamps);
+    if (p.map.family == Family::given) parts_->sheaf.give(p.given, p.grad_given);
     // In a fixed stalk only a weight above 1 can make the clamp bind.
     const MapShape fixed{Family::identity, 1, 0, 1, false};
-    if (p.add_lp) add_part(fixed, -1, p.clamps && p.edge_weight);
-    if (p.add_hp) add_part(fixed, 1, p.clamps && p.edge_weight);
+    if (p.add_lp) add_part(fixed, kNoStages, -1, p.clamps && p.edge_weight);
+    if (p.add_hp) add_part(fixed, kNoStages, 1, p.clamps && p.edge_weight);
   }
 
   void run() {
@@ -77,7 +83,7 @@ class NsdLayer {
 
   void put_raw() {
     over_nodes<V>(threads_, nodes_, nodes_, [&](Worker& worker) {
-      V *u = worker.tile(p_.context), *raw = worker.tile(2 * p_.map.width);
+      V *u = worker.tile(p_.context), *raw = worker.tile(2 * generator_.width);
       worker.each([&](const Batch& nodes) {
         nodes.read(u, p_.u, p_.context);
         generator_.apply(nodes, raw, u);
@@ -124,9 +130,8 @@ class NsdLayer {
         });
         nodes.stash(p_.cross, cross, channels_);
         nodes.read(x, p_.x, channels_);
-        const T alpha = alpha_;
         for (Index s = 0, f = p_.f; s < stalks_; ++s) {
-          const T residual = 1 + squashed_eps_[s];
+          const T residual = 1 + squashed_eps_[s], alpha = alpha_[alpha_of(s)];
           for (Index k = s * f; k < (s + 1) * f; ++k) x[k] = residual * x[k] - alpha * elu(step[k]);
         }
         nodes.write(p_.out, x, channels_);
@@ -144,7 +149,7 @@ class NsdLayer {
           parameters);
     };
     edges_.clear_gradient(sizeof(T));
-    pass(&NsdLayer::step_backward, by_mixer + mixing, 1 + (p_.eps ? stalks_ : 0));
+    pass(&NsdLayer::step_backward, by_mixer + mixing, p_.alphas + (p_.eps ? stalks_ : 0));
     each_part([](const auto& part, Index) { part.walk_back_cross(); });
     pass(&NsdLayer::state_backward, by_mixer, mixing);
     each_part([](const auto& part, Index) { part.walk_back_degree(); });
@@ -153,8 +158,8 @@ class NsdLayer {
 
   void step_backward(Worker& worker) const {
     Tiles t(*this, worker, false);
-    V *grad = worker.tile(channels_), *grad_alpha = worker.lane_sums(0, 1);
-    V* grad_eps = p_.eps ? worker.lane_sums(1, stalks_) : nullptr;
+    V *grad = worker.tile(channels_), *grad_alpha = worker.lane_sums(0, p_.alphas);
+    V* grad_eps = p_.eps ? worker.lane_sums(p_.alphas, stalks_) : nullptr;
     worker.each([&](const Batch& nodes) {
       nodes.read(t.x, p_.x, channels_);
       nodes.read(grad, p_.grad_out, channels_);
@@ -164,20 +169,28 @@ class NsdLayer {
       V* cross = t.x;
       nodes.unstash(cross, p_.cross, channels_);
       each_part([&](const auto& part, Index at) {
-        V *step = t.step + at, *g = grad + at, by_alpha{};
-        const T alpha = alpha_;
-        part.restore(nodes, step, t.z + at, cross + at, t.laplacian);
-        for (Index k = 0, n = part.channels; k < n; ++k) {
-          const V value = elu(step[k]);
-          by_alpha += g[k] * value;
-          g[k] *= step[k] > 0 ? splat<V>(-alpha) : -alpha * (value + 1);
-        }
-        *grad_alpha -= by_alpha;
-        part.put_grad(nodes, g, t.laplacian);
+        part.restore(nodes, t.step + at, t.z + at, cross + at, t.laplacian);
+        for (Index f = p_.f, s = at / f; s < (at + part.channels) / f; ++s)
+          grad_alpha[alpha_of(s)] += elu_backward(grad + s * f, t.step + s * f, alpha_of(s));
+        part.put_grad(nodes, grad + at, t.laplacian);
       });
       nodes.stash(p_.out, grad, channels_);
     });
   }
+
+  // Turns one stalk's gradient of -alpha ELU(step) into that of step, and returns that of alpha.
+  V elu_backward(V* grad, const V* step, Index which_alpha) const {
+    const T alpha = alpha_[which_alpha];
+    V by_alpha{};
+    for (Index k = 0, f = p_.f; k < f; ++k) {
+      const V value = elu(step[k]);
+      by_alpha -= grad[k] * value;
+      grad[k] *= step[k] > 0 ? splat<V>(-alpha) : -alpha * (value + 1);
+    }
+    return by_alpha;
+  }
+
+  Index alpha_of(Index stalk) const { return p_.alphas > 1 ? stalk : 0; }
 
   void state_backward(Worker& worker) const {
     Tiles t(*this, worker, true);
@@ -202,10 +215,10 @@ class NsdLayer {
   }
 
   void generator_backward(Worker& worker) const {
-    V *grad_u = worker.tile(p_.context), *grad_raw = worker.tile(2 * p_.map.width);
+    V *grad_u = worker.tile(p_.context), *grad_raw = worker.tile(2 * generator_.width);
     V* bias_sums = generator_.bias_sums(worker);
     worker.each([&](const Batch& nodes) {
-      clear(grad_u, p_.context), clear(grad_raw, 2 * p_.map.width);
+      clear(grad_u, p_.context), clear(grad_raw, 2 * generator_.width);
       parts_->sheaf.add_grad_raw(nodes, grad_raw);
       generator_.backward(nodes, p_.u, grad_raw, grad_u, worker.sums(), bias_sums);
       nodes.write(p_.grad_u, grad_u, p_.context);
@@ -219,7 +232,7 @@ class NsdLayer {
   const Edges edges_;
   const Projection<V> generator_;
   const DropoutMask<V> mask_;
-  const T alpha_;
+  const T* const alpha_;
   T* const squashed_eps_;
   Laplacian<V>* const parts_;
   Index part_count_ = 0;

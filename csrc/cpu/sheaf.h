@@ -70,7 +70,7 @@ class Sheaf {
     unit_ = form.orthogonal || map.family == Family::identity;
     unpacked_ = is_unpacked(edges, form);
     packed_ = form.packs && map.family == Family::diagonal && !unpacked_;
-    table_width_ = stages.hidden ? stages.hidden : map.width;
+    table_width_ = table_width(map, stages);
     blocks_ = {map.d, form.f, degree_size(), degree_is_matrix()};
     if (packed_) lay_out_diagonal();
     else if (unpacked_) lay_out_unpacked();
@@ -106,10 +106,15 @@ class Sheaf {
   // Room for n numbers of each node.
   T* rows(Index n) const { return take_as_is<T>(scratch_, nodes() * n); }
 
-  // In place of tables: maps [edges, 2, width], and their gradient or null.
+  // In place of tables: see EdgeJob::given.
   void give(const void* maps, void* grad) {
-    job_.p = static_cast<const T*>(maps), job_.grad_p = static_cast<T*>(grad);
-    if (grad) clear(job_.grad_p, job_.by_sender.start[nodes()] * 2 * job_.map.width);
+    job_.given = static_cast<const T*>(maps), job_.grad_given = static_cast<T*>(grad);
+    if (grad) clear(job_.grad_given, job_.by_sender.start[nodes()] * job_.given_pitch());
+  }
+
+  // Whether neither its maps nor its weights take a gradient.
+  bool is_constant() const {
+    return job_.map.family == Family::given && !job_.grad_given && !job_.grad_edge_weight;
   }
 
   // For every node, before `finish_tables`.
@@ -245,10 +250,9 @@ class Sheaf {
   }
 
   void lay_out_matrix() {
-    const Index width = job_.map.family == Family::given ? 0 : table_width_;
     states = Layout<V>(job_.map.d * job_.f);
     degrees = Layout<V>(scratch_, degree_size(), [](Index k) { return k; });
-    lay_out_tables(2 * width, [](Index k) { return k; });
+    lay_out_tables(2 * table_width_, [](Index k) { return k; });
   }
 
   void lay_out_unpacked() {
@@ -335,7 +339,7 @@ class Sheaf {
     const bool no_maps = sum == Sum::weights || job.map.family == Family::identity;
     if constexpr (Unpacked::kExists<V>)
       if (unpacked_) return walk_unpacked(job, threads_);
-    if (has_function(*job.stages)) walk_function(job, threads_);
+    if (sum == Sum::cross && has_function(*job.stages)) walk_function(job, threads_);
     else if (no_maps && !job.map.gated && !job.root) walk_identity(job, threads_);
     else if (packed_) walk_diagonal(job, threads_);
     else walk_matrix(job, threads_);

@@ -15,10 +15,13 @@ enum class Activation { leaky_relu, elu, tanh };
 struct Stages {
   Index types;
   const std::int64_t* edge_type;  // [edges] or null
-  const void* type_rows;          // [types, 2, table], where table is hidden or else map.width
+  const void* type_rows;          // [types, 2, table_width]
 
   Index hidden;
   const void *hidden_weight, *hidden_bias;  // [map.width, hidden] and [map.width]
+
+  const std::int64_t* draw_seed;  // null unless the raw values are drawn; see EdgeDraws
+  const std::int32_t* reverse;    // [edges]: the number of each edge's reverse, or -1
 
   bool skips_tanh;
   Ends ends;         // with one, its map is made of A's raw values
@@ -40,8 +43,15 @@ struct Stages {
   void *grad_parameters, *grad_root, *grad_threshold, *grad_stalk_weight;
 };
 
+// A node's values of P, or of Q, for one map.
+DNSD_BOTH Index table_width(const MapShape& map, const Stages& stages) {
+  if (map.family == Family::given) return 0;
+  if (stages.hidden) return stages.hidden;
+  return stages.draw_seed ? 2 * map.width : map.width;
+}
+
 struct MessageProblem {
-  AggregateProblem sum;  // its raw is [nodes, 4, table]
+  AggregateProblem sum;  // its raw is [nodes, 4, table_width]
   Stages stages;
 };
 

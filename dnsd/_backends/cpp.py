@@ -8,6 +8,7 @@ import os
 import types
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from .layers import DnsdGrads, DnsdLayer, NsdGrads, NsdLayer
 from .maps import FAMILIES, Maps
 from .native import Arrays, Fields, Native, edge_dim_of, feature_arrays, graph_fields, map_fields
 from .problems import CPU_PROBLEM_BYTES, NORMS, PACKERS
+from .stages import ACTIVATIONS, ENDS, FUNCTIONS, Stages
 
 LARGE_OUTPUT = 2**20  # bytes
 CACHE_LINE = 64
@@ -67,6 +69,35 @@ def instruction_set() -> str:
     if chosen not in usable:
         raise ValueError(f"DNSD_CPU_ISA is {chosen!r}, but this processor runs {', '.join(usable)}")
     return chosen
+
+
+def stage_fields(stages: Stages, table: int, parameters: int) -> Fields:
+    """The numbers of a problem's `stages`, whose shared weights have that many gradients."""
+    return {
+        "stages.types": 0 if stages.type_rows is None else len(stages.type_rows),
+        "stages.hidden": 0 if stages.hidden_weight is None else table,
+        "stages.skips_tanh": not stages.tanh,
+        "stages.ends": ENDS.index(stages.ends),
+        "stages.function": FUNCTIONS.index(stages.function),
+        "stages.layers": stages.layers,
+        "stages.inner": stages.inner,
+        "stages.activation": ACTIVATIONS.index(stages.activation),
+        "stages.slope": stages.slope,
+        "stages.activates_last": stages.activates_last,
+        "stages.parameters": parameters,
+    }
+
+
+class NsdExtras(NamedTuple):
+    """What a `StagedNsdLayer` adds to the problem of its plain layer, or overrides."""
+
+    fields: Fields
+    arrays: Arrays
+
+
+_NO_EXTRAS = NsdExtras(
+    stage_fields(Stages(), 0, 0) | {"adjacency": False, "detaches_roots": False, "alphas": 1}, {}
+)
 
 
 class Cpp(Native):
@@ -144,16 +175,23 @@ class Cpp(Native):
         }
         self._run_layer("dnsd_layer", call, fields, arrays)
 
-    def nsd_layer(self, call: NsdLayer) -> tuple[Tensor, Tensor, Tensor]:
+    def nsd_layer(
+        self, call: NsdLayer, extras: NsdExtras = _NO_EXTRAS
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The output, and the two sums over edges in an order that only `backward` reads."""
         x = call.x
         out, cross = self.empty(x, x.shape), self.empty(x, x.shape)
         degree = self.empty(x, (x.shape[0], call.degree_size()))
-        self._run_nsd_layer(call, {"out": out, "cross": cross, "degree": degree})
+        self._run_nsd_layer(call, {"out": out, "cross": cross, "degree": degree}, extras)
         return out, cross, degree
 
     def nsd_layer_backward(
-        self, call: NsdLayer, grad: Tensor, cross: Tensor, degree: Tensor
+        self,
+        call: NsdLayer,
+        grad: Tensor,
+        cross: Tensor,
+        degree: Tensor,
+        extras: NsdExtras = _NO_EXTRAS,
     ) -> NsdGrads:
         x = call.x
         grad_x, grad_u = self.empty(x, x.shape), self.empty(x, call.u.shape)
@@ -170,10 +208,10 @@ class Cpp(Native):
             "features.grad_attr": grad_attr,
             "features.grad_linear": grad_linear,
         }
-        self._run_nsd_layer(call, outputs)
+        self._run_nsd_layer(call, outputs, extras)
         return NsdGrads(grad_x, grad_u, grad_weights, grad_edge_weight, grad_attr, grad_linear)
 
-    def _run_nsd_layer(self, call: NsdLayer, outputs: Arrays) -> None:
+    def _run_nsd_layer(self, call: NsdLayer, outputs: Arrays, extras: NsdExtras) -> None:
         fields = {
             **map_fields(call.maps, call.learned_stalks(), call.weight.shape[0]),
             "f": call.x.shape[2],
@@ -183,6 +221,7 @@ class Cpp(Native):
             "add_lp": call.add_lp,
             "add_hp": call.add_hp,
             "dropout": call.dropout,
+            **extras.fields,
         }
         arrays = {
             "x": call.x,
@@ -195,6 +234,7 @@ class Cpp(Native):
             "eps": call.eps,
             "edge_weight": call.edge_weight,
             "seed": call.seed,
+            **extras.arrays,
             **outputs,
         }
         self._run_layer("nsd_layer", call, fields, arrays)

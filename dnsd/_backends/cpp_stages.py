@@ -1,17 +1,16 @@
-"""The C++ back end's `StageKernels`. Their arrays are all in float32, or all in float64."""
+"""The C++ back end's `StageKernels`, and its NSD layer with stages. Their arrays are all in
+float32, or all in float64."""
 
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from .cpp import Cpp
+from .cpp import Cpp, NsdExtras, stage_fields
 from .interface import Features
+from .layers import StagedNsdLayer
 from .native import Arrays, Fields, edge_dim_of, feature_arrays, graph_fields, map_fields
 from .stages import (
-    ACTIVATIONS,
-    ENDS,
-    FUNCTIONS,
     OTHER_ARRAYS,
     SHARED_WEIGHTS,
     BareRoot,
@@ -20,9 +19,51 @@ from .stages import (
     NodeMaps,
     Polynomial,
     Softmax,
+    Stages,
 )
 
 Value = TypeVar("Value")
+
+
+class _StageGrads:
+    """Room for the gradients of the stages' arrays. The kernels add to it."""
+
+    def __init__(self, stages: Stages, like: Tensor) -> None:
+        arrays = {name: value for name, value in stages._asdict().items() if value is not None}
+        self._shared = {name: arrays[name] for name in SHARED_WEIGHTS if name in arrays}
+        self._sizes = [weight.numel() for weight in self._shared.values()]
+        self.parameters = like.new_zeros(sum(self._sizes))
+        self.others = {n: like.new_zeros(arrays[n].shape) for n in OTHER_ARRAYS if n in arrays}
+
+    def by_name(self) -> Grads:
+        grads: Grads = dict(self.others)
+        parts = self.parameters.split(self._sizes)
+        for (name, weight), part in zip(self._shared.items(), parts, strict=True):
+            grads[name] = part.view(weight.shape).clone()  # an op's results share no memory
+        return grads
+
+
+def _stages_of_problem(
+    stages: Stages, table: int, grads: _StageGrads | None
+) -> tuple[Fields, Arrays]:
+    names = ("edge_type", "draw_seed", "reverse", *SHARED_WEIGHTS, *OTHER_ARRAYS)
+    arrays: Arrays = {name: getattr(stages, name) for name in names}
+    if grads is not None:
+        arrays |= {f"grad_{name}": array for name, array in grads.others.items()}
+        arrays["grad_parameters"] = grads.parameters
+    parameters = 0 if grads is None else len(grads.parameters)
+    return stage_fields(stages, table, parameters), _inside("stages", arrays)
+
+
+def _extras(call: StagedNsdLayer, grads: _StageGrads | None, of_given: Tensor | None) -> NsdExtras:
+    fields, arrays = _stages_of_problem(call.stages, call.weight.shape[0], grads)
+    fields |= {
+        **map_fields(call.maps, call.plain().learned_stalks(), call.width()),
+        "adjacency": call.form.adjacency,
+        "detaches_roots": call.form.detaches_roots,
+        "alphas": call.alpha.numel(),
+    }
+    return NsdExtras(fields, arrays | {"given": call.given, "grad_given": of_given})
 
 
 class CppStages:
@@ -43,11 +84,10 @@ class CppStages:
 
     def message(self, call: Message) -> Tensor:
         out = self._cpp.empty(call.x, (call.incidence.by_receiver.size, *call.x.shape[1:]))
-        self._run_message(call, {"out": out}, {})
+        self._run_message(call, {"out": out}, None)
         return out
 
     def message_backward(self, call: Message, grad: Tensor) -> Grads:
-        stages = call.stages._asdict()
         grads = self._like_each({"x": call.x, "raw": call.raw, "edge_weight": call.edge_weight})
         of_features, outputs = self._room_for_features(call.features)
         outputs |= {
@@ -56,55 +96,40 @@ class CppStages:
             "grad_raw": grads["raw"],
             "grad_edge_weight": grads.get("edge_weight"),
         }
-        shared = {name: stages[name] for name in SHARED_WEIGHTS if stages[name] is not None}
-        sizes = [weight.numel() for weight in shared.values()]
-        of_stages = {
-            name: grad.new_zeros(stages[name].shape)
-            for name in OTHER_ARRAYS
-            if stages[name] is not None
-        }
-        sums = grad.new_zeros(sum(sizes))
-        stage_outputs: Arrays = {f"grad_{name}": array for name, array in of_stages.items()}
-        self._run_message(call, outputs, stage_outputs | {"grad_parameters": sums})
-        for (name, weight), part in zip(shared.items(), sums.split(sizes), strict=True):
-            of_stages[name] = part.view(weight.shape).clone()  # an op's results share no memory
-        return {**grads, **of_features, **of_stages}
+        of_stages = _StageGrads(call.stages, grad)
+        self._run_message(call, outputs, of_stages)
+        return {**grads, **of_features, **of_stages.by_name()}
 
-    def _run_message(self, call: Message, outputs: Arrays, stage_outputs: Arrays) -> None:
-        (_, d, f), stages = call.x.shape, call.stages
+    def _run_message(self, call: Message, outputs: Arrays, of_stages: _StageGrads | None) -> None:
+        _, d, f = call.x.shape
         features = call.features if call.raw.shape[2] else None  # without raw values, no effect
-        sums = stage_outputs.get("grad_parameters")
         of_sum: Fields = {
             **graph_fields(call.incidence),
             **map_fields(call.maps, d, call.width()),
-            "backward": sums is not None,
+            "backward": of_stages is not None,
             "f": f,
             "own": call.terms.own,
             "cross": call.terms.cross,
             "accumulate": False,
             "features.size": edge_dim_of(features),
         }
-        of_stages: Fields = {
-            "types": 0 if stages.type_rows is None else len(stages.type_rows),
-            "hidden": 0 if stages.hidden_weight is None else call.raw.shape[2],
-            "skips_tanh": not stages.tanh,
-            "ends": ENDS.index(stages.ends),
-            "function": FUNCTIONS.index(stages.function),
-            "layers": stages.layers,
-            "inner": stages.inner,
-            "activation": ACTIVATIONS.index(stages.activation),
-            "slope": stages.slope,
-            "activates_last": stages.activates_last,
-            "parameters": 0 if sums is None else len(sums),
-        }
         inputs = {name: getattr(call, name) for name in ("x", "raw", "scale", "edge_weight")}
-        stage_inputs = {
-            n: getattr(stages, n) for n in ("edge_type", *SHARED_WEIGHTS, *OTHER_ARRAYS)
-        }
-        fields = _inside("sum", of_sum) | _inside("stages", of_stages)
-        arrays = _inside("sum", inputs | feature_arrays(features) | outputs)
-        arrays |= _inside("stages", stage_inputs | stage_outputs)
+        fields, arrays = _stages_of_problem(call.stages, call.raw.shape[2], of_stages)
+        fields |= _inside("sum", of_sum)
+        arrays |= _inside("sum", inputs | feature_arrays(features) | outputs)
         self._cpp.run("message", call.x, fields, arrays)
+
+    def nsd_layer(self, call: StagedNsdLayer) -> tuple[Tensor, Tensor, Tensor]:
+        return self._cpp.nsd_layer(call.plain(), _extras(call, None, None))
+
+    def nsd_layer_backward(
+        self, call: StagedNsdLayer, grad: Tensor, cross: Tensor, degree: Tensor
+    ) -> Grads:
+        of_stages = _StageGrads(call.stages, grad)
+        of_given = self._like(call.given) if call.given is not None and call.learns_given else None
+        extras = _extras(call, of_stages, of_given)
+        grads = self._cpp.nsd_layer_backward(call.plain(), grad, cross, degree, extras)
+        return {**grads._asdict(), **of_stages.by_name(), "given": of_given}
 
     def node_maps(self, call: NodeMaps) -> Tensor:
         out = self._like(call.x)

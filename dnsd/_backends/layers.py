@@ -7,6 +7,7 @@ from torch import Tensor
 from .interface import Features, Incidence, Terms, UpdateForm, UpdateWeights
 from .maps import FAMILIES, Maps, check_width
 from .records import Array, Sizes
+from .stages import Stages
 
 
 class DnsdLayer(NamedTuple):
@@ -103,6 +104,87 @@ class NsdLayer(NamedTuple):
             "context": context,
             "2context": 2 * context,
             "scalar": (),
+        }
+
+
+class StepForm(NamedTuple):
+    clamps: bool
+    add_lp: bool
+    add_hp: bool
+    dropout: float
+    adjacency: bool = False  # in place of L Z, the sum of S_i Aᵀ B S_j Z_j
+    detaches_roots: bool = False
+
+
+class StagedNsdLayer(NamedTuple):
+    """An `NsdLayer` with the stages of a message, or with given maps; and perhaps with an alpha for
+    each stalk. Only C++ has it."""
+
+    x: Annotated[Tensor, Array("nodes stalks f")]
+    u: Annotated[Tensor, Array("receivers context")]
+    weight: Annotated[Tensor, Array("table 2context", pack="weights")]
+    bias: Annotated[Tensor | None, Array("table", pack="weights")]
+    w1: Annotated[Tensor, Array("stalks stalks", pack="weights")]
+    w2: Annotated[Tensor, Array("f f", pack="weights")]
+    alpha: Annotated[Tensor, Array("alphas", pack="weights")]
+    eps: Annotated[Tensor | None, Array("stalks", pack="weights")]
+    edge_weight: Annotated[Tensor | None, Array("edges")]
+    # [edges, 2, d, d]; or with a map on one end [edges, d, d], which is orthogonal.
+    given: Annotated[Tensor | None, Array("given", learned="learns_given")]
+    learns_given: bool
+    seed: Tensor | None
+    incidence: Incidence
+    maps: Maps
+    form: StepForm
+    stages: Stages
+    features: Features | None = None
+
+    def plain(self) -> NsdLayer:
+        """The layer without what is added here. Its maps have a degree of the right form."""
+        form = self.form
+        return NsdLayer(
+            x=self.x,
+            u=self.u,
+            weight=self.weight,
+            bias=self.bias,
+            w1=self.w1,
+            w2=self.w2,
+            alpha=self.alpha,
+            eps=self.eps,
+            edge_weight=self.edge_weight,
+            seed=self.seed,
+            incidence=self.incidence,
+            maps=self.maps if self.stages.ends == "both" else Maps("identity"),
+            clamps=form.clamps,
+            add_lp=form.add_lp,
+            add_hp=form.add_hp,
+            dropout=form.dropout,
+            features=self.features,
+        )
+
+    def width(self) -> int:
+        """The raw values that the family takes."""
+        if self.given is not None:
+            return self.plain().learned_stalks() ** 2
+        return self.stages.width(self.weight.shape[0])
+
+    def sizes(self) -> Sizes:
+        plain, (_, stalks, f) = self.plain(), self.x.shape
+        d, context, table = plain.learned_stalks(), self.u.shape[-1], self.weight.shape[0]
+        check_width(self.maps, d, self.width())
+        sizes = self.incidence.sizes() | self.stages.sizes(table, d * f)
+        if self.features is not None:
+            sizes |= self.features.sizes(table)
+        ends = (2,) if self.stages.ends == "both" else ()
+        return sizes | {
+            "stalks": stalks,
+            "d": d,
+            "f": f,
+            "degree": plain.degree_size(),
+            "context": context,
+            "2context": 2 * context,
+            "alphas": (stalks,) if self.alpha.dim() else (),
+            "given": (sizes["edges"], *ends, d, d),
         }
 
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._tensors import AutogradContext, add_up, take, times
-from . import reference
+from . import noise, reference
 from .stages import (
     LEAST_DIVISOR,
     SHARPNESS,
@@ -36,6 +36,8 @@ def raw_values(call: Message, i: Tensor, j: Tensor, edge: Tensor) -> Tensor:
     raw = reference.edge_raw(call.raw, i, j, call.features, edge)
     if stages.edge_type is not None and stages.type_rows is not None:
         raw = raw + take(stages.type_rows, take(stages.edge_type, edge))
+    if stages.draw_seed is not None and stages.reverse is not None:
+        return noise.drawn(raw, stages.draw_seed, edge, take(stages.reverse, edge))
     if stages.hidden_weight is None:
         return raw
     return F.linear(raw.relu(), stages.hidden_weight, stages.hidden_bias)

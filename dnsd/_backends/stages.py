@@ -27,6 +27,9 @@ class Stages(NamedTuple):
     type_rows: Annotated[Tensor | None, Array("types 2 table")] = None
     hidden_weight: Annotated[Tensor | None, Array("mapped table")] = None
     hidden_bias: Annotated[Tensor | None, Array("mapped")] = None
+    # With these two, [1] in int64 and [edges] in int32, the raw values are `noise.drawn`.
+    draw_seed: Tensor | None = None
+    reverse: Tensor | None = None
     tanh: bool = True
     ends: str = "both"  # with one, its map is made of A's raw values, and the other is I
     # S. With it, each w S_i Aᵀ B S_j is clamped to [-1, 1], and takes the place of w Aᵀ B.
@@ -40,6 +43,23 @@ class Stages(NamedTuple):
     network: Annotated[Tensor | None, Array("network")] = None  # see `layer_shapes`
     threshold: Annotated[Tensor | None, Array("edges")] = None
     stalk_weight: Annotated[Tensor | None, Array("edges d")] = None
+
+    def width(self, table: int) -> int:
+        """The raw values that the family takes, where P and Q have that many for each map."""
+        if self.hidden_weight is not None:
+            return self.hidden_weight.shape[0]
+        if self.draw_seed is not None and table % 2:
+            raise ValueError(f"a draw needs an m and a q for each raw value, not {table} values")
+        return table if self.draw_seed is None else table // 2
+
+    def sizes(self, table: int, channels: int) -> Sizes:
+        return {
+            "2": 2,
+            "table": table,
+            "mapped": self.width(table),
+            "types": 0 if self.type_rows is None else self.type_rows.shape[0],
+            "network": self.network_size(channels),
+        }
 
     def layer_shapes(self, channels: int) -> list[tuple[int, int]]:
         """Each layer's outputs and inputs. `network` has its weight and then its bias."""
@@ -77,26 +97,16 @@ class Message(NamedTuple):
 
     def width(self) -> int:
         """The raw values that the family takes."""
-        hidden = self.stages.hidden_weight
-        return self.raw.shape[-1] if hidden is None else hidden.shape[0]
+        return self.stages.width(self.raw.shape[-1])
 
     def sizes(self) -> Sizes:
         _, d, f = self.x.shape
-        stages, table = self.stages, self.raw.shape[-1]
+        table = self.raw.shape[-1]
         check_width(self.maps, d, self.width())
         sizes = self.incidence.sizes()
         if self.features is not None:
             sizes |= self.features.sizes(table)
-        return sizes | {
-            "d": d,
-            "f": f,
-            "2": 2,
-            "4": 4,
-            "table": table,
-            "mapped": self.width(),
-            "types": 0 if stages.type_rows is None else stages.type_rows.shape[0],
-            "network": stages.network_size(d * f),
-        }
+        return sizes | self.stages.sizes(table, d * f) | {"d": d, "f": f, "4": 4}
 
 
 class NodeMaps(NamedTuple):

@@ -26,7 +26,7 @@ MOST_ROTATED = 16  # the largest d of a root without I
 def message(walk: str, call: Message) -> tuple[Launch, Launch] | None:
     """The launch of one walk, and the one that adds up the pieces of its long rows."""
     stages, (_, d, f) = call.stages, call.x.shape
-    if call.maps.gated or stages.root is not None:
+    if call.maps.gated or stages.root is not None or stages.draw_seed is not None:
         return None
     form = Stages(**{name: getattr(stages, name) for name in _FORM})
     edge_dim = 0 if call.features is None else call.features.edge_attr.shape[1]

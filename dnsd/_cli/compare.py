@@ -17,6 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--trials", type=int, default=10, help="for each model on each graph (default: 10)")
     add("--search-splits", type=int, default=1, metavar="N", help="a trial's splits (default: 1)")
     add("--seed", type=int, default=0, help="of the sampler (default: 0)")
+    controls = "also run each winning sheaf model with identity maps, frozen maps, and no edges"
+    add("--controls", action="store_true", help=controls)
     add_engine_flags(parser)
 
 
@@ -25,7 +27,12 @@ def run(arguments: argparse.Namespace) -> None:
     check_count("--search-splits", arguments.search_splits)
     config = config_of(arguments)
     comparison = Comparison(
-        config, arguments.out, arguments.trials, arguments.search_splits, arguments.seed
+        config,
+        arguments.out,
+        arguments.trials,
+        arguments.search_splits,
+        arguments.seed,
+        arguments.controls,
     )
     with contextlib.closing(start_engine(arguments)) as engine:
         comparison.run(engine, not arguments.quiet, arguments.retry_failed)

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     model = load_model(arguments.run, arguments.model).to(choose_device(arguments.device))
     query = Query(arguments.pairs, arguments.top)
-    header = model._kind.columns(model.classes)
+    header = model._columns()
     wants_predictions = arguments.embeddings is not True
     embeddings_path = arguments.embeddings if wants_predictions else arguments.out
     if not wants_predictions and query != Query():

@@ -2,14 +2,23 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from .._declaration import declared_output_layers, logits_method, takes, takes_graph
+from .._declaration import (
+    BuiltInModel,
+    declared_output_layers,
+    has_our_forward,
+    logits_method,
+    takes,
+    takes_graph,
+)
 from ..ops import Graph
+
+Made = TypeVar("Made")
 
 
 class Inputs(NamedTuple):
@@ -22,10 +31,35 @@ class Inputs(NamedTuple):
     edge_attr: Tensor | None = None
     batch: Tensor | None = None  # each node's graph, where whole graphs are predicted
     num_graphs: int = 0
+    made: dict[Hashable, Any] | None = None  # see `lasting`
+
+    def lasting(self) -> "Inputs":
+        """The same, for an owner that uses it in many calls and never changes it. What a model
+        makes of it is then kept."""
+        return self._replace(made={})
+
+    def made_once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """make(), which for `lasting` inputs is called only the first time with that key."""
+        if self.made is None:
+            return make()
+        if key not in self.made:
+            self.made[key] = make()
+        return self.made[key]
+
+    def without_edges(self) -> "Inputs":
+        edge_index = torch.zeros(2, 0, dtype=torch.int64, device=self.x.device)
+        return self._replace(
+            graph=Graph(edge_index, self.x.shape[0]),
+            edge_index=edge_index,
+            edge_weight=None,
+            edge_attr=None if self.edge_attr is None else self.edge_attr[:0],
+        ).lasting()
 
 
 def call(model: nn.Module, inputs: Inputs, as_logits: bool = False) -> Tensor:
     """The model's output, with two dimensions. `as_logits` uses its `logits` method, if any."""
+    if isinstance(model, BuiltInModel) and not model._sees_edges:
+        inputs = inputs.made_once("no edges", inputs.without_edges)
     optional = {
         "edge_weight": inputs.edge_weight,
         "edge_attr": inputs.edge_attr,
@@ -34,14 +68,20 @@ def call(model: nn.Module, inputs: Inputs, as_logits: bool = False) -> Tensor:
     keywords = {
         name: value for name, value in optional.items() if value is not None and takes(model, name)
     }
-    edges = inputs.graph if takes_graph(model) else inputs.edge_index
     function: Callable[..., object] = model
     if as_logits:
         function = logits_method(model) or model
-    out = function(inputs.x, edges, **keywords)
+    out = function(inputs.x, _edges_for(model, inputs), **keywords)
     if not isinstance(out, Tensor):
         raise ValueError(f"{type(model).__name__} must return a tensor, not a {type(out).__name__}")
     return out.unsqueeze(1) if out.dim() == 1 else out
+
+
+def _edges_for(model: nn.Module, inputs: Inputs) -> object:
+    """The edges in the form that costs the model least."""
+    if isinstance(model, BuiltInModel) and has_our_forward(model) and (key := model._graph_key()):
+        return inputs.made_once(key, lambda: model._own_graph(inputs.x, inputs.graph, inputs.batch))
+    return inputs.graph if takes_graph(model) else inputs.edge_index
 
 
 def ends_in_log_softmax(

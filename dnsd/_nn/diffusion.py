@@ -24,6 +24,7 @@ ALIASES = {"directional": "adj", "use_stalk_gate": "gate"}
 # With these start values AᵀB is near -0.8 I and the gate near 0.9, so a layer begins as
 # X / 2 plus 0.7 times the neighbours' normalised sum, much like a GCN's.
 WARM_MAP_BIAS, WARM_GATE_BIAS, WARM_EPS = 1.5, 2.0, -0.5
+SATURATED = 20.0  # its tanh is 1, even in float64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,6 +170,22 @@ class Diffusion(nn.Module):
             reset_parts(self.diff_mlp)
         if self.options.edge_dim is not None:
             reset_parts(self.edge_lins)
+
+    def use_identity_maps(self, parts: LayerParts) -> None:
+        """Makes the maps diagonal, and fixes all that builds them so that they are I."""
+        self.options = dataclasses.replace(self.options, map_type="diagonal")
+        builders = parts.source_builder, parts.target_builder
+        for linear in (
+            *(b.get_submodule("lin") for b in builders),
+            *getattr(self, "edge_lins", ()),
+        ):
+            assert isinstance(linear, nn.Linear)
+            linear.out_features = self.W1.shape[0]
+            weight = self.W1.new_zeros(linear.out_features, linear.in_features)
+            linear.weight = nn.Parameter(weight, requires_grad=False)
+            if linear.bias is not None:
+                bias = weight.new_full((linear.out_features,), SATURATED)
+                linear.bias = nn.Parameter(bias, requires_grad=False)
 
     def maps_of(
         self,

@@ -37,8 +37,12 @@ class BaseNSDConv(nn.Module):
         sparse_learner: view [u_i ; u_j] as d' rows of 2f, and sum the rows before G.
         edge_dim: the width of `edge_attr`. The raw values of A and of B then gain the same linear
             term in it. Added loops have zeros.
+
+    Attributes:
+        residual: True. If it is set to False, X_i' lacks the term (1 + tanh eps) X_i.
     """
 
+    residual = True
     _maps: tuple[str, str, bool] | None = None
     _clamps = False
     edge_dim: int | None = None
@@ -144,7 +148,11 @@ class BaseNSDConv(nn.Module):
                 edge_attr = F.pad(edge_attr, (0, 0, 0, graph.num_nodes))
 
         step = self._fused_step if self._can_fuse() else self._step_by_edge
-        return step(x_feat, x_stalk, graph, edge_weight, edge_attr)
+        out = step(x_feat, x_stalk, graph, edge_weight, edge_attr)
+        if self.residual:
+            return out
+        kept = x_stalk if self.eps is None else (1 + self.eps.tanh()).unsqueeze(1) * x_stalk
+        return out - cast(kept, out.dtype)
 
     def _fused_step(
         self,

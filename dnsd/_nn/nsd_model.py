@@ -18,6 +18,7 @@ from .._checks import (
     check_probability,
     stalk_width,
 )
+from ..ops import Maps
 from . import nsd_convs
 from .inputs import dropped, encode
 from .stack import Edges, SheafStack
@@ -45,10 +46,14 @@ class NSDVariant(enum.Enum):
             return {}
         return {"use_attention": self.value.endswith("_attention")}
 
-    def build_kwargs(self, orth_strategy: str = "cayley", rank: int = 1) -> dict[str, Any]:
-        """`layer_kwargs`, and whichever of these two the layer takes."""
-        both = {"orth_strategy": orth_strategy, "rank": rank}
-        return self.layer_kwargs | {name: both[name] for name in both if self._takes(name)}
+    def build_kwargs(
+        self, orth_strategy: str = "cayley", rank: int = 1, use_edge_weights: bool = False
+    ) -> dict[str, Any]:
+        """`layer_kwargs`, and those of these that the layer takes; the last only if it is set."""
+        given: dict[str, Any] = {"orth_strategy": orth_strategy, "rank": rank}
+        if use_edge_weights:
+            given["use_edge_weights"] = use_edge_weights
+        return self.layer_kwargs | {name: given[name] for name in given if self._takes(name)}
 
     def _takes(self, option: str) -> bool:
         return option in inspect.signature(self.layer_class).parameters
@@ -88,6 +93,7 @@ class NSDModel(SheafStack):
     _output_layer = "decoder"
     _input_layer = "encoder"
     _sheaf_parts = ("map_generator",)
+    _map_parts = ("map_generator", "weight_generator", "edge_generator")
     input_dropout = _rate_of("input_dropout_layer")
     dropout = _rate_of("dropout_layer")
 
@@ -137,7 +143,7 @@ class NSDModel(SheafStack):
         self.jknet = jknet
         self.edge_dim = edge_dim
 
-        layer_options = variant.build_kwargs(orth_strategy, rank) | {
+        layer_options = variant.build_kwargs(orth_strategy, rank, use_edge_weights) | {
             "add_self_loops": add_self_loops,
             "add_eps": add_eps,
             "dropout": dropout,
@@ -146,9 +152,7 @@ class NSDModel(SheafStack):
             "sparse_learner": sparse_learner,
             "edge_dim": edge_dim,
         }
-        if variant._takes("use_edge_weights"):
-            layer_options["use_edge_weights"] = use_edge_weights
-        elif use_edge_weights:
+        if use_edge_weights and "use_edge_weights" not in layer_options:
             warnings.warn(f"{variant} ignores use_edge_weights", stacklevel=2)
 
         width = (stalk_dim + bool(add_lp) + bool(add_hp)) * hidden_dim
@@ -210,6 +214,11 @@ class NSDModel(SheafStack):
             for state in states:  # each is let go as the next comes
                 flat = state.flatten(1)
         return self.decoder(F.normalize(flat) if self.normalize_output else flat)
+
+    def _use_identity_maps(self) -> None:
+        for conv in self.layers:
+            conv._learn_maps(Maps("identity"))
+            conv._clamps = False
 
     def _maps_of(
         self, layer: int, first: Tensor, state: Tensor, edges: Edges, chosen: Tensor | None

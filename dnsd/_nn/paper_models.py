@@ -25,6 +25,7 @@ class _SheafModel(SheafStack):
     _input_layer = "lin_in"
     _builder_count = 2
     _sheaf_parts = ("convs", "builders", "source_builders", "target_builders")
+    _map_parts = ("builders", "source_builders", "target_builders", "edge_lins")
     _between = Between()  # for pickles from before these options
 
     def __init__(
@@ -94,6 +95,10 @@ class _SheafModel(SheafStack):
             state = state + first
         parts = self._parts(layer)
         return self.convs[layer].maps_of(state, edges.graph, chosen, edges.attr, FLOW, parts)
+
+    def _use_identity_maps(self) -> None:
+        for layer, conv in enumerate(self.convs):
+            conv.use_identity_maps(self._parts(layer))
 
     def _differs_in_training(self) -> bool:
         drops_stalks = any(conv.options.stalk_dropout for conv in self.convs)

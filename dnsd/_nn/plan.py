@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from .._declaration import BuiltInModel, Declaration, takes
 from .._json import JsonObject
 from .calling import Inputs, call, ends_in_log_softmax, has_lazy_parts
+from .controls import make_control
 from .diffusion import ALIASES
 from .factory import FLAGS, build_model, class_of
 from .model_code import described_error
@@ -90,6 +91,7 @@ class NamedPlan(ModelPlan):
     options: JsonObject
     # Format 2 gave whole graphs no head if `hidden` was the number of outputs.
     always_gives_states: bool = True
+    control: str | None = None  # see controls.py; such a model is scored, and never kept
 
     @property
     def model_class(self) -> type[BuiltInModel]:
@@ -137,6 +139,8 @@ class NamedPlan(ModelPlan):
         _check_edge_dim(self.options, shape.edge_dim)
         width = self.hidden if shape.wants_states else shape.outputs
         body = self.build(shape.inputs, width, shape.edge_dim)
+        if self.control is not None:
+            make_control(body, self.control)
         if shape.is_node_classes:
             return body
         is_state = shape.wants_states and self.always_gives_states

@@ -15,6 +15,7 @@ from .._checks import check_count, check_flags, check_matches, check_state, chec
 from .._graph import Graph, weighted_graph
 from .._tensors import add_up, cast, square, sum_type, take, times, without_autocast
 from .aggregate import run_aggregate, stream
+from .draws import Draw, with_draw
 from .ends import Pair
 from .features import check_features, features_of
 from .inverse_root import inverse_root
@@ -59,6 +60,10 @@ class _Blocks(NamedTuple):
         i, j = self.receivers, self.senders
         return add_up(times(self.own, take(z, i)) - times(self.cross, take(z, j)), i, rows)
 
+    def adjacency(self, z: Tensor, rows: int) -> Tensor:
+        """The cross blocks' sum alone."""
+        return add_up(times(self.cross, take(z, self.senders)), self.receivers, rows)
+
 
 class SheafLaplacian:
     """A sheaf Laplacian, built and normalised once. Apply it to any state as `laplacian(x)`::
@@ -82,6 +87,7 @@ class SheafLaplacian:
         edge_attr: a_e, [E, edge_dim]. The raw values of both maps gain `edge_linear` a_e, where
             that is [width, edge_dim]. L is symmetric only if an edge's reverse has the same a_e.
         edge_type: as in `aggregate`, and so are `hidden` and `tanh`.
+        draw: a `Draw`, for random maps.
         edge_function: Φ, as in `aggregate`, for Σ_e w_e S_i Aᵀ Φ(A S_i X_i - B S_j X_j).
         degree: [N] or [N, d + fixed stalks], a diagonal that stands in for Σ_e w_e Aᵀ A.
         root: the same for S. With these two, the normalisation is your own.
@@ -104,6 +110,7 @@ class SheafLaplacian:
         edge_type: Tensor | None = None,
         hidden: Hidden | None = None,
         tanh: bool = True,
+        draw: Draw | None = None,
         edge_function: EdgeFunction | None = None,
         degree: Tensor | None = None,
         root: Tensor | None = None,
@@ -129,6 +136,7 @@ class SheafLaplacian:
         features = features_of(edge_attr, edge_linear, graph.num_edges, p, edge_type=edge_type)
         check_features(features, p.shape[1])
         stages = stages_of(p, graph.num_edges, hidden, tanh, edge_type, edge_linear)
+        stages = with_draw(stages, draw, graph, family, features is not None)
         self._incidence = graph._incidence(flow)
         if clamp:
             check_clamp(family, normalize)
@@ -139,7 +147,7 @@ class SheafLaplacian:
         self._normalize = normalize
         self._detaches = detach_roots
         self._function = edge_function
-        self._clamps = clamp and (edge_type is not None or can_bind(graph, weight, features))
+        self._clamps = clamp and can_bind(graph, weight, features, stages)
         self._wide = wide = working_type(p, family, weight)
         self._own_degree = self._checked_diagonal("degree", degree)
         self._own_root = self._checked_diagonal("root", root)
@@ -227,6 +235,19 @@ class SheafLaplacian:
         with without_autocast(x):
             return cast(self._apply_to_all(cast(x, self._wide)), x.dtype)
 
+    def adjacency(self, x: Tensor) -> Tensor:
+        """Σ_e w_e S_i Aᵀ B S_j X_j, which is the term that L X subtracts."""
+        self._check_state(x)
+        if self._function is not None:
+            raise ValueError("with an edge_function L is not linear, and so has no adjacency")
+        with without_autocast(x):
+            z = cast(x, self._wide)
+            out = self._adjacency_of_learned(z[:, : self._d].contiguous())
+            if self._signs:
+                of_fixed = self._adjacency(z[:, self._d :], self._fixed, self._signs)
+                out = torch.cat([out, of_fixed], dim=1)
+            return cast(out, x.dtype)
+
     def polynomial(
         self,
         x: Tensor,
@@ -238,8 +259,8 @@ class SheafLaplacian:
             T_0 = X      T_(k+1) = (a_k L + b_k) T_k - c_k T_(k-1)
 
         It keeps one state for each step, and none if only x takes a gradient. Across ranks, with a
-        clamp that can bind, with a function for `maps`, with `hidden`, `edge_type` or `tanh=False`,
-        and for a `recurrence` that is learned, it applies L step by step.
+        clamp that can bind, with a function for `maps`, with `hidden`, `edge_type`, `draw` or
+        `tanh=False`, and for a `recurrence` that is learned, it applies L step by step.
 
         Args:
             coefficients: [K + 1].
@@ -309,13 +330,25 @@ class SheafLaplacian:
             return self._apply_with_function(z, stalks)
         if not self._clamps or stalks.root is None:
             return self._apply(z, stalks)
-        roots = self._graph.extend(stalks.root)
         if stalks.stages is None:
-            return self._apply(z, stalks) - stream(self._cross(z, stalks), "clamp", [roots])
+            return self._apply(z, stalks) - self._change_by_clamp(z, stalks.root)
         own = stalks.root @ stalks.degree @ stalks.root
-        return blocks_times(own, z) - run_aggregate(
-            self._cross(z, stalks), stalks.stages._replace(root=roots)
-        )
+        return blocks_times(own, z) - self._adjacency_of_learned(z)
+
+    def _adjacency_of_learned(self, z: Tensor) -> Tensor:
+        if self._blocks is not None:
+            return self._blocks.adjacency(self._graph.extend(z), z.shape[0])
+        stalks = self._learned
+        if not self._clamps or stalks.root is None:
+            return self._adjacency(z, stalks)
+        if stalks.stages is None:
+            return self._adjacency(z, stalks) + self._change_by_clamp(z, stalks.root)
+        stages = stalks.stages._replace(root=self._graph.extend(stalks.root))
+        return run_aggregate(self._cross(z, stalks), stages)
+
+    def _change_by_clamp(self, z: Tensor, root: Tensor) -> Tensor:
+        """What the clamp adds to the learned stalks' adjacency."""
+        return stream(self._cross(z, self._learned), "clamp", [self._graph.extend(root)])
 
     def _apply_with_function(self, z: Tensor, stalks: _Stalks) -> Tensor:
         y = z if stalks.root is None else blocks_times(stalks.root, z)
@@ -329,12 +362,23 @@ class SheafLaplacian:
         y = self._graph.extend(y)
         return aggregate_call(y, raw, weight, self._incidence, maps, ADJACENCY, features)
 
+    def _signed_cross(self, y: Tensor, stalks: _Stalks, signs: Sequence[float]) -> Tensor:
+        cross = run_aggregate(self._cross(y, stalks), stalks.stages)
+        if not signs:
+            return cross
+        return torch.stack([sign * cross[:, k] for k, sign in enumerate(signs)], dim=1)
+
+    def _adjacency(self, z: Tensor, stalks: _Stalks, signs: Sequence[float] = ()) -> Tensor:
+        """S times the cross term of S Z."""
+        if stalks.root is None:
+            return self._signed_cross(z, stalks, signs)
+        y = blocks_times(stalks.root, z)
+        return blocks_times(stalks.root, self._signed_cross(y, stalks, signs))
+
     def _apply(self, z: Tensor, stalks: _Stalks, signs: Sequence[float] = ()) -> Tensor:
         """S (D Y - the cross term of Y), with Y = S Z."""
         y = z if stalks.root is None else blocks_times(stalks.root, z)
-        cross = run_aggregate(self._cross(y, stalks), stalks.stages)
-        if signs:
-            cross = torch.stack([sign * cross[:, k] for k, sign in enumerate(signs)], dim=1)
+        cross = self._signed_cross(y, stalks, signs)
         opposite = cross.add_(blocks_times(-stalks.degree, y))  # blocks are cheaper to negate
         return opposite.neg_() if stalks.root is None else blocks_times(-stalks.root, opposite)
 
@@ -366,9 +410,13 @@ def check_clamp(maps: Maps | MapFunction, normalize: bool = True) -> None:
         raise ValueError("clamp needs normalize, and a d x d family that is not orthogonal")
 
 
-def can_bind(graph: Graph, edge_weight: Tensor | None, features: Features | None) -> bool:
+def can_bind(
+    graph: Graph, edge_weight: Tensor | None, features: Features | None, stages: Stages | None
+) -> bool:
     """Whether the clamp may change anything. It cannot where every edge is known to have its
-    reverse, with the same weight and features."""
+    reverse, with the same weight and the same maps."""
+    if stages is not None and (stages.edge_type is not None or stages.draw_seed is not None):
+        return True
     return edge_weight is not None or features is not None or not graph._known_symmetric()
 
 

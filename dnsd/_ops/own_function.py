@@ -1,4 +1,4 @@
-"""`aggregate_function`: the sum of a user's own message, with memory for a chunk of edges alone."""
+"""A user's own function of each edge, summed or not, with memory for a chunk of edges alone."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -52,6 +52,39 @@ def aggregate_function(
         chunk_size: in edges. By default it follows from the widest of those tensors, so lower it
             for a function that makes much wider ones.
     """
+    arguments = function, edge_index, receivers, senders, edges, edge_weight, chunk_size, flow
+    return _run(*arguments, sums=True)
+
+
+def edge_values(
+    function: Callable[..., Tensor],
+    edge_index: AnyGraph,
+    receivers: Tensors,
+    senders: Tensors,
+    edges: Tensors = (),
+    *,
+    chunk_size: int | None = None,
+    flow: str = "source_to_target",
+) -> Tensor:
+    """out_e = function(*receivers' rows i, *senders' rows j, *edges' rows e), in the edges' order.
+
+    It is `aggregate_function` without the sum, so only its result takes memory for each edge.
+    """
+    return _run(function, edge_index, receivers, senders, edges, None, chunk_size, flow, sums=False)
+
+
+def _run(
+    function: Callable[..., Tensor],
+    edge_index: AnyGraph,
+    receivers: Tensors,
+    senders: Tensors,
+    edges: Tensors,
+    edge_weight: Tensor | None,
+    chunk_size: int | None,
+    flow: str,
+    sums: bool,
+) -> Tensor:
+    """Each result is added into the row of its receiver if it `sums`, and else of its edge."""
     if not callable(function):
         raise TypeError(f"function must be callable, not {type(function).__name__}")
     receivers, senders = _checked("receivers", receivers), _checked("senders", senders)
@@ -74,14 +107,15 @@ def aggregate_function(
     if ends.edge_weight is not None:
         given, indices = [*given, ends.edge_weight], [*indices, rows.edge]
     messages_of = functools.partial(_messages, function, ends.edge_weight is not None)
+    targets, size = (i, rows.size) if sums else (rows.edge, count)
     backend = choice.resolve(like)
     choice.record(backend)
     if backend == "reference" or count <= chunk_size or torch.jit.is_tracing():
         messages = messages_of(*map(take, given, indices))
-        return cast(add_up(cast(messages, sum_type(messages.dtype)), i, rows.size), messages.dtype)
+        return cast(add_up(cast(messages, sum_type(messages.dtype)), targets, size), messages.dtype)
     if is_tracing():  # the compiler unrolls the loop, so its chunks must be few
         chunk_size = max(chunk_size, rows.size // 2, count // 16 + 1)
-    return _sum_in_chunks(messages_of, given, indices, i, rows.size, chunk_size)
+    return _sum_in_chunks(messages_of, given, indices, targets, size, chunk_size)
 
 
 def _checked(name: str, tensors: Tensors, rows: int | None = None) -> list[Tensor]:
@@ -117,7 +151,7 @@ def _sum_in_chunks(
     messages_of: Callable[..., Tensor],
     given: Sequence[Tensor],
     indices: Sequence[Tensor],
-    receivers: Tensor,
+    targets: Tensor,
     size: int,
     chunk_size: int,
 ) -> Tensor:
@@ -132,12 +166,12 @@ def _sum_in_chunks(
         return messages_of(*rows), *handed_on
 
     out = None
-    for span in shrinking_spans(receivers.shape[0], chunk_size):
+    for span in shrinking_spans(targets.shape[0], chunk_size):
         messages, *handed_on = checkpoint(run_chunk, span, *given, use_reentrant=False)
         given = handed_on or given
         if out is None:
             out = messages.new_zeros(size, *messages.shape[1:], dtype=sum_type(messages.dtype))
-        summands = cast(messages, out.dtype), receivers[span]
+        summands = cast(messages, out.dtype), targets[span]
         out = out + add_up(*summands, size) if is_tracing() else _AddInto.apply(out, *summands)
     assert out is not None
     return cast(out, messages.dtype)

@@ -4,25 +4,44 @@ import dataclasses
 from collections import Counter
 from pathlib import Path
 
+from .._nn.controls import controls_of
+from .._nn.factory import MODELS, class_of
 from .._progress import progress_bar
 from .._tasks.metrics import FRACTIONS, WORDS
 from .._training.stored_files import write_text
 from . import report
 from .config import Config, Grid
 from .driver import Engine, Graphs, run_jobs
+from .job import Job
+from .paired import CONFIDENCE, paired_difference
 from .search import Search
 from .store import Store
 from .summary import Cell, Run
 from .writers import markdown
 
-SEARCHES, TABLE = "searches", "comparison.md"
+SEARCHES, CONTROLS, TABLE = "searches", "controls", "comparison.md"
 
 
 class Comparison:
-    """Its folder is a sweep's of the winners, with a search's folder for each cell inside."""
+    """Its folder is a sweep's of the winners, with a search's folder for each cell inside.
 
-    def __init__(self, config: Config, place: Path, trials: int, splits: int, seed: int) -> None:
+    Args:
+        controls: also run the controls of each winner that is a sheaf model.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        place: Path,
+        trials: int,
+        splits: int,
+        seed: int,
+        controls: bool = False,
+    ) -> None:
+        if controls and not any(_controls(name) for grid in config.grids for name in grid.models()):
+            raise ValueError(f"--controls is for dnsd's sheaf models, and {config.path} has none")
         self.store = Store(place)
+        self._control_store = Store(place / CONTROLS) if controls else None
         self._config = config
         self._trials = trials
         self._splits = splits
@@ -30,6 +49,7 @@ class Comparison:
         self._identity = f"{config.fingerprint}/{trials}/{splits}/{seed}"
         self._searches = [self._search(grid, seed) for grid in config.grids]
         self._cells: dict[int, Cell | None] = {}  # by their grid's index; None: every trial failed
+        self._controls: dict[int, dict[str, Cell]] = {}  # likewise, and then by their names
 
     def _search(self, grid: Grid, seed: int) -> Search:
         """One cell's search, on the first seed and the first few splits."""
@@ -49,10 +69,24 @@ class Comparison:
             if best := search.best(self._trials):
                 jobs = self._graphs.jobs(self._config, grid, search.settings(best["params"]))
                 self.store.request(self._identity, jobs)
-                run_jobs(jobs, self._graphs, self.store, engine, retry, progress=False)
-                runs = [Run(job, self.store.outcome(job)) for job in jobs]
-                self._cells[position] = Cell("", runs, {(job.seed, job.split) for job in jobs})
+                self._cells[position] = self._cell(jobs, self.store, engine, retry)
+                self._controls[position] = self._control_cells(jobs, engine, retry)
             write_text(self.store.place / TABLE, self.table())
+
+    def _cell(self, jobs: list[Job], store: Store, engine: Engine, retry: bool) -> Cell:
+        run_jobs(jobs, self._graphs, store, engine, retry, progress=False)
+        runs = [Run(job, store.outcome(job)) for job in jobs]
+        return Cell("", runs, {(job.seed, job.split) for job in jobs})
+
+    def _control_cells(self, jobs: list[Job], engine: Engine, retry: bool) -> dict[str, Cell]:
+        """Each control of the winner that has those jobs, on the same seeds and splits."""
+        if self._control_store is None:
+            return {}
+        cells = {}
+        for name in _controls(jobs[0].settings["model"]):
+            of_control = [dataclasses.replace(job, control=name) for job in jobs]
+            cells[name] = self._cell(of_control, self._control_store, engine, retry)
+        return cells
 
     @property
     def has_runs(self) -> bool:
@@ -61,10 +95,39 @@ class Comparison:
     @property
     def failures(self) -> int:
         """The number of cells in which a run failed."""
-        return sum(cell is None or not cell.is_whole for cell in self._cells.values())
+        controls = [cell for cells in self._controls.values() for cell in cells.values()]
+        return sum(cell is None or not cell.is_whole for cell in (*self._cells.values(), *controls))
 
     def table(self) -> str:
-        """The comparison so far, as Markdown: a row for each entry of the models."""
+        """The comparison so far, as Markdown."""
+        return self._table_of_models() + self._table_of_controls()
+
+    def _table_of_controls(self) -> str:
+        lines = []
+        for position, controls in self._controls.items():
+            winner = self._cells[position]
+            for name, cell in controls.items():
+                assert winner is not None
+                scores = [_score(winner), _score(cell), *_difference(winner, cell)]
+                lines.append([winner.settings["model"], winner.graph, name, *scores])
+        if not lines:
+            return ""
+        header = [
+            "model",
+            "graph",
+            "control",
+            "model's score",
+            "control's",
+            "difference",
+            f"{CONFIDENCE:.0%} interval",
+        ]
+        return f"\n{markdown(header, lines)}" + (
+            "\nA control has the winner's settings, seeds and splits. The difference is the "
+            "model's score less the control's, in pairs, with Student's interval.\n"
+        )
+
+    def _table_of_models(self) -> str:
+        """A row for each entry of the models."""
         grids = self._config.grids
         graphs = list(dict.fromkeys(grid.graph.name for grid in grids))
         rows: dict[tuple[str, int], dict[str, str]] = {}
@@ -84,6 +147,24 @@ class Comparison:
             f"Each cell has the settings that scored best on validation in {self._trials} trials "
             f"of up to {self._splits} split{'s' * (self._splits > 1)} each.\n"
         )
+
+
+def _controls(model: object) -> list[str]:
+    """Those of the model of that name. A user's own has none."""
+    return controls_of(class_of(model)) if isinstance(model, str) and model in MODELS else []
+
+
+def _difference(winner: Cell, control: Cell) -> list[str]:
+    """The texts of their paired difference, and of its interval."""
+    difference = paired_difference(winner, control)
+    if difference is None:
+        return ["", ""]
+    style = "+.2f" if winner.score in FRACTIONS else "+.3g"
+    if difference.interval is None:
+        return [f"{difference.mean:{style}}", "none from one run"]
+    low, high = difference.interval
+    over = f"{difference.pairs} {difference.unit}s"
+    return [f"{difference.mean:{style}}", f"[{low:{style}}, {high:{style}}] over {over}"]
 
 
 def _score(cell: Cell | None) -> str:

@@ -14,6 +14,7 @@ from .. import __version__
 from .._backends.choice import use_backend
 from .._json import JsonObject
 from .._nn.model_code import ModelCode, is_reference
+from .._nn.plan import NamedPlan
 from .._tasks.task import Testing
 from .._training.cutoff import NO_CUTOFF, Cutoff
 from .._training.devices import choose_device
@@ -46,6 +47,7 @@ class Job:
     code: ModelCode | None = dataclasses.field(default=None, compare=False)
     # Of a time budget's job, whose outcome also has its packed `KeptModel` as "model".
     cutoff: Cutoff | None = dataclasses.field(default=None, compare=False)
+    control: str | None = None  # one of `controls_of` its model
 
     @functools.cached_property
     def key(self) -> str:
@@ -53,12 +55,13 @@ class Job:
         identity = [self.data, self.settings, self.seed, self.split, self.tested]
         if self.code_digest is not None:
             identity.append(self.code_digest)
+        if self.control is not None:
+            identity.append({"control": self.control})
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:24]
 
     def to_json(self) -> JsonObject:
         names = ["graph", "data", "settings", "seed", "split", "tested"]
-        if self.code_digest is not None:
-            names.append("code_digest")
+        names += [name for name in ("code_digest", "control") if getattr(self, name) is not None]
         return {name: getattr(self, name) for name in names}
 
     @classmethod
@@ -71,6 +74,8 @@ class Job:
             model += f" ({self.settings['flags']})"
         if not is_reference(model):
             model += f", {self.settings['layers']} layers"
+        if self.control is not None:
+            model += f", with {self.control}"
         return f"{model} on {self.graph}, seed {self.seed}, split {self.split} [{self.key[:8]}]"
 
 
@@ -95,6 +100,9 @@ def execute(job: Job, source: Source, resources: Resources) -> Outcome:
         with warnings.catch_warnings(), use_backend(resources.backend):
             warnings.simplefilter("ignore", UserWarning)  # the driver has shown the settings' own
             recipe = completed_for(source, Recipe.of(job.settings, synthetic=False, code=job.code))
+            if job.control is not None:
+                assert isinstance(recipe.plan, NamedPlan)
+                recipe = recipe.with_plan(dataclasses.replace(recipe.plan, control=job.control))
             testing: Testing = "last" if job.tested else "never"
             task = task_of(source, recipe, device, job.seed, job.split, testing)
             recipe = recipe.tried_on(task, job.seed)

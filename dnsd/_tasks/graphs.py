@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from .._data.drawn_splits import PARTS
 from .._nn.calling import Inputs
-from .._nn.network import BodyOutput, Network, Shape, run, run_in_evaluation
+from .._nn.network import BodyOutput, Network, Shape, run
 from .feeder import Feeder, shuffled_batches
 from .task import Evaluation, Goal, Outputs, Part, ScoredTask
 
@@ -110,9 +110,10 @@ class Graphs(ScoredTask):
     def _batches_of(self, part: str) -> list[Inputs]:
         """That part's graphs, which are put together once for all epochs."""
         if part not in self._scored_batches:
-            self._scored_batches[part] = list(self._feeder.in_batches(self._graphs[part]))
+            batches = self._feeder.in_batches(self._graphs[part])
+            self._scored_batches[part] = [inputs.lasting() for inputs in batches]
         return self._scored_batches[part]
 
     def _scored(self, model: nn.Module, part: str) -> Part:
-        out = torch.cat([run_in_evaluation(model, inputs) for inputs in self._batches_of(part)])
+        out = torch.cat([self.predicted(model, inputs) for inputs in self._batches_of(part)])
         return Part(out, self._labels(self._graphs[part]))

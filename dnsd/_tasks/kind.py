@@ -106,6 +106,14 @@ class TaskKind(abc.ABC):
     ) -> AnyPredictions:
         """The predictions from the network's output. The data set has the run's classes."""
 
+    def numbers_of_draw(
+        self, network: nn.Module, out: Tensor, dataset: Dataset, predicted: AnyPredictions
+    ) -> Tensor:
+        """The numbers of those predictions, as one of the draws that they average gives them."""
+        numbers = self.predict(network, out, dataset, Query())[-1]
+        assert isinstance(numbers, Tensor)
+        return numbers
+
     def joint_output(self, outputs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
         """What an ensemble gives, from what its members give and their shares."""
         return self.objective.average(outputs, shares)

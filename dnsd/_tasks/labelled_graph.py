@@ -59,7 +59,8 @@ class LabelledGraph:
             weight = weight.to(device, x.dtype)
         if attr is not None:
             attr = (attr.unsqueeze(1) if attr.dim() == 1 else attr).to(device, x.dtype)
-        return cls(Inputs(x, graph, edge_index, weight, attr), y, nodes, size, graph.num_edges)
+        inputs = Inputs(x, graph, edge_index, weight, attr).lasting()
+        return cls(inputs, y, nodes, size, graph.num_edges)
 
     @functools.cached_property
     def labels(self) -> dict[str, Tensor]:

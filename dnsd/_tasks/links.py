@@ -20,6 +20,7 @@ from .._data.load import read_dataset
 from .._data.options import ReadOptions
 from .._declaration import logits_method
 from .._nn.calling import Inputs, ends_in_log_softmax
+from .._nn.draws import in_each_draw
 from .._nn.network import BodyOutput, run_in_evaluation
 from .feeder import Feeder
 from .kind import Defaults, ModuleTraining, Query, Setup, TaskKind, describe_size
@@ -27,7 +28,7 @@ from .link_network import DIRECTED, UNDIRECTED, AveragedPairs, LinkNetwork, Pair
 from .link_split import LinkSplit
 from .multilabel import YesOrNo
 from .objective import Objective, Scores, as_number
-from .predictions import LinkPredictions, Naming
+from .predictions import AnyPredictions, LinkPredictions, Naming
 from .subgraphs import Subgraph, Subgraphs
 from .task import Evaluation, Goal, Outputs, Part, ScoredTask
 
@@ -70,7 +71,7 @@ class Links(ScoredTask):
 
         edges = self._split.training_edges
         whole = Subgraph(None, feeder.ends[:, edges], edges)
-        self._inputs = feeder.inputs(whole.ends, edges)
+        self._inputs = feeder.inputs(whole.ends, edges).lasting()
         self._sample = lambda: iter([whole])
         if subgraphs is not None:
             self.varies = "it trains on sampled subgraphs"
@@ -96,6 +97,10 @@ class Links(ScoredTask):
     def outputs(self, model: nn.Module) -> Outputs:
         answers = self._answers(model, ["val", "test"] if self._is_tested else ["val"])
         return Outputs(answers["val"].out, answers["test"].out if self._is_tested else None)
+
+    def predicted(self, model: nn.Module, inputs: Inputs) -> Tensor:
+        """The nodes' states. Those of several draws have no mean, so these are the first one's."""
+        return in_each_draw(model, lambda: run_in_evaluation(model, inputs), count=1)[0]
 
     def test_scores(self, out: Tensor | None) -> Scores:
         if out is None:
@@ -147,11 +152,13 @@ class Links(ScoredTask):
     @torch.no_grad()
     def _answers(self, model: nn.Module, parts: list[str]) -> dict[str, Part]:
         assert isinstance(model, LinkNetwork)
-        states = run_in_evaluation(model, self._inputs)
-        asked = {part: self._questions[part] for part in parts}
-        return {
-            part: Part(model.pair_logits(states, pairs), y) for part, (pairs, y) in asked.items()
-        }
+        draws = in_each_draw(model, lambda: run_in_evaluation(model, self._inputs))
+        answers = {}
+        for part in parts:
+            pairs, y = self._questions[part]
+            logits = [model.pair_logits(states, pairs) for states in draws]
+            answers[part] = Part(self._mean_of_draws(logits), y)
+        return answers
 
 
 class LinkPrediction(TaskKind):
@@ -201,6 +208,14 @@ class LinkPrediction(TaskKind):
         sources, targets = ([dataset.ids[node] for node in ends] for ends in pairs.tolist())
         predictions = LinkPredictions(sources, targets, network.probabilities(out, pairs))
         return predictions._named(Naming.of(dataset, self.columns(dataset.classes)))
+
+    def numbers_of_draw(
+        self, network: nn.Module, out: Tensor, dataset: Dataset, predicted: AnyPredictions
+    ) -> Tensor:
+        assert isinstance(network, PairScorer) and isinstance(predicted, LinkPredictions)
+        row_of = {name: row for row, name in enumerate(dataset.ids)}
+        rows = [[row_of[name] for name in ends] for ends in (predicted.sources, predicted.targets)]
+        return network.probabilities(out, torch.tensor(rows, dtype=torch.int64))
 
     def joint_output(self, outputs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
         """The members' states, side by side."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .._nn.calling import Inputs
-from .._nn.network import BodyOutput, Network, Shape, run, run_in_evaluation
+from .._nn.network import BodyOutput, Network, Shape, run
 from .labelled_graph import LabelledGraph
 from .subgraphs import Subgraphs
 from .task import Evaluation, Goal, Outputs, ScoredTask
@@ -51,24 +51,22 @@ class Nodes(ScoredTask):
         data, tested = self.data, self.tested
         with_gradient = run(model, data.inputs) if one_pass else None
         out = (
-            run_in_evaluation(model, data.inputs)
-            if with_gradient is None
-            else with_gradient.detach()
+            self.predicted(model, data.inputs) if with_gradient is None else with_gradient.detach()
         )
         parts = {name: data.part(name, out) for name in data.nodes if name != "test"}
         if self.goal.testing == "always" and "test" in tested.nodes:
             if tested is not data:
-                out = run_in_evaluation(model, tested.inputs)
+                out = self.predicted(model, tested.inputs)
             parts["test"] = tested.part("test", out)
         return self._evaluation(parts, with_gradient)
 
     def outputs(self, model: nn.Module) -> Outputs:
-        out = run_in_evaluation(model, self.data.inputs)
+        out = self.predicted(model, self.data.inputs)
         validation = self.data.part(self._deciding_part, out).out
         if not self._is_tested:
             return Outputs(validation, None)
         if self.tested is not self.data:
-            out = run_in_evaluation(model, self.tested.inputs)
+            out = self.predicted(model, self.tested.inputs)
         return Outputs(validation, self.tested.part("test", out).out)
 
     def example(self) -> Inputs:

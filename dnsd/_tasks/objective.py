@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._data.dataset import Name
 from .._ranks.group import ONE_PROCESS, Processes
+from .._tensors import constants
 from .metrics import ERRORS, ratio
 
 Scores = dict[str, float | None]  # None stands for a score that these labels do not define
@@ -67,7 +68,7 @@ class Objective(abc.ABC):
     def average(cls, outputs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
         """The output of an ensemble whose members have those shares, which sum to 1."""
         stacked = torch.stack(list(outputs), dim=-1)
-        return stacked @ stacked.new_tensor(shares)
+        return stacked @ constants(shares, stacked)
 
     @classmethod
     def reported_metric(cls, metric: str) -> str:
@@ -148,7 +149,7 @@ class ColumnObjective(Objective):
 def log_of_average(logs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
     """The logarithm of the weighted mean of probabilities that are given as logarithms."""
     stacked = torch.stack(list(logs), dim=-1)
-    return (stacked + stacked.new_tensor(shares).log()).logsumexp(-1)
+    return (stacked + constants(shares, stacked).log()).logsumexp(-1)
 
 
 def as_number(score: Tensor) -> float | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from .._data.dataset import Dataset, Name
@@ -48,9 +49,20 @@ class Naming:
         return dict(zip(self.classes, in_own_type(self.classes, self.class_type), strict=True))
 
 
-class _WithNaming:
-    """Keeps a `Naming` beside a tuple's fields, so that the tuple unpacks as it always has."""
+def with_spread(columns: list[str], numbers: int) -> list[str]:
+    """Those columns, and one for the spread of each of the last that many."""
+    return [*columns, *(f"sd_{name}" for name in columns[-numbers:])]
 
+
+class _WithNaming:
+    """Keeps a `Naming` beside a tuple's fields, so that the tuple unpacks as it always has.
+
+    Attributes:
+        spread: of a `BSNNModel`, the standard deviation over its draws of each of the numbers,
+            which are their mean. Otherwise None.
+    """
+
+    spread: Tensor | None = None
     _naming: Naming | None = None
 
     def _named(self: Self, naming: Naming) -> Self:
@@ -61,10 +73,17 @@ class _WithNaming:
         """The `leading` columns and then those of the numbers, under the naming's columns."""
         import pandas as pd
 
-        columns = [*leading, *numbers.reshape(len(numbers), -1 if len(numbers) else 1).numpy().T]
-        frame = pd.DataFrame(dict(enumerate(columns)))
-        frame.columns = self._known_naming().columns
+        table, names = self._with_spread(numbers), self._known_naming().columns
+        frame = pd.DataFrame(dict(enumerate([*leading, *table.numpy().T])))
+        frame.columns = (
+            names if self.spread is None else with_spread(names, len(names) - len(leading))
+        )
         return frame
+
+    def _with_spread(self, numbers: Tensor) -> Tensor:
+        """A row for each prediction: its numbers, and then any spread."""
+        parts = [numbers] if self.spread is None else [numbers, self.spread]
+        return torch.column_stack(parts)
 
     def _known_naming(self) -> Naming:
         if self._naming is None:
@@ -151,6 +170,6 @@ def rows_of(predictions: AnyPredictions) -> Iterator[tuple[list[str], np.ndarray
     """Each prediction's ids and labels as text, and its numbers. Several labels are joined by |."""
     *names, numbers = predictions
     assert isinstance(numbers, Tensor)
-    for *cells, values in zip(*names, numbers.numpy(), strict=True):
+    for *cells, values in zip(*names, predictions._with_spread(numbers).numpy(), strict=True):
         texts = ["|".join(map(str, c)) if isinstance(c, list) else str(c) for c in cells]
-        yield texts, values.reshape(-1)
+        yield texts, values

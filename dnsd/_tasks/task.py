@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from .._data.dataset import Name
 from .._data.drawn_splits import PARTS
 from .._nn.calling import Inputs
-from .._nn.network import Shape
+from .._nn.draws import in_each_draw
+from .._nn.network import Shape, run_in_evaluation
 from .._ranks.group import ONE_PROCESS, Processes
 from .objective import Objective, Scores, as_number
 from .significance import lead
@@ -59,6 +60,9 @@ class Task(Protocol):
     def evaluate(self, model: nn.Module, one_pass: bool) -> Evaluation:
         """Scores an epoch. With `one_pass` the model computes the same in training as in
         evaluation, so the result may hold the output for the next call of `losses`."""
+
+    def predicted(self, model: nn.Module, inputs: Inputs) -> Tensor:
+        """The model's output in evaluation; for a Bayesian model, the average of its draws."""
 
     def outputs(self, model: nn.Module) -> Outputs:
         """What the methods below judge, be it one model's or an average."""
@@ -138,6 +142,13 @@ class ScoredTask:
         self.objective.check_metric(self._metric, self._validation_labels)
         short_name = self._curve_metric.replace("accuracy", "acc")
         self.curves: tuple[str, ...] = (*(f"{part}_{short_name}" for part in PARTS), "val_loss")
+
+    def predicted(self, model: nn.Module, inputs: Inputs) -> Tensor:
+        return self._mean_of_draws(in_each_draw(model, lambda: run_in_evaluation(model, inputs)))
+
+    def _mean_of_draws(self, outputs: list[Tensor]) -> Tensor:
+        count = len(outputs)
+        return outputs[0] if count == 1 else self.objective.average(outputs, [1 / count] * count)
 
     def validation_score(self, out: Tensor) -> Tensor:
         return self.objective.merit(self._metric, out, self._validation_labels)

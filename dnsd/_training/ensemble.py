@@ -73,15 +73,22 @@ class Ensemble(TrainedModel):
     def _weights(self) -> Tensors:
         return joined_weights([member._weights() for member in self._members])
 
+    def _columns(self) -> list[str]:
+        return self._kind.columns(self.classes)
+
     def _embed(self, dataset: Dataset) -> Tensor:
         return torch.cat([member._embed(dataset) for member in self._members], dim=1)
 
     @torch.no_grad()
     def _predict(self, dataset: Dataset, query: Query) -> AnyPredictions:
-        outputs = [member._for_all_rows(dataset, member._outputs) for member in self._members]
-        head = self._kind.joint_head([member.model for member in self._members], self._shares)
-        out = self._kind.joint_output(outputs, self._shares)
-        return self._kind.predict(head, out, dataset, query)
+        outputs, networks, shares = [], [], []
+        for member, share in zip(self._members, self._shares, strict=True):
+            draws = member._outputs_of_draws(dataset)
+            outputs += draws
+            networks += [member.model] * len(draws)
+            shares += [share / len(draws)] * len(draws)
+        head = self._kind.joint_head(networks, shares)
+        return self._kind.predict(head, self._kind.joint_output(outputs, shares), dataset, query)
 
 
 def trained_model(outcome: Outcome, plan_of: Callable[[RunDescription], ModelPlan]) -> TrainedModel:

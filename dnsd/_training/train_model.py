@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from .._declaration import takes
 from .._json import JsonObject
-from .._nn.network import run_in_evaluation
 from .._tasks.table import kind_of_task
 from .devices import default_device
 from .options import TrainingOptions
@@ -84,7 +83,7 @@ def train_model(
             set_seed(seed)
             trainer = Trainer(network, task, options, one_pass=False, fused=False, capture=capture)
             trainer.run(progress=verbose)
-        out = run_in_evaluation(model, predicted).cpu()
+        out = task.predicted(model, predicted).cpu()
     return model, kind.module_predictions(out, data), trainer.history()
 
 

@@ -22,11 +22,12 @@ from .._data.preparation import Preparation
 from .._declaration import Declaration, takes, takes_graph
 from .._json import JsonObject
 from .._nn.calling import Inputs
+from .._nn.draws import draw_count, in_each_draw
 from .._nn.network import Network, body_of, embed, run
 from .._nn.plan import ModelPlan
 from .._tasks.feeder import Feeder
 from .._tasks.kind import Query, TaskKind
-from .._tasks.predictions import AnyPredictions, Predictions
+from .._tasks.predictions import AnyPredictions, Predictions, with_spread
 from .._tasks.table import kind_of_task
 from ..ops import Graph, edge_ends, weighted_graph
 from .curves import Curves
@@ -150,7 +151,8 @@ class TrainedModel(nn.Module):
 
         Returns:
             A named tuple: `ids`, `labels` and `probabilities`; for a regression `ids` and `values`;
-            for links `sources`, `targets` and `scores`. Its `to_frame()` gives a DataFrame.
+            for links `sources`, `targets` and `scores`. Its `to_frame()` gives a DataFrame. For a
+            `BSNNModel` the numbers average several draws, and its `spread` is their deviation.
         """
         return self._predict(self._read(path, **options), Query(pairs, top))
 
@@ -286,9 +288,27 @@ class TrainedModel(nn.Module):
         return out
 
     def _embed(self, dataset: Dataset) -> Tensor:
-        return self._for_all_rows(dataset, embed).cpu()
+        return in_each_draw(self.model, lambda: self._for_all_rows(dataset, embed), 1)[0].cpu()
+
+    def _outputs_of_draws(self, dataset: Dataset) -> list[Tensor]:
+        """The output for all rows, in each draw that a prediction averages."""
+        return in_each_draw(self.model, lambda: self._for_all_rows(dataset, self._outputs))
+
+    def _columns(self) -> list[str]:
+        """Those of its predictions."""
+        columns = self._kind.columns(self.classes)
+        if self._run is None or draw_count(self.model) == 1:
+            return columns
+        return with_spread(columns, self._run.shape.outputs)
 
     @torch.no_grad()
     def _predict(self, dataset: Dataset, query: Query) -> AnyPredictions:
-        out = self._for_all_rows(dataset, self._outputs)
-        return self._kind.predict(self.model, out, dataset, query)
+        kind, draws = self._kind, self._outputs_of_draws(dataset)
+        if len(draws) == 1:
+            return kind.predict(self.model, draws[0], dataset, query)
+        shares = [1 / len(draws)] * len(draws)
+        head = kind.joint_head([self.model] * len(draws), shares)
+        predicted = kind.predict(head, kind.joint_output(draws, shares), dataset, query)
+        numbers = [kind.numbers_of_draw(self.model, out, dataset, predicted) for out in draws]
+        predicted.spread = torch.stack(numbers).std(0)
+        return predicted

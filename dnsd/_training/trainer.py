@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from .._declaration import has_our_forward
 from .._json import JsonObject
+from .._nn.draws import bayesian_parts
 from .._nn.network import body_of
 from .._progress import progress_bar
 from .._tasks.task import Task
@@ -22,6 +23,7 @@ from .progress import MOST_UNREAD, Progress
 from .stored_files import Tensors, prefixed, unprefixed
 
 READ_SECONDS = 0.5  # between two looks at the scores
+KL_EPOCHS = 100  # over which a KL term's weight rises to 1; or half of all, if that is fewer
 
 Watcher = Callable[["Trainer"], None]
 
@@ -90,6 +92,7 @@ class Trainer:
 
         self._scores: list[float] = []  # on validation, for each epoch
         self._one_pass = one_pass
+        self._bayesian_parts = bayesian_parts(model)
         self._reusable_output: Tensor | None = None
         self._seed = torch.initial_seed()
         self._progress = Progress(model, options, len(task.curves), task.device)
@@ -315,6 +318,8 @@ class Trainer:
 
     def _step(self, loss: Tensor) -> Tensor:
         """Updates the weights, and returns the loss of all ranks."""
+        for part in self._bayesian_parts:
+            loss = loss + self._kl_weight().to(loss.dtype) * part.kl_loss()
         self.optimizer.zero_grad()
         loss.backward()
         self.task.ranks.sum_gradients(self.model)
@@ -322,6 +327,11 @@ class Trainer:
             nn.utils.clip_grad_norm_(self._parameters, self.options.clip)
         self.optimizer.step()
         return self.task.ranks.total(loss.detach())
+
+    def _kl_weight(self) -> Tensor:
+        """It rises from 0, so that the prior does not hold the maps before they have any use."""
+        epochs = min(KL_EPOCHS, self.options.epochs / 2)
+        return (self._progress.state.epoch / epochs).clamp(max=1)
 
     def _score(self, one_pass: bool) -> None:
         evaluation = self.task.evaluate(self.model, one_pass)

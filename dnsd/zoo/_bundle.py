@@ -155,7 +155,7 @@ class BUNNModel(Model):
 
     _output_layer = "output_linear"
     _Options = BundleOptions
-    _sheaf_parts = ("enc_computers",)
+    _sheaf_parts = _map_parts = ("enc_computers",)
     _depth_option = "num_layers"
     _default_layers = BundleOptions.num_layers
 
@@ -190,10 +190,14 @@ class BUNNModel(Model):
         input_dropout = self.options.input_dropout if self.training else 0.0
         h = F.gelu(self.drop(ops.encode(self.input_linear, x, input_dropout)))
         for block, computer in zip(self.residual_modules, self.enc_computers, strict=True):
-            # The states of a GraphSAGE for each layer would be most of the memory.
-            angles = ops.recomputed(computer, h, graph) if self.options.num_gnn else computer(h)
-            h = h + lean(self._step, h, block, angles, graph)
+            h = h + lean(self._step, h, block, self._angles(computer, h, graph), graph)
         return self.output_linear(self.output_normalization(h)).squeeze(1)
+
+    def _angles(self, computer: nn.Module, h: Tensor, graph: ops.Graph) -> Tensor:
+        if self._has_identity_maps:
+            return h.new_zeros(h.shape[0], self.options.num_bundles)
+        # The states of a GraphSAGE for each layer would be most of the memory.
+        return ops.recomputed(computer, h, graph) if self.options.num_gnn else computer(h)
 
     def _differs_in_training(self) -> bool:
         return self.options.input_dropout > 0 or super()._differs_in_training()

@@ -59,6 +59,8 @@ def _sage(options: CooperativeOptions, channels: int, width: int) -> nn.Module:
 class ConformalMaps(nn.Module):
     """Each node's map: a scale times an orthogonal matrix, both from p = φ(h)."""
 
+    is_constant = False  # p = 0, as a control
+
     def __init__(self, options: CooperativeOptions) -> None:
         super().__init__()
         channels = options.d * options.hidden_channels
@@ -75,6 +77,8 @@ class ConformalMaps(nn.Module):
         options = self.options
         p = self.phi(h, graph) if options.gnn_layers else self.phi(h)
         p = p.to(torch.promote_types(p.dtype, torch.float32))
+        if self.is_constant:
+            p = torch.zeros_like(p)
         if not options.conformal:
             return p, p.new_ones(p.shape[0])
         return p[:, :-1], p[:, -1].clamp(max=math.log(10)).exp()
@@ -137,7 +141,7 @@ class CSNN(Model):
 
     flow = FLOW
     _Options = CooperativeOptions
-    _sheaf_parts = ("in_maps_learner", "out_maps_learner")
+    _sheaf_parts = _map_parts = ("in_maps_learner", "out_maps_learner")
 
     def __init__(self, *, input_dim: int, output_dim: int, **options: Any) -> None:
         super().__init__(input_dim, output_dim, options)
@@ -165,6 +169,12 @@ class CSNN(Model):
     @property
     def _output_layer(self) -> str:
         return f"mlp.{len(self.mlp) - 1}"
+
+    def _use_identity_maps(self) -> None:
+        """All nodes get one orthogonal matrix and the scale 1, so that Tᵀ S = I."""
+        for part in self.modules():
+            if isinstance(part, ConformalMaps):
+                part.is_constant = True
 
     def forward(self, x: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
         """Features [N, input_dim], dense or sparse, to logits [N, output_dim]."""

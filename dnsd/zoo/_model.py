@@ -77,6 +77,7 @@ class Model(BuiltInModel):
     options: Any
     _Options: ClassVar[type[Options]]
     _depth_option: ClassVar[str] = "layers"
+    _has_identity_maps = False  # in place of its own, as a control
 
     def __init__(self, input_dim: int, output_dim: int, options: dict[str, Any]) -> None:
         super().__init__()
@@ -110,6 +111,9 @@ class Model(BuiltInModel):
     def reset_parameters(self) -> None:
         reset_parts(self)
 
+    def _use_identity_maps(self) -> None:
+        self._has_identity_maps = True
+
     def _warn_if_set(self, unused: Sequence[str]) -> None:
         """Warns of those options that have no effect here, but are not at their defaults.
         Published configs pass every option to every model, so that is no error."""
@@ -122,10 +126,15 @@ class Model(BuiltInModel):
         """Checks a call's arguments, and builds the `Graph` once for all layers."""
         check_tensor("x", x, "N", self.input_dim, sparse=True)
         check_fits("x", x, "the model", self)
-        graph, weights = ops.weighted_graph(edge_index, x)
-        if weights is not None:
-            raise ValueError(f"{type(self).__name__} takes no weights, but the adjacency has them")
-        return graph
+        return unweighted_graph(self, x, edge_index)
+
+
+def unweighted_graph(owner: object, x: Tensor, edge_index: Tensor | ops.Graph) -> ops.Graph:
+    """The `Graph` over the rows of x, for an owner that takes no weights."""
+    graph, weights = ops.weighted_graph(edge_index, x)
+    if weights is not None:
+        raise ValueError(f"{type(owner).__name__} takes no weights, but the adjacency has them")
+    return graph
 
 
 class Dropout(nn.Dropout):
@@ -165,6 +174,11 @@ def mix(x: Tensor, left: nn.Linear | None, right: nn.Linear | None) -> Tensor:
     return lean(_mix, x, *[None if part is None else part.weight for part in (left, right)])
 
 
+def mixed(x: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
+    """W1 X W2 for a state [N, d, f], in its type."""
+    return lean(_mix, x, w1.to(x.dtype), w2.to(x.dtype).T)
+
+
 def _mix(x: Tensor, w1: Tensor | None, w2: Tensor | None) -> Tensor:
     if w2 is not None:
         x = F.linear(x, w2)
@@ -172,6 +186,12 @@ def _mix(x: Tensor, w1: Tensor | None, w2: Tensor | None) -> Tensor:
         entries = w1.flatten().expand(x.shape[0], -1)
         x = ops.apply_node_maps(x, entries, maps="full", tanh=False)
     return x
+
+
+def times(matrices: Tensor, x: Tensor) -> Tensor:
+    """matrices @ x, for matrices [n, d, d] or diagonals [n, d]. At these sizes torch's is slow."""
+    family = "full" if matrices.dim() == 3 else "diagonal"
+    return ops.apply_node_maps(x, matrices.flatten(1), maps=family, tanh=False)
 
 
 def leak(x: Tensor, eps: Tensor, step: Tensor) -> Tensor:

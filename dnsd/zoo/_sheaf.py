@@ -61,6 +61,7 @@ class SheafDiffusion(Model):
     supports_loops = False
     _output_layer = "lin2"
     _sheaf_parts = ("sheaf_learners", "sheaf_learner")
+    _map_parts = (*_sheaf_parts, "weight_learners", "weight_learner")
     _kind: ClassVar[str]
 
     def __init__(self, input_dim: int, output_dim: int, options: dict[str, Any]) -> None:
@@ -125,6 +126,8 @@ class SheafDiffusion(Model):
 
     def _maps(self) -> ops.Maps | Callable[[Tensor], Tensor]:
         """One of the kernels' families where there is one, and otherwise a function."""
+        if self._has_identity_maps:
+            return ops.Maps("identity")
         options = self.options
         family = {"diag": "diagonal", "general": "full"}.get(self._kind, options.orth)
         if options.sheaf_act == "tanh" and family not in ("matrix_exp", "euler"):
@@ -149,6 +152,8 @@ class SheafDiffusion(Model):
         weight = sheaf.linear1.weight
         # A sparse learner sums the pair's rows first, which is to repeat its columns.
         weight = weight.repeat(1, 2 * self.channels // weight.shape[1])
+        if self._has_identity_maps:
+            return weight[:0]
         if not callable(maps) and maps.family == "cayley":  # its triangle is the upper one
             rows, columns = torch.triu_indices(d, d, 1, device=weight.device)
             weight = -lower_triangle(weight.T, d, 0)[:, columns, rows].T
