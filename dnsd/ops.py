@@ -16,7 +16,7 @@ from ._ops.held_layer import held_nsd_layer
 from ._ops.inverse_root import inverse_root
 from ._ops.laplacian import SheafLaplacian, laplacian_from_products
 from ._ops.later import on_this_backend, recomputed
-from ._ops.node_maps import apply_node_maps
+from ._ops.node_maps import apply_node_maps, stalk_products
 from ._ops.nsd_layer import nsd_layer, nsd_step
 from ._ops.own_function import aggregate_function, edge_values
 from ._ops.softmax import edge_softmax
@@ -58,6 +58,7 @@ __all__ = [
     "on_this_backend",
     "recomputed",
     "sparse_linear",
+    "stalk_products",
     "weighted_degree",
     "weighted_graph",
 ]

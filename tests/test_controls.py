@@ -52,7 +52,8 @@ def test_identity_maps_depend_on_no_weight(name):
     model, arguments = make(name), given()
     control = control_of(model, IDENTITY)
     out = control(*arguments)
-    assert not torch.allclose(out, model(*arguments), atol=1e-3)
+    # That one has orthogonal A = B, and so the identity's products already.
+    assert torch.allclose(out, model(*arguments), atol=1e-3) == (name == "nsd_ortho")
     out.sin().sum().backward()
     assert all(part.grad is None or not part.grad.any() for part in of_maps(control))
 
@@ -124,7 +125,7 @@ def test_the_paired_difference():
     of_seeds = paired_difference(cells[0], cell({(0, 0): 0.5, (0, 1): 0.5, (9, 0): 0.5}))
     assert of_seeds[2:] == (2, "seed")
     assert paired_difference(cells[0], cell({(0, 0): 0.5, (0, 1): None})).interval is None
-    assert paired_difference(cells[0], cell({})) is None
+    assert paired_difference(cells[0], cell({(0, 0): None})) is None
 
 
 CONFIG = """

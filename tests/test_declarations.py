@@ -15,6 +15,7 @@ from dnsd._nn.factory import MODELS, class_of
 from dnsd._nn.plan import NamedPlan
 from dnsd._tasks.table import TASKS
 
+from .support import with_others_in_full
 from .tables import cycle, random_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* takes no", "ignore:.* ignores layers")
@@ -58,7 +59,18 @@ def test_the_cases_have_every_task():
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name",
+    with_others_in_full(
+        MODELS,
+        "dnsd_diag",
+        "sheaf_general",
+        "gcn",
+        "DiscreteDiagSheafDiffusion",
+        "CSNN",
+        "BSNNModel",
+    ),
+)
 def test_a_name_and_an_instance_give_equal_numbers(name, case, monkeypatch):
     built, build = [], NamedPlan.build
 

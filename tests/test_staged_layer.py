@@ -205,6 +205,12 @@ def test_edge_values(graph, monkeypatch):
     assert saved_numbers(values, *inputs) <= given
 
 
+@pytest.mark.parametrize("backend", ["cpp", case("triton", tier="slow")])
+@pytest.mark.parametrize("shape", [(0, 2, 3), (19, 3, 5), (9, 1, 1)])
+def test_stalk_products(shape, backend):
+    assert_as_the_reference(backend, ops.stalk_products, list(torch.randn(2, *shape)))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

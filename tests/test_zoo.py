@@ -16,6 +16,7 @@ from dnsd._backends.native import Native
 from dnsd._nn.factory import ZOO_MODELS
 from dnsd._ops import own_function
 from dnsd.zoo import _lean
+from dnsd.zoo._families import joint
 
 from .layers import inputs, reference_step, simple_graph
 from .support import assert_same, case, device_for, python, randomise, saved_numbers
@@ -69,6 +70,8 @@ def test_no_edges(name, nodes):
 @every_model
 def test_half_types_and_autocast(name):
     model, (x, edge_index) = make(name), given()
+    if name in CONNECTIONS:  # rounding x could turn a frame's sign
+        edge_index = model.connection(x, edge_index)
     expected = model(x, edge_index)
     with torch.autocast("cpu", torch.bfloat16):
         out = model(x, edge_index)
@@ -91,6 +94,7 @@ HELD = {
 def test_what_is_saved_per_edge(name, monkeypatch):
     device_for("cpp")
     monkeypatch.setitem(own_function.CHUNK_NUMBERS, "cpu", 16 * 30)
+    monkeypatch.setattr(joint, "CHUNK_NUMBERS", 18 * 30)
     if name == "RotationInvariantModel":
         monkeypatch.setattr(_lean, "LARGE_STATE", 0)
     model, x = make(name, **({"gnn_layers": 2} if name == "CSNN" else {})), torch.randn(30, 12)

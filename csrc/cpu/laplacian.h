@@ -97,10 +97,12 @@ class Laplacian {
   // Right after restore. Turns the gradient of L Z into what take_grad wants back.
   void put_grad(const Batch& nodes, V* grad, Tiles& t) const {
     sheaf.times(t.grad_inner, t.root, grad);
-    clear(t.grad_degree, 2 * size_);
-    if (has_own_term_) sheaf.times_backward(t.grad_degree, t.grad_inner, t.y);
-    sheaf.times_backward(t.grad_degree + size_, grad, t.inner);
-    nodes.stash(partial_, t.grad_degree, 2 * size_);
+    if (!sheaf.is_constant()) {
+      clear(t.grad_degree, 2 * size_);
+      if (has_own_term_) sheaf.times_backward(t.grad_degree, t.grad_inner, t.y);
+      sheaf.times_backward(t.grad_degree + size_, grad, t.inner);
+      nodes.stash(partial_, t.grad_degree, 2 * size_);
+    }
     sheaf.states.write(nodes, grad_, signed_copy(t.inner, clamps_ ? grad : t.grad_inner));
     own_term(grad, t.grad_inner, t);
   }
@@ -119,6 +121,7 @@ class Laplacian {
     fetch_root(nodes, t);
     sheaf.times(grad, t.root, grad_y);
     for (Index k = 0; clamps_ && k < channels; ++k) grad[k] += walked[k];
+    if (sheaf.is_constant()) return;
 
     nodes.unstash(t.grad_degree, partial_, 2 * size_);
     if (!detaches_roots_) root_backward(nodes, grad_y, z, t);

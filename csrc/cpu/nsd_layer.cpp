@@ -99,11 +99,11 @@ class NsdLayer {
     for (Index k = 0, c = p_.seed ? channels_ : 0; k < c; ++k) state[k] *= mask.factors(first + k);
   }
 
-  // t.z = W1 dropout(t.x) W2, which leaves t.x dropped.
-  void mix(const Batch& nodes, Tiles& t) const {
+  // t.mixed = W1 dropout(t.x), which leaves t.x dropped; and t.z = t.mixed W2 if that is wanted.
+  void mix(const Batch& nodes, Tiles& t, bool wants_z = true) const {
     drop(nodes, t.x);
     t.mixer.mix_stalks(t.mixed, t.x);
-    t.mixer.mix_features(t.z, t.mixed);
+    if (wants_z) t.mixer.mix_features(t.z, t.mixed);
   }
 
   void forward() {
@@ -196,7 +196,7 @@ class NsdLayer {
     Tiles t(*this, worker, true);
     worker.each([&](const Batch& nodes) {
       nodes.read(t.x, p_.x, channels_);
-      mix(nodes, t);
+      mix(nodes, t, !parts_->sheaf.is_constant());  // Z serves only the gradient of S
       V *grad_z = t.step, *grad_mixed = t.z, *grad_x = t.x, *grad = t.mixed;
       nodes.unstash(grad_z, p_.out, channels_);
       each_part([&](const auto& part, Index at) {

@@ -114,7 +114,8 @@ class Sheaf {
 
   // Whether neither its maps nor its weights take a gradient.
   bool is_constant() const {
-    return job_.map.family == Family::given && !job_.grad_given && !job_.grad_edge_weight;
+    const bool has_no_tables = job_.map.family == Family::given || job_.map.width == 0;
+    return has_no_tables && !job_.grad_given && !job_.grad_edge_weight && !has_function(*job_.stages);
   }
 
   // For every node, before `finish_tables`.

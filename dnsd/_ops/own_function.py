@@ -92,7 +92,8 @@ def _run(
     ends = checked_ends(edge_index, like, _rows_like(senders[0], like), edge_weight, flow)
     rows, count = ends.incidence.by_receiver, ends.graph.num_edges
     edges = _checked("edges", edges, count)
-    given = [*receivers, *[ends.of_senders(tensor) for tensor in senders], *edges]
+    of_nodes = [*receivers, *[ends.of_senders(tensor) for tensor in senders]]
+    given = [*[tensor.contiguous() for tensor in of_nodes], *edges]  # strided rows are slow to take
     if any(tensor.device != like.device for tensor in given):
         raise ValueError(f"the receivers, senders and edges must all be on {like.device}")
     if chunk_size is None:

@@ -122,11 +122,16 @@ class SheafLearner(nn.Module):
         return on_whole_pair(both, self._context_dim)
 
 
-def gaussian_kl(values: Tensor) -> Tensor:
-    """Each edge's divergence from the standard normal, from its m and q."""
-    m, q = values.tensor_split(2, dim=1)
-    v = -F.elu(-q)
-    return (m.tanh().square() + v.expm1() - v).sum(1) / 2
+def gaussian_kl(graph: ops.Graph, of_sender: Tensor, of_receiver: Tensor) -> Tensor:
+    """The sum over the edges of ½ Σ (μ² + exp v - 1 - v), from the two ends' parts of (m, q)."""
+    (m_j, q_j), (m_i, q_i) = (part.tensor_split(2, dim=1) for part in (of_sender, of_receiver))
+
+    def of_variances(q_i: Tensor, q_j: Tensor) -> Tensor:
+        v = -F.elu(-(q_i + q_j))
+        return v.expm1() - v
+
+    of_means = ops.degree(graph, (m_i, m_j), m_i.shape[1])  # with diagonal maps, Aᵀ A = μ²
+    return (of_means + ops.aggregate_function(of_variances, graph, q_i, q_j)).sum() / 2
 
 
 class _Pass(NamedTuple):
@@ -220,9 +225,7 @@ class BSNNModel(FamilyModel, BayesianModel):
             if self.variant is BSNNVariant.ORTHOGONAL:
                 ends = of_sender[:, -1], of_receiver[:, -1]
                 return rotations.kl(last.graph, ends, self.stalk_dim, last.draw).mean()
-            return ops.edge_values(
-                lambda i, j: gaussian_kl(i + j), last.graph, of_receiver, of_sender
-            ).mean()
+            return gaussian_kl(last.graph, of_sender, of_receiver) / last.graph.num_edges
 
     @torch.no_grad()
     def predict_proba(

@@ -20,10 +20,12 @@ from ..._checks import (
 )
 from ..._declaration import BuiltInModel
 from ..._parts import reset_parts
-from .._model import Dropout, unweighted_graph
+from ..._tensors import cast, sum_type
+from .._model import Dropout, times, unweighted_graph
 from .layer import SheafConv
 
 SIZES = ("in_channels", "out_channels", "stalk_dim", "hidden_dim")
+LEAST_NORM = 1e-12
 
 
 class FamilyModel(BuiltInModel):
@@ -150,7 +152,12 @@ class FamilyModel(BuiltInModel):
         return self._normalized(torch.cat(outputs, dim=1))
 
     def _normalized(self, flat: Tensor) -> Tensor:
-        return F.normalize(flat) if self.normalize_output else flat
+        """With `normalize_output` it is `F.normalize`, whose own backward pass takes far longer."""
+        if not self.normalize_output:
+            return flat
+        wide = cast(flat, sum_type(flat.dtype))
+        factors = 1 / torch.linalg.vector_norm(wide, dim=1, keepdim=True).clamp(min=LEAST_NORM)
+        return cast(times(factors, wide.unsqueeze(1)).squeeze(1), flat.dtype)
 
     def _use_identity_maps(self) -> None:
         for layer in self.layers:

@@ -75,7 +75,7 @@ class RotationInvariantConv(DiffusionConv):
         weight, bias = cast(linear.weight, u.dtype), cast(linear.bias, u.dtype)
 
         def build(u_i: Tensor, u_j: Tensor, a_prev: Tensor | None = None) -> Tensor:
-            products = u_i @ u_j.mT
+            products = ops.stalk_products(u_i, u_j)
             if a_prev is not None:
                 products = times(products, a_prev)
             return F.elu(F.linear(products.flatten(1), weight, bias)).unflatten(1, (d, d))

@@ -16,14 +16,25 @@ from .frame import FamilyModel
 from .layer import DiffusionConv, checked_number, parameter
 from .sheaves import MapMLP, warn_ignored
 
+# In a chunk's states on a CPU. Most of the work is on far narrower rows, in many small calls.
+CHUNK_NUMBERS = 2**20
 
-def _moved(beta: float, wf1: Tensor, wf2: Tensor, x_i: Tensor, x_j: Tensor, maps: Tensor) -> Tensor:
-    """Those edges' A and B, [n, 2, d, d], after their own step of diffusion."""
-    # Wf1 M Wf2 is linear in M's entries, so one product serves all edges.
-    weighted = maps.flatten(2) @ torch.kron(wf1.T.contiguous(), wf2)
-    a, b = weighted.unflatten(2, wf1.shape).unbind(1)
-    delta = times(a, x_i) - times(b, x_j)
-    return maps + beta * torch.stack([-delta @ x_i.mT, delta @ x_j.mT], dim=1).tanh()
+
+def _moved(
+    beta: float, mixer: Tensor, x_i: Tensor, own_i: Tensor, x_j: Tensor, own_j: Tensor, maps: Tensor
+) -> Tensor:
+    """Those edges' A and B, [n, 2, d, d], after their own step of diffusion. Δ is never formed:
+    Δ Xᵀ follows from the d x d products X_i X_jᵀ and own = X Xᵀ.
+
+    Args:
+        mixer: turns the entries of a map M into those of Wf1 M Wf2.
+    """
+    mixed = (maps.flatten(2) @ mixer).view_as(maps)
+    a, b = (part.contiguous() for part in mixed.unbind(1))
+    cross = ops.stalk_products(x_i, x_j)
+    of_a = times(b, cross.mT) - times(a, own_i)
+    of_b = times(a, cross) - times(b, own_j)
+    return maps.add(torch.stack([of_a, of_b], dim=1).tanh(), alpha=beta)
 
 
 class JointDiffusionConv(DiffusionConv):
@@ -87,22 +98,29 @@ class JointDiffusionConv(DiffusionConv):
 
     def _next_maps(self, x: Tensor, graph: ops.Graph, maps: Tensor | None) -> Tensor:
         d, beta = self.stalk_dim, self.beta
-        move = functools.partial(_moved, beta, cast(self.Wf1, x.dtype), cast(self.Wf2, x.dtype))
+        mixer = cast(torch.kron(self.Wf1.T.contiguous(), self.Wf2), x.dtype)
+        move = functools.partial(_moved, beta, mixer)
+        chunk_size = CHUNK_NUMBERS // (d * max(x.shape[2], 2 * d)) + 1 if x.is_cpu else None
+        on_edges = functools.partial(ops.edge_values, chunk_size=chunk_size)
+        of_nodes = x, ops.stalk_products(x, x)
         if maps is not None:
             check_tensor("maps", maps, graph.num_edges, 2, d, d)
             maps = cast(maps, x.dtype)
-            return ops.edge_values(move, graph, x, x, maps) if beta else maps
+            return on_edges(move, graph, of_nodes, of_nodes, maps) if beta else maps
         if self.init_map_generator is None:
             raise ValueError("only a first layer makes maps, so pass this one the last layer's")
 
         weight, bias, *last = (cast(part, x.dtype) for part in self.init_map_generator.weights())
+        last = [part.roll(d * d, 0) for part in last]  # it gives B first
         of_sender, of_receiver = node_raw(x.flatten(1), weight, bias)
 
-        def first_maps(x_i: Tensor, q_i: Tensor, x_j: Tensor, p_j: Tensor) -> Tensor:
-            b_and_a = F.linear((p_j + q_i).relu(), *last).unflatten(1, (2, d, d))
-            return move(x_i, x_j, b_and_a.flip(1)) if beta else b_and_a.flip(1)
+        def first_maps(
+            x_i: Tensor, own_i: Tensor, q_i: Tensor, x_j: Tensor, own_j: Tensor, p_j: Tensor
+        ) -> Tensor:
+            made = F.linear((p_j + q_i).relu(), *last).unflatten(1, (2, d, d))
+            return move(x_i, own_i, x_j, own_j, made) if beta else made
 
-        return ops.edge_values(first_maps, graph, (x, of_receiver), (x, of_sender))
+        return on_edges(first_maps, graph, (*of_nodes, of_receiver), (*of_nodes, of_sender))
 
 
 class JointDiffusionModel(FamilyModel):
