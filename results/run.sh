@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the tables in this folder, in about eleven CPU hours: results/run.sh GRAPHS WORK
+# Makes the tables in this folder, in about twelve CPU hours: results/run.sh GRAPHS WORK
 # GRAPHS is a folder with the .npz files and the data that tasks.yaml names, and WORK keeps the
 # runs. Run it again to resume.
 set -euo pipefail
@@ -14,7 +14,8 @@ sweep real paper-real --models dnsd_diag --flags all \
   --graphs minesweeper tolokers actor chameleon_filtered squirrel_filtered
 sweep presets presets
 sweep tasks "$here/tasks.yaml"
-for name in synthetic seeds depth real presets tasks; do
+sweep families "$here/families.yaml"
+for name in synthetic seeds depth real presets tasks families; do
   mkdir -p "$here/$name"
   cp "$work/$name"/{report.md,runs.csv} "$here/$name"
 done
@@ -28,9 +29,14 @@ search() {
 search minesweeper 4
 search tolokers 6
 
-dnsd compare "$here/compare-zoo.yaml" --out "$work/zoo" --data "$graphs" --trials 5 --workers 1
-mkdir -p "$here/zoo"
-cp "$work/zoo"/{comparison.md,runs.csv} "$here/zoo"
+compare() {
+  dnsd compare "$here/compare-$1.yaml" --out "$work/$1" --data "$graphs" --workers 1 "${@:2}"
+  mkdir -p "$here/$1"
+  cp "$work/$1"/{comparison.md,runs.csv} "$here/$1"
+}
+compare zoo --trials 5
+compare directed --trials 6
+compare controls --controls
 
 python "$here/recipes.py" "$graphs" "$work/recipes" > "$here/recipes.csv"
 python "$here/paper_graphs.py" "$graphs/community_g5.npz" > "$here/paper_graphs.csv"

@@ -83,6 +83,13 @@ def test_the_papers_models_get_exactly_the_identity(name):
         assert torch.equal(maps, torch.eye(3).expand_as(maps))
 
 
+def test_a_warm_start_still_averages_its_neighbours_with_identity_maps():
+    model = dnsd.create_model("dnsd_diag", 12, 12, 3, 1, 3, adj=True, odd=True, warm_start=True)
+    x, edge_index = given()
+    outputs = [each(x, edge_index).flatten() for each in (model, control_of(model, IDENTITY))]
+    assert torch.stack(outputs).corrcoef()[0, 1] > 0.9
+
+
 @pytest.mark.parametrize("name", having(FROZEN))
 def test_the_frozen_weights_are_all_that_only_the_maps_need(name):
     model, arguments = make(name), given()
@@ -162,9 +169,11 @@ def test_the_command(engine, tmp_path, capsys):  # noqa: F811
 def test_a_worker_runs_the_control(engine, tmp_path, monkeypatch):  # noqa: F811
     made = []
     monkeypatch.setattr("dnsd._nn.plan.make_control", lambda model, control: made.append(control))
-    config = write_sweep(tmp_path, CONFIG.replace(", gcn, IdentitySheafModel", ""))
+    fixed = CONFIG.replace(", gcn, IdentitySheafModel", "").replace("[0.1, 0.2]", "0.1")
+    config = write_sweep(tmp_path, fixed)
     assert compare(config, tmp_path / "out", 1, "--controls") == 0
     assert set(made) == {IDENTITY, FROZEN, NO_EDGES}
+    assert all(job.tested for job in engine.made)  # there was nothing to search
 
 
 def test_controls_need_a_sheaf_model(engine, tmp_path, capsys):  # noqa: F811

@@ -174,6 +174,8 @@ class Diffusion(nn.Module):
     def use_identity_maps(self, parts: LayerParts) -> None:
         """Makes the maps diagonal, and fixes all that builds them so that they are I."""
         self.options = dataclasses.replace(self.options, map_type="diagonal")
+        if self.options.warm_start:  # whose AᵀB was negative, so that the layer starts as a GCN
+            self.W1.detach().neg_()
         builders = parts.source_builder, parts.target_builder
         for linear in (
             *(b.get_submodule("lin") for b in builders),

@@ -8,10 +8,11 @@ from .._nn.controls import controls_of
 from .._nn.factory import MODELS, class_of
 from .._progress import progress_bar
 from .._tasks.metrics import FRACTIONS, WORDS
+from .._training.settings import Settings
 from .._training.stored_files import write_text
 from . import report
 from .config import Config, Grid
-from .driver import Engine, Graphs, run_jobs
+from .driver import Engine, Graphs, full_settings, run_jobs
 from .job import Job
 from .paired import CONFIDENCE, paired_difference
 from .search import Search
@@ -51,8 +52,11 @@ class Comparison:
         self._cells: dict[int, Cell | None] = {}  # by their grid's index; None: every trial failed
         self._controls: dict[int, dict[str, Cell]] = {}  # likewise, and then by their names
 
-    def _search(self, grid: Grid, seed: int) -> Search:
-        """One cell's search, on the first seed and the first few splits."""
+    def _search(self, grid: Grid, seed: int) -> Search | None:
+        """One cell's search, on the first seed and the first few splits; None if it has no choice."""
+        if not any(isinstance(values, (list, dict)) for values in grid.axes().values()):
+            self._fixed_settings(grid)  # so that a wrong one is an error before any run
+            return None
         splits = self._graphs.splits(grid)[: self._splits]
         narrowed = dataclasses.replace(grid, seeds=grid.seeds[:1], splits=splits)
         config = dataclasses.replace(self._config, grids=[narrowed])
@@ -64,14 +68,26 @@ class Comparison:
         """Fills each cell in turn, and writes the table again after each."""
         cells = list(enumerate(zip(self._config.grids, self._searches, strict=True)))
         for position, (grid, search) in progress_bar(progress, cells, unit="cell"):
-            search.run(self._trials, engine, progress=False, retry=retry)
             self._cells[position] = None
-            if best := search.best(self._trials):
-                jobs = self._graphs.jobs(self._config, grid, search.settings(best["params"]))
+            if settings := self._winning_settings(grid, search, engine, retry):
+                jobs = self._graphs.jobs(self._config, grid, settings)
                 self.store.request(self._identity, jobs)
                 self._cells[position] = self._cell(jobs, self.store, engine, retry)
                 self._controls[position] = self._control_cells(jobs, engine, retry)
             write_text(self.store.place / TABLE, self.table())
+
+    def _fixed_settings(self, grid: Grid) -> Settings:
+        return full_settings(self._config, grid, grid.settings, self._graphs.source(grid.graph))
+
+    def _winning_settings(
+        self, grid: Grid, search: Search | None, engine: Engine, retry: bool
+    ) -> Settings | None:
+        """Runs the cell's search, if it has one. None if every trial has failed."""
+        if search is None:
+            return self._fixed_settings(grid)
+        search.run(self._trials, engine, progress=False, retry=retry)
+        best = search.best(self._trials)
+        return None if best is None else search.settings(best["params"])
 
     def _cell(self, jobs: list[Job], store: Store, engine: Engine, retry: bool) -> Cell:
         run_jobs(jobs, self._graphs, store, engine, retry, progress=False)
@@ -141,12 +157,14 @@ class Comparison:
         lines = [
             [name, *(row.get(graph, "") for graph in graphs)] for (name, _), row in rows.items()
         ]
-        return markdown(["model", *graphs], lines) + (
-            "\nTest accuracy in percent, or the score that is marked: "
-            "mean ± standard deviation (runs). "
-            f"Each cell has the settings that scored best on validation in {self._trials} trials "
-            f"of up to {self._splits} split{'s' * (self._splits > 1)} each.\n"
-        )
+        note = "Test accuracy in percent, or the score that is marked: "
+        note += "mean ± standard deviation (runs)."
+        if any(self._searches):
+            note += (
+                f" Each cell with a choice has the settings that scored best on validation in "
+                f"{self._trials} trials of up to {self._splits} split{'s' * (self._splits > 1)} each."
+            )
+        return f"{markdown(['model', *graphs], lines)}\n{note}\n"
 
 
 def _controls(model: object) -> list[str]:
