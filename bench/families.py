@@ -21,9 +21,10 @@ from .checks import (
     training_step,
 )
 from .graphs import BenchGraph
-from .messages import CLASSES, FEATURES, TwoLayers
+from .messages import CLASSES, FEATURES, TwoLayers, built_in
 
 D, F = 4, 16
+TWO_STEPS = {"int_method": "euler", "max_t": 2.0}
 
 
 class Entry(NamedTuple):
@@ -52,7 +53,12 @@ MODELS = {
     "connection propagation": entry(zoo.ConnectionLaplacianNSPModel, 4),
     "joint": entry(zoo.JointDiffusionModel, 30),
     "rotation invariant": entry(zoo.RotationInvariantModel, 30),
+    # For the table in docs/zoo.md. messages.py has its other rows.
+    "discrete diagonal": Entry(lambda: built_in("DiscreteDiagSheafDiffusion", D, F), None),
+    "discrete general": Entry(lambda: built_in("DiscreteGeneralSheafDiffusion", D, F), None),
+    "continuous diagonal": Entry(lambda: built_in("DiagSheafDiffusion", D, F, **TWO_STEPS), None),
 }
+QUICK = ("Bayesian", "connection diffusion")  # in the smoke test, as each is called in its own way
 
 
 class WithKL(nn.Module):

@@ -129,6 +129,18 @@ CHECKS: dict[str, list[tuple[str, dict[str, Any], torch.dtype]]] = {
         ("dnsd_diag", {"use_diff_mlp": True}, torch.float32),
         ("BUNNModel", _NSD | {"num_gnn": 0, "max_degree": 2}, torch.float32),
     ],
+    "the families": [
+        (f"{name}Model", _NSD, torch.float64)
+        for name in (
+            "IdentitySheaf",
+            "SheafAdj",
+            "DirectedNSD",
+            "SheafAttn",
+            "NLSD",
+            "BSNN",
+            "JointDiffusion",
+        )
+    ],
 }
 
 
@@ -152,6 +164,8 @@ def relative_error(found: list[Tensor], exact: list[Tensor]) -> float:
 def check(group: str, backend: str, setting: Setting) -> Rows:
     """Against the float64 reference, and against its own second run."""
     setting.require(backend)
+    if group == "the families" and setting.is_tiny:
+        raise Skipped("without a card their golden cases stand in, which take minutes")
     ends, nodes = setting.small_graph()
     if group == "NSD":  # on one-way edges the clamp would take the layer apart
         ends = torch.cat([ends, ends.flip(0)], 1)
@@ -160,6 +174,8 @@ def check(group: str, backend: str, setting: Setting) -> Rows:
         if setting.device == "cpu" and dtype == torch.bfloat16:
             continue  # Triton's interpreter does not round to it as a card does
         model = setting.model(name, 2, **options)
+        if isinstance(model, dnsd.zoo.BSNNModel):
+            model._fixed_draw = 0
         model = WithFeatures(model, graph.num_edges) if "edge_dim" in options else model
         model, features = model.to(setting.device, dtype).eval(), x.to(dtype)
         with dnsd.use_backend("reference"):

@@ -108,6 +108,7 @@ MEMORY = [
 def quick(groups: list[Group]) -> list[Group]:
     """Most workloads once, on a tiny graph and without the compiler: a smoke test."""
     neighbours = [messages.name_of(m, *s) for m in messages.MODELS for s in messages.SHAPES[1:]]
+    neighbours += [families.name_of(name) for name in families.MODELS if name not in families.QUICK]
     first = {g.workload: g for g in reversed(groups) if g.workload not in neighbours}
     return [
         Group(name, "tiny", tuple(c for c in group.contenders if "compiled" not in c), turns=1)

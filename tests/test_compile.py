@@ -10,7 +10,7 @@ import dnsd
 from dnsd._ops.simple import traced_simple
 
 from .layers import inputs, make, step, with_edge_dim
-from .support import assert_same, device_for, output_and_gradients
+from .support import assert_same, case, device_for, output_and_gradients
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +39,7 @@ def test_inductor_on_a_model(name):
     )
 
 
-@pytest.mark.parametrize("prebuilt", [False, True])
+@pytest.mark.parametrize("prebuilt", [False, case(True, tier="full")])
 def test_dynamic_sizes_compile_once(layer, prebuilt):
     compiled = torch.compile(layer, fullgraph=True, dynamic=True, backend="aot_eager")
     for position, (nodes, edges) in enumerate([(17, 40), (23, 75), (14, 19)]):
@@ -160,7 +160,11 @@ def every_stage_op(x, edge_index):
         state = dnsd.ops.SheafLaplacian(edge_index, (p, q), 3, **features).polynomial(
             state, x[0, :3]
         )
-    return state
+    step = p[:3], state[0].T @ state[1] / 100, x[0, :3]  # W1, W2 and alpha
+    for features in ({}, {"edge_attr": weight, "edge_linear": p[:3]}):
+        state = dnsd.ops.nsd_layer(state, edge_index, p, x[:3, :6], *step, tanh=False, **features)
+    maps = dnsd.ops.stalk_products(*x.view(11, 3, 4)[edge_index])
+    return dnsd.ops.held_nsd_layer(state, edge_index, maps, *step)
 
 
 def test_the_stages_compile_whole():
@@ -182,6 +186,7 @@ def test_opcheck_on_every_op(monkeypatch):
         for name in ("dnsd", "dnsd streamed", "nsd general"):
             step(with_edge_dim(name, 2), x, edge_index, attr)
         step(with_edge_dim("dnsd", 2), x, edge_index, attr.detach())
+        every_stage_op(x.detach().requires_grad_(), edge_index).sum().backward()
         # The layers then take a GPU's routes, whose ops still run in C++.
         too_wide = {"hip": SimpleNamespace(nsd_fits=lambda *sizes: False)}
         for route in ("dnsd_layer", "nsd_layer"):
@@ -195,7 +200,6 @@ def test_opcheck_on_every_op(monkeypatch):
             x.view(11, 3, 4).requires_grad_(), edge_index, maps="identity"
         ).sum().backward()
         dnsd.ops.bipartite_graph(edge_index, (x, x))
-        every_stage_op(x.requires_grad_(), edge_index).sum().backward()
         traced_simple(dnsd.Graph(torch.tensor([[0, 1], [1, 0]]), 2)._incidence("target_to_source"))
         torch.ops.dnsd.group_like(edge_index, torch.zeros(11, dtype=torch.int64))
 

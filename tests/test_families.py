@@ -1,5 +1,6 @@
-"""The families of `sheaf_mpnn`, beyond their golden cases and what test_zoo.py asks of all models."""
+"""The families of `sheaf_mpnn`, beyond their golden cases and what test_zoo.py asks of all."""
 
+import functools
 import inspect
 import math
 import warnings
@@ -92,13 +93,13 @@ def test_where_dropout_falls(name, masks, monkeypatch):
     model.dropout_layer.register_forward_hook(
         lambda _, __, out: found.append("flat" if out.dim() == 2 else "state")
     )
+
+    def watched(real, *arguments, **options):
+        found.extend(["in the step"] * (options.get("dropout") == 0.5))
+        return real(*arguments, **options)
+
     for op in ("nsd_layer", "held_nsd_layer"):
-
-        def watched(*arguments, real=getattr(ops, op), **options):
-            found.extend(["in the step"] * (options.get("dropout") == 0.5))
-            return real(*arguments, **options)
-
-        monkeypatch.setattr(ops, op, watched)
+        monkeypatch.setattr(ops, op, functools.partial(watched, getattr(ops, op)))
     model(*given())
     assert found == masks
 
@@ -140,7 +141,7 @@ def test_bad_options(name, options, message):
 
 
 def test_options_by_name_are_checked():
-    with pytest.raises(TypeError, match="no option 'jk_net'. Did you mean 'jknet'"):
+    with pytest.raises(TypeError, match=r"no option 'jk_net'\. Did you mean 'jknet'"):
         dnsd.create_model("NSPModel", 4, 6, 2, jk_net=True)
     with pytest.raises(ValueError, match="stalk_dim follows from"):
         dnsd.create_model("NSPModel", 4, 6, 2, stalk_dim=2)

@@ -21,7 +21,9 @@ def cases():
         config = worked["config"]
         name = f"{position}-{config.get('name') or config['cls']}"
         for backend in ("reference", "auto", "cpp", *HIP):
-            yield case(backend, worked, name=f"{backend}-{name}")
+            is_streamed = backend == "hip" and not HAS_GPU and position >= 139 + 78
+            tier = "full" if is_streamed and position % 4 else None
+            yield case(backend, worked, tier=tier, name=f"{backend}-{name}")
         in_ci = position in (21, 42, 83, 209, 256, 262)
         tier = None if HAS_GPU or position == 0 else "slow" if in_ci else "full"
         yield case("triton", worked, tier=tier, name=f"triton-{name}")

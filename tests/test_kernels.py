@@ -413,7 +413,10 @@ PRECISIONS = [torch.float32, torch.float16, torch.bfloat16]
 @pytest.mark.parametrize("dtype", PRECISIONS, ids=str)
 @pytest.mark.parametrize("name", ["cpp", TRITON, *HIP])
 @pytest.mark.parametrize("operator", ["diagonal", "full", "update", "diagonal with features"])
-def test_error_is_at_most_twice_plain_torchs(operator, name, dtype):
+def test_error_is_at_most_twice_plain_torchs(operator, name, dtype, request):
+    is_interpreted = name == "triton" and not HAS_GPU
+    if is_interpreted and dtype != torch.float16 and not request.config.getoption("--full"):
+        pytest.skip("the interpreter's other types need --full")
     device = device_for(name)
     if operator == "update":
         function, inputs = update_case(60, (8, 8), UpdateForm(True, False, "embedding"), dtype)

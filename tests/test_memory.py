@@ -43,7 +43,16 @@ def test_a_penn94_sized_step(workload):
 
 @pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("name", ["DiscreteGeneralSheafDiffusionPolynomial", "BUNNModel", "CSNN"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "DiscreteGeneralSheafDiffusionPolynomial",
+        "BUNNModel",
+        "CSNN",
+        "directed family",
+        "Bayesian general family",
+    ],
+)
 def test_the_zoos_largest_penn94_sized_steps(name, monkeypatch):
     device_for("cpp")
     monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "1000000")  # glibc's holes vary from run to run

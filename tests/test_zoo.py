@@ -15,7 +15,6 @@ from dnsd import ops, zoo
 from dnsd._backends.native import Native
 from dnsd._nn.factory import ZOO_MODELS
 from dnsd._ops import own_function
-from dnsd.zoo import _lean
 from dnsd.zoo._families import joint
 
 from .layers import inputs, reference_step, simple_graph
@@ -95,8 +94,6 @@ def test_what_is_saved_per_edge(name, monkeypatch):
     device_for("cpp")
     monkeypatch.setitem(own_function.CHUNK_NUMBERS, "cpu", 16 * 30)
     monkeypatch.setattr(joint, "CHUNK_NUMBERS", 18 * 30)
-    if name == "RotationInvariantModel":
-        monkeypatch.setattr(_lean, "LARGE_STATE", 0)
     model, x = make(name, **({"gnn_layers": 2} if name == "CSNN" else {})), torch.randn(30, 12)
     few, many = simple_graph(30, 20), simple_graph(30, 400)
     more_edges = many.shape[1] - few.shape[1]

@@ -53,7 +53,7 @@ class Comparison:
         self._controls: dict[int, dict[str, Cell]] = {}  # likewise, and then by their names
 
     def _search(self, grid: Grid, seed: int) -> Search | None:
-        """One cell's search, on the first seed and the first few splits; None if it has no choice."""
+        """One cell's search, on the first seed and the first few splits; None without a choice."""
         if not any(isinstance(values, (list, dict)) for values in grid.axes().values()):
             self._fixed_settings(grid)  # so that a wrong one is an error before any run
             return None
@@ -160,10 +160,9 @@ class Comparison:
         note = "Test accuracy in percent, or the score that is marked: "
         note += "mean ± standard deviation (runs)."
         if any(self._searches):
-            note += (
-                f" Each cell with a choice has the settings that scored best on validation in "
-                f"{self._trials} trials of up to {self._splits} split{'s' * (self._splits > 1)} each."
-            )
+            splits = f"{self._splits} split{'s' * (self._splits > 1)}"
+            note += " Each cell with a choice has the settings that scored best on validation in "
+            note += f"{self._trials} trials of up to {splits} each."
         return f"{markdown(['model', *graphs], lines)}\n{note}\n"
 
 

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from ... import ops
 from ..._checks import check_flags, check_tensor
 from ..._tensors import cast, sum_type, without_autocast
-from .._lean import lean
 from .._model import times
 from .frame import FamilyModel
 from .layer import DiffusionConv
@@ -66,7 +65,7 @@ class RotationInvariantConv(DiffusionConv):
             def step(x: Tensor, a: Tensor) -> Tensor:
                 return self._held_step(x, graph, torch.stack([a, a.mT], dim=1), clamp=True)
 
-            out = lean(step, x, maps)  # so that the pair is not held as well
+            out = ops.recomputed(step, x, maps)  # so that the pair is not held as well
         return cast(out, x_stalk.dtype), maps
 
     def _next_maps(self, u: Tensor, graph: ops.Graph, earlier: Tensor | None) -> Tensor:
