@@ -24,8 +24,7 @@ from unittest import mock
 import torch
 
 import dnsd
-from dnsd._backends import nsd, triton_launch
-from dnsd._backends import triton as backend
+from dnsd._backends import nsd, triton as backend, triton_launch
 from dnsd._backends.interface import (
     ADJACENCY,
     LAPLACIAN,

@@ -13,7 +13,6 @@ from torch_geometric.utils import scatter
 import dnsd
 from dnsd import ops
 from dnsd._backends.reference_stages import polynomial_of
-from dnsd._nn.factory import ZOO_MODELS
 from dnsd._tensors import pairs, times
 from dnsd.zoo import _bundle, _cooperative
 from dnsd.zoo._model import Model
@@ -23,7 +22,7 @@ from .checks import Contender, Contenders, agreeing, both_passes, on_the_referen
 from .graphs import BenchGraph
 
 # Those with their authors' own arguments. families.py has the others.
-MODELS = [name for name in ZOO_MODELS if issubclass(getattr(dnsd.zoo, name), Model)]
+MODELS = [name for name in dnsd.zoo.__all__ if issubclass(getattr(dnsd.zoo, name), Model)]
 
 
 def model_of(name: str, **options: Any) -> Any:

@@ -5,6 +5,7 @@ renew a weight. Any other part is called, on a slower route.
 """
 
 import warnings
+from collections.abc import Callable
 from typing import Any, TypeGuard, TypeVar
 
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ from ._tensors import is_tracing
 
 _RENEWING = (BasePruningMethod, SpectralNorm, WeightNorm)
 Kind = TypeVar("Kind", bound=nn.Module)
+Result = TypeVar("Result")
 
 
 def is_plain(part: object, kind: type[Kind]) -> TypeGuard[Kind]:
@@ -62,6 +64,34 @@ def warn_called(name: str, cost: str = "on every edge, which takes memory per ed
     """Warns that a part is not fused, and of what that costs."""
     if not is_tracing():
         warnings.warn(f"{name} is hooked, wrapped or replaced, so it runs {cost}", stacklevel=2)
+
+
+def as_it_is_now(owner: nn.Module, function: Callable[..., Result]) -> Callable[..., Result]:
+    """`function`, bound to the weights and the mode that the owner has now. It is for one that the
+    backward pass calls again: by then `functional_call` has put other weights back."""
+    if is_tracing():
+        return function
+    parts = list(owner.modules())
+
+    def present() -> list[tuple[dict[str, Any], bool]]:
+        return [(dict(part._parameters), part.training) for part in parts]
+
+    def put(settings: list[tuple[dict[str, Any], bool]]) -> None:
+        for part, (weights, training) in zip(parts, settings, strict=True):
+            part._parameters.update(weights)
+            vars(part)["training"] = training
+
+    bound_to = present()
+
+    def bound(*arguments: Any) -> Result:
+        later = present()
+        put(bound_to)
+        try:
+            return function(*arguments)
+        finally:
+            put(later)
+
+    return bound
 
 
 def reset_parts(owner: nn.Module) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 # What an autograd Function is handed. It takes any attribute, so torch gives it no usable type.
 AutogradContext = Any
+SATURATED = 20.0  # its tanh is 1, even in float64
 
 
 def sum_type(dtype: torch.dtype) -> torch.dtype:

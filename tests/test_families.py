@@ -127,7 +127,7 @@ def test_a_variant_by_member_or_by_name():
         ("SheafAttnModel", {"clamp_val": math.nan}, "clamp_val must be at least 0"),
         ("SheafAdjModel", {"alpha": math.inf}, "alpha must be a finite number"),
         ("SheafAdjModel", {"rank": 0}, "rank must be at least 1"),
-        ("JointDiffusionModel", {"beta": -1}, "beta must be at least 0"),
+        ("JointDiffusionModel", {"beta": "1"}, "beta must be a finite number"),
         ("BSNNModel", {"variant": "orthogonal", "stalk_dim": 1}, "a stalk_dim of at least 2"),
         ("BSNNModel", {"ensemble_size": 0}, "ensemble_size must be at least 1"),
         ("IdentitySheafModel", {"num_layers": 0}, "num_layers must be at least 1"),
@@ -184,6 +184,15 @@ def test_a_null_direction_of_the_directed_degrees_adds_nothing():
     assert_same(found, step(model.double(), x.double(), edge_index), 1e-3)
 
 
+def test_the_input_dropout_may_be_replaced():
+    model, arguments = make("NSPModel").train(), given()
+    expected = model(*arguments)
+    model.input_dropout_layer = torch.nn.Dropout(0.5)
+    assert not torch.allclose(model(*arguments), expected, atol=1e-3)
+    model.input_dropout_layer = torch.nn.Identity()
+    assert_same([model(*arguments)], [expected])
+
+
 def test_a_hooked_edge_mlp_is_called():
     model, arguments, calls = make("NLSDModel"), given(), []
     expected = step(model, *arguments)
@@ -200,6 +209,8 @@ def test_the_layers_on_their_own():
         assert layer(u, x, edge_index).shape == x.shape
         with pytest.raises(ValueError, match=r"x_stalk must have shape \[N, 2, 3\]"):
             layer(u, x.mT, edge_index)
+    with pytest.raises(TypeError, match="x_feat must be a tensor, not NoneType"):
+        zoo.DirectedNSDConv(2, 3)(None, x, edge_index)
     assert zoo.BSNNConv(2, 3)(u, x, edge_index, torch.randn(4, 12)).shape == x.shape
     assert zoo.RotationInvariantConv(2, 3)(u, x, edge_index)[1].shape == (edges, 2, 2)
     assert zoo.JointDiffusionConv(2, 3)(x, edge_index)[1].shape == (edges, 2, 2, 2)
@@ -219,6 +230,11 @@ def test_the_nsd_layers_residual_and_build_kwargs():
     assert conv.residual is True
     conv.residual = False
     assert_same([whole - conv(x.flatten(1), x, edge_index)], [(1 + conv.eps.tanh())[:, None] * x])
+    conv.alpha.detach().fill_(1e-3)
+    small_step, half = conv(x.flatten(1), x, edge_index), x.bfloat16()
+    assert_same([conv.bfloat16()(half.flatten(1), half, edge_index)], [small_step], 0.05)
+    conv.residual = own_part = torch.nn.Identity()  # as a subclass may have
+    assert conv.residual is own_part
     assert dnsd.NSDVariant.ORTHOGONAL.build_kwargs(use_edge_weights=True)["use_edge_weights"]
     assert dnsd.NSDVariant.DIAGONAL.build_kwargs(use_edge_weights=True) == {}
 

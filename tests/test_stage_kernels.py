@@ -14,8 +14,7 @@ from dnsd._backends import triton_launch
 from dnsd._backends.maps import FAMILIES, PUBLIC
 
 from .support import HAS_GPU, ODD_GRAPHS, assert_same, device_for, odd_graph, output_and_gradients
-from .test_kernels import SHAPES, away_from_singular, slow_in_the_interpreter
-from .test_kernels import backend as _backend
+from .test_kernels import SHAPES, away_from_singular, backend as _backend, slow_in_the_interpreter
 
 backend = _backend  # the fixture
 ACTIVATIONS = [nn.ReLU(), nn.LeakyReLU(0.2), nn.ELU(), nn.Tanh()]

@@ -158,7 +158,8 @@ def test_held_maps_give_the_laplacian_of_their_products():
 
 def test_a_draw_is_standard_normal_and_independent():
     edges = torch.arange(20_000)
-    noise = torch.cat([ops.Draw.new().normal(edges, 5, torch.float64) for _ in range(2)], dim=1)
+    noise = torch.cat([ops.Draw.new(seed=k).normal(edges, 5, torch.float64) for k in (0, 4)], dim=1)
+    assert len(noise.unique()) > 0.99 * noise.numel()  # near seeds share no numbers
     assert stats.kstest(noise.flatten(), "norm").pvalue > 1e-3
     of_next_edge = noise.roll(1, 0)
     for values in (torch.cat([noise, of_next_edge], 1), torch.cat([noise, of_next_edge], 1) ** 2):

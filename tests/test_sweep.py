@@ -12,8 +12,7 @@ import pytest
 
 from dnsd._cli.main import main
 from dnsd._data.synthetic import Communities
-from dnsd._sweep import job as job_module
-from dnsd._sweep import published
+from dnsd._sweep import job as job_module, published
 from dnsd._sweep.config import read_config
 from dnsd._sweep.driver import Graphs, Narrowing, plan_jobs
 from dnsd._sweep.store import Store

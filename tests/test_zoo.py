@@ -13,17 +13,17 @@ from torch_geometric import nn as pyg
 import dnsd
 from dnsd import ops, zoo
 from dnsd._backends.native import Native
-from dnsd._nn.factory import ZOO_MODELS
 from dnsd._ops import own_function
+from dnsd.zoo import _lean
 from dnsd.zoo._families import joint
 
 from .layers import inputs, reference_step, simple_graph
 from .support import assert_same, case, device_for, python, randomise, saved_numbers
 from .test_cli import refusal, train, write_graph
 
-every_model = pytest.mark.parametrize("name", ZOO_MODELS)
-BODNARS = [name for name in ZOO_MODELS if "SheafDiffusion" in name]
-CONNECTIONS = [name for name in ZOO_MODELS if "Connection" in name]
+every_model = pytest.mark.parametrize("name", zoo.__all__)
+BODNARS = [name for name in zoo.__all__ if "SheafDiffusion" in name]
+CONNECTIONS = [name for name in zoo.__all__ if "Connection" in name]
 CONTINUOUS = [name for name in BODNARS if "Discrete" not in name]
 
 
@@ -104,6 +104,23 @@ def test_what_is_saved_per_edge(name, monkeypatch):
     assert more == HELD.get(name, 0) * more_edges
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [*((name, {}) for name in zoo.__all__), ("DiagSheafDiffusion", {"adjoint": True})],
+)
+def test_what_is_recomputed_has_the_weights_and_the_mode_of_its_pass(name, options, monkeypatch):
+    monkeypatch.setattr(_lean, "LARGE_STATE", 0)
+    model, other = (make(name, dropout=0.3, **options).train() for _ in range(2))
+    (x, edge_index), weights = given(), dict(other.named_parameters())
+    torch.manual_seed(1)
+    expected = step(other, x, edge_index)[1:-1]
+    torch.manual_seed(1)
+    loss = torch.func.functional_call(model, weights, (x, edge_index)).sin().sum()
+    model.eval()
+    learned = [weight for weight in weights.values() if weight.requires_grad]
+    assert_same(torch.autograd.grad(loss, learned, materialize_grads=True), expected)
+
+
 @every_model
 def test_reset_parameters(name):
     model, fresh = make(name), dnsd.create_model(name, 12, 12, 3, 2, 3).state_dict()
@@ -125,7 +142,10 @@ COMPILED_IN_CI = ("DiscreteDiagSheafDiffusionPolynomial", "CSNN", "BSNNModel")
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *(case(name, {}, tier="slow" if name in COMPILED_IN_CI else "full") for name in ZOO_MODELS),
+        *(
+            case(name, {}, tier="slow" if name in COMPILED_IN_CI else "full")
+            for name in zoo.__all__
+        ),
         case("DiscreteBundleSheafDiffusion", {"orth": "euler", "add_lp": True}, tier="full"),
         case("DiscreteBundleSheafDiffusion", {"orth": "cayley", "linear": True}, tier="full"),
         case("CSNN", {"gnn_layers": 2, "batch_norm": True}, tier="full"),

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from . import hip_library as abi
-from . import probe, reference
+from . import hip_library as abi, probe, reference
 from .native import Native
 from .nsd import STAGES, Nodes
 from .problems import PACKERS, PROBLEMS

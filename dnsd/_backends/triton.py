@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from .._tensors import sum_type
-from . import probe, reference
-from . import triton_launch as settings
+from . import probe, reference, triton_launch as settings
 from .interface import Aggregate, AggregateGrads, Features, Update, UpdateGrads, dense
 from .nsd import Nodes
 from .triton_launch import padded

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from . import triton_launch as settings
-from . import triton_stage_launch as launches
+from . import triton_launch as settings, triton_stage_launch as launches
 from .interface import dense
 from .stages import BareRoot, Grads, Message, NodeMaps, Polynomial, Softmax
 from .streamed_stages import StreamedStages

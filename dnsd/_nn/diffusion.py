@@ -10,7 +10,7 @@ from .. import ops
 from .._bipartite import Bipartite
 from .._checks import check_choice, check_count, check_flags, check_options, check_probability
 from .._parts import is_plain, reset_parts
-from .._tensors import pairs, square, sum_type
+from .._tensors import SATURATED, pairs, square, sum_type
 from .inputs import chosen_attr, edge_mask_holder, edge_terms
 
 ORTHOGONAL_FAMILIES = {
@@ -24,7 +24,6 @@ ALIASES = {"directional": "adj", "use_stalk_gate": "gate"}
 # With these start values AᵀB is near -0.8 I and the gate near 0.9, so a layer begins as
 # X / 2 plus 0.7 times the neighbours' normalised sum, much like a GCN's.
 WARM_MAP_BIAS, WARM_GATE_BIAS, WARM_EPS = 1.5, 2.0, -0.5
-SATURATED = 20.0  # its tanh is 1, even in float64
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,8 +21,6 @@ class NamedModel(NamedTuple):
     fixed_options: dict[str, str]
 
 
-# The zoo also exports layers and enums.
-ZOO_MODELS = [name for name in zoo.__all__ if issubclass(getattr(zoo, name), BuiltInModel)]
 MODELS = {
     "dnsd_diag": NamedModel(DeepNeuralSheafDiffusion, {"map_type": "diagonal"}),
     "dnsd_full": NamedModel(DeepNeuralSheafDiffusion, {"map_type": "full"}),
@@ -36,7 +34,7 @@ MODELS = {
     "gcn": NamedModel(GCN, {}),
     "sage": NamedModel(SAGE, {}),
     **{f"sheaf_{v.value}": NamedModel(NSDModel, {"variant": v.value}) for v in NSDVariant},
-    **{name: NamedModel(getattr(zoo, name), {}) for name in ZOO_MODELS},
+    **{name: NamedModel(getattr(zoo, name), {}) for name in zoo.__all__},
 }
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from .. import ops
 from .._checks import check_counts, check_fits, check_flags, check_probability, check_tensor
 from .._parts import is_plain, plain_layers, reset_parts, warn_called, weight_and_bias
-from .._tensors import cast, node_raw, pairs, square, sum_type, take
+from .._tensors import SATURATED, cast, node_raw, pairs, square, sum_type, take
 from ..ops import Graph, Maps, edge_ends, weighted_graph
 from .inputs import chosen_attr, edge_mask_holder, edge_terms, weight_and_attr
 
@@ -42,7 +42,6 @@ class BaseNSDConv(nn.Module):
         residual: True. If it is set to False, X_i' lacks the term (1 + tanh eps) X_i.
     """
 
-    residual = True
     _maps: tuple[str, str, bool] | None = None
     _clamps = False
     edge_dim: int | None = None
@@ -90,6 +89,10 @@ class BaseNSDConv(nn.Module):
         self.add_lp = add_lp
         self.add_hp = add_hp
         self.sparse_learner = sparse_learner
+        if not hasattr(
+            self, "residual"
+        ):  # on the class it would hide a subclass's part of that name
+            self.residual = True
         self._first_alpha = float(alpha)
 
         self.W1 = nn.Parameter(torch.empty(stalks, stalks))
@@ -148,11 +151,13 @@ class BaseNSDConv(nn.Module):
                 edge_attr = F.pad(edge_attr, (0, 0, 0, graph.num_nodes))
 
         step = self._fused_step if self._can_fuse() else self._step_by_edge
-        out = step(x_feat, x_stalk, graph, edge_weight, edge_attr)
-        if self.residual:
-            return out
-        kept = x_stalk if self.eps is None else (1 + self.eps.tanh()).unsqueeze(1) * x_stalk
-        return out - cast(kept, out.dtype)
+        return step(x_feat, x_stalk, graph, edge_weight, edge_attr)
+
+    def _eps(self) -> Tensor | None:
+        """The step's eps. Without the residual it is one for which 1 + tanh eps is exactly 0."""
+        if getattr(self, "residual", True) is False:  # earlier pickles lack it
+            return self.W1.new_full((self._stalks(),), -SATURATED)
+        return self.eps
 
     def _fused_step(
         self,
@@ -175,7 +180,7 @@ class BaseNSDConv(nn.Module):
             self.W1,
             self.W2,
             self.alpha,
-            eps=self.eps,
+            eps=self._eps(),
             bias=bias,
             maps=self._family(),
             add_lp=-1.0 in self._signs,
@@ -207,7 +212,7 @@ class BaseNSDConv(nn.Module):
 
         rate = self.dropout if self.training else 0.0
         return ops.nsd_step(
-            x_stalk, laplacian, self.W1, self.W2, self.alpha, eps=self.eps, dropout=rate
+            x_stalk, laplacian, self.W1, self.W2, self.alpha, eps=self._eps(), dropout=rate
         )
 
     def get_map_products(

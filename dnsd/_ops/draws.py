@@ -29,14 +29,13 @@ class Draw(NamedTuple):
 
     @classmethod
     def new(cls, device: torch.device | str = "cpu", seed: int | None = None) -> "Draw":
-        """With that seed, or else with one from torch's generator. Near seeds share their numbers
-        among the edges, so take those of several draws from a generator too."""
+        """With that seed, or else with one from torch's generator."""
         if seed is None:
             return cls(draw_seed(device))
         check_count("seed", seed, least=0)
         if seed >= 2**63:
             raise ValueError(f"seed must be below 2^63, not {seed}")
-        return cls(torch.full((1,), seed, dtype=torch.int64, device=device))
+        return cls(torch.full((1,), _spread_out(seed), dtype=torch.int64, device=device))
 
     def normal(self, edges: Tensor, count: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """[n, count] standard normal numbers, for the edges with the numbers `edges` [n]."""
@@ -45,6 +44,15 @@ class Draw(NamedTuple):
         if not isinstance(edges, Tensor) or edges.is_floating_point() or edges.dim() != 1:
             raise TypeError("edges must be a tensor [n] of whole numbers")
         return noise.normal(_checked_seed(self, edges.device), edges, count, dtype)
+
+
+def _spread_out(seed: int) -> int:
+    """Another seed below 2^63. Those that differ only in low bits would give the same numbers, in
+    another order."""
+    for _ in range(3):
+        seed = (seed + 1) * 0x9E3779B97F4A7C15 % 2**63
+        seed ^= seed >> 31
+    return seed
 
 
 def _checked_seed(draw: object, device: torch.device) -> Tensor:

@@ -143,7 +143,9 @@ def _rows_like(rows: Tensor, like: object) -> Tensor:
 def _messages(function: Callable[..., Tensor], is_weighted: bool, *rows: Tensor) -> Tensor:
     """The function's checked result. If `is_weighted`, the last of the rows are its weights."""
     messages = function(*(rows[:-1] if is_weighted else rows))
-    others = ["..."] * (getattr(messages, "ndim", 1) - 1)
+    if not isinstance(messages, Tensor):
+        raise TypeError(f"the function must return one tensor, not a {type(messages).__name__}")
+    others = ["..."] * (messages.dim() - 1)
     check_tensor("the function's result", messages, rows[0].shape[0], *others)
     return rows[-1].view(-1, *[1] * len(others)) * messages if is_weighted else messages
 

@@ -120,12 +120,17 @@ class Comparison:
 
     def _table_of_controls(self) -> str:
         lines = []
+        times_seen: Counter[tuple[str, str]] = Counter()
         for position, controls in self._controls.items():
             winner = self._cells[position]
+            assert winner is not None
+            model = winner.settings["model"]
+            times_seen[model, winner.graph] += 1
+            if (times := times_seen[model, winner.graph]) > 1:
+                model += f" ({times})"
             for name, cell in controls.items():
-                assert winner is not None
                 scores = [_score(winner), _score(cell), *_difference(winner, cell)]
-                lines.append([winner.settings["model"], winner.graph, name, *scores])
+                lines.append([model, winner.graph, name, *scores])
         if not lines:
             return ""
         header = [
@@ -139,7 +144,8 @@ class Comparison:
         ]
         return f"\n{markdown(header, lines)}" + (
             "\nA control has the winner's settings, seeds and splits. The difference is the "
-            "model's score less the control's, in pairs, with Student's interval.\n"
+            "model's score less the control's, in pairs, with Student's interval. Above 0 it "
+            "favours the model, except for an error such as RMSE.\n"
         )
 
     def _table_of_models(self) -> str:

@@ -17,8 +17,7 @@ from .._training.description import RunDescription, member_notes
 from .._training.lists import AGAIN, lists_for
 from .._training.recipe import Recipe
 from .._training.results import best_of, validation_score
-from .._training.run_folder import Outcome as RunOutcome
-from .._training.run_folder import joined_weights
+from .._training.run_folder import Outcome as RunOutcome, joined_weights
 from .._training.seeds import MOST_SEED
 from .._training.source import Source
 from .._training.trial import failure_record

@@ -56,7 +56,8 @@ class Recipe:
         if self.neighbours is not None:
             check_count("neighbours", self.neighbours)
         if self.training.sheaf_decay is not None and not self.plan.sheaf_parts:
-            raise ValueError(f"--sheaf-decay is for dnsd's sheaf models, not for {self.plan.title}")
+            problem = f"is for dnsd's sheaf models that learn maps, not for {self.plan.title}"
+            raise ValueError(f"--sheaf-decay {problem}")
 
     @classmethod
     def of(cls, settings: Settings, synthetic: bool, code: ModelCode | None = None) -> "Recipe":

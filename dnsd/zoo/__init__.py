@@ -13,44 +13,59 @@ from ._discrete import (
     DiscreteDiagSheafDiffusion,
     DiscreteGeneralSheafDiffusion,
 )
-from ._families.adjacency import SheafAdjConv, SheafAdjModel, SheafAdjVariant
-from ._families.attention import SheafAttnConv, SheafAttnModel, SheafAttnVariant
-from ._families.bayesian import BSNNConv, BSNNModel, BSNNVariant
+from ._families.adjacency import (
+    SheafAdjConv as SheafAdjConv,
+    SheafAdjModel,
+    SheafAdjVariant as SheafAdjVariant,
+)
+from ._families.attention import (
+    SheafAttnConv as SheafAttnConv,
+    SheafAttnModel,
+    SheafAttnVariant as SheafAttnVariant,
+)
+from ._families.bayesian import BSNNConv as BSNNConv, BSNNModel, BSNNVariant as BSNNVariant
 from ._families.connection import (
-    ConnectionLaplacianNSDConv,
+    ConnectionLaplacianNSDConv as ConnectionLaplacianNSDConv,
     ConnectionLaplacianNSDModel,
-    ConnectionLaplacianNSPConv,
+    ConnectionLaplacianNSPConv as ConnectionLaplacianNSPConv,
     ConnectionLaplacianNSPModel,
 )
-from ._families.connection_graph import ConnectionGraph
-from ._families.directed import DirectedNSDConv, DirectedNSDModel, DirectedNSDVariant
-from ._families.identity import IdentitySheafConv, IdentitySheafModel
-from ._families.invariant import RotationInvariantConv, RotationInvariantModel
-from ._families.joint import JointDiffusionConv, JointDiffusionModel
-from ._families.nonlinear import NLSDConv, NLSDModel, NLSDNonlinearity, NLSDVariant
-from ._families.propagation import NSPConv, NSPModel, NSPVariant
+from ._families.connection_graph import ConnectionGraph as ConnectionGraph
+from ._families.directed import (
+    DirectedNSDConv as DirectedNSDConv,
+    DirectedNSDModel,
+    DirectedNSDVariant as DirectedNSDVariant,
+)
+from ._families.identity import IdentitySheafConv as IdentitySheafConv, IdentitySheafModel
+from ._families.invariant import (
+    RotationInvariantConv as RotationInvariantConv,
+    RotationInvariantModel,
+)
+from ._families.joint import JointDiffusionConv as JointDiffusionConv, JointDiffusionModel
+from ._families.nonlinear import (
+    NLSDConv as NLSDConv,
+    NLSDModel,
+    NLSDNonlinearity as NLSDNonlinearity,
+    NLSDVariant as NLSDVariant,
+)
+from ._families.propagation import NSPConv as NSPConv, NSPModel, NSPVariant as NSPVariant
 from ._polynomial import (
     DiscreteBundleSheafDiffusionPolynomial,
     DiscreteDiagSheafDiffusionPolynomial,
     DiscreteGeneralSheafDiffusionPolynomial,
 )
 
+# The models alone, each of which is a name for `create_model`. The layers and enums above are
+# public too.
 __all__ = [
     "CSNN",
-    "BSNNConv",
     "BSNNModel",
-    "BSNNVariant",
     "BUNNModel",
     "BundleSheafDiffusion",
-    "ConnectionGraph",
-    "ConnectionLaplacianNSDConv",
     "ConnectionLaplacianNSDModel",
-    "ConnectionLaplacianNSPConv",
     "ConnectionLaplacianNSPModel",
     "DiagSheafDiffusion",
-    "DirectedNSDConv",
     "DirectedNSDModel",
-    "DirectedNSDVariant",
     "DiscreteBundleSheafDiffusion",
     "DiscreteBundleSheafDiffusionPolynomial",
     "DiscreteDiagSheafDiffusion",
@@ -58,23 +73,11 @@ __all__ = [
     "DiscreteGeneralSheafDiffusion",
     "DiscreteGeneralSheafDiffusionPolynomial",
     "GeneralSheafDiffusion",
-    "IdentitySheafConv",
     "IdentitySheafModel",
-    "JointDiffusionConv",
     "JointDiffusionModel",
-    "NLSDConv",
     "NLSDModel",
-    "NLSDNonlinearity",
-    "NLSDVariant",
-    "NSPConv",
     "NSPModel",
-    "NSPVariant",
-    "RotationInvariantConv",
     "RotationInvariantModel",
-    "SheafAdjConv",
     "SheafAdjModel",
-    "SheafAdjVariant",
-    "SheafAttnConv",
     "SheafAttnModel",
-    "SheafAttnVariant",
 ]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from .._checks import check_choice, check_counts
-from .._parts import is_plain, weight_and_bias
+from .._parts import as_it_is_now, is_plain, weight_and_bias
 from ._lean import in_chunks, lean, takes_chunks
 from ._model import Dropout, Model, Options
 from ._neighbours import neighbour_mean
@@ -106,7 +106,7 @@ class Block(nn.Module):
             return finish(h, self.normalization(h), heard)  # so that u is not kept
 
         if _goes_by_chunks(self, h):
-            return in_chunks(finish_chunk, h, message(self.normalization(h)))
+            return in_chunks(as_it_is_now(self, finish_chunk), h, message(self.normalization(h)))
         u = self.normalization(h)
         return finish(h, u, message(u))
 
@@ -124,10 +124,10 @@ class Angles(nn.Module):
 
     def forward(self, h: Tensor, graph: ops.Graph) -> Tensor:
         is_chunked = _goes_by_chunks(self, h)
-        h = in_chunks(self._embed, h) if is_chunked else self._embed(h)
+        h = in_chunks(as_it_is_now(self, self._embed), h) if is_chunked else self._embed(h)
         for block in self.residual_modules:
             h = block(h, lambda u: neighbour_mean(u, graph), residual=True)
-        return in_chunks(self._read_out, h) if is_chunked else self._read_out(h)
+        return in_chunks(as_it_is_now(self, self._read_out), h) if is_chunked else self._read_out(h)
 
     def _embed(self, h: Tensor) -> Tensor:
         return F.gelu(self.drop(self.input_linear(h)))
@@ -190,14 +190,17 @@ class BUNNModel(Model):
         input_dropout = self.options.input_dropout if self.training else 0.0
         h = F.gelu(self.drop(ops.encode(self.input_linear, x, input_dropout)))
         for block, computer in zip(self.residual_modules, self.enc_computers, strict=True):
-            h = h + lean(self._step, h, block, self._angles(computer, h, graph), graph)
+            angles = self._angles(computer, h, graph)
+            h = h + lean(as_it_is_now(block, self._step), h, block, angles, graph)
         return self.output_linear(self.output_normalization(h)).squeeze(1)
 
     def _angles(self, computer: nn.Module, h: Tensor, graph: ops.Graph) -> Tensor:
         if self._has_identity_maps:
             return h.new_zeros(h.shape[0], self.options.num_bundles)
+        if not self.options.num_gnn:
+            return computer(h)
         # The states of a GraphSAGE for each layer would be most of the memory.
-        return ops.recomputed(computer, h, graph) if self.options.num_gnn else computer(h)
+        return ops.recomputed(as_it_is_now(computer, computer), h, graph)
 
     def _differs_in_training(self) -> bool:
         return self.options.input_dropout > 0 or super()._differs_in_training()

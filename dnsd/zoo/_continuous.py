@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from .._checks import check_choice, check_flags
+from .._parts import as_it_is_now
 from ._model import mix
 from ._sheaf import SheafDiffusion, SheafOptions
 
@@ -105,7 +106,7 @@ class ContinuousSheafDiffusion(SheafDiffusion):
         try:
             if adjoint:
                 states = _solvers().odeint_adjoint(
-                    ops.on_this_backend(slope),
+                    ops.on_this_backend(as_it_is_now(parts, slope)),
                     start,
                     times,
                     adjoint_params=[*parts.parameters(), *([start] if options.linear else [])],

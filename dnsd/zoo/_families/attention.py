@@ -81,7 +81,7 @@ class SheafAttnConv(MixingConv):
 
     def forward(self, x_feat: Tensor, x_stalk: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
         """x_feat [N, d · f] and x_stalk [N, d, f] to [N, d, f]."""
-        graph = self._graph(x_feat, x_stalk, edge_index)
+        graph = self._graph(x_stalk, edge_index, x_feat)
         with without_autocast(x_stalk):
             x = cast(x_stalk, sum_type(x_stalk.dtype))
             z = mixed(x, self.W1, self.W2)

@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import random
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -87,7 +86,7 @@ class BSNNConv(DiffusionConv):
             weight: [`mean_dim` + `scale_dim`, 2 d' f], which all of a model's layers share.
             draw: by default a new one.
         """
-        graph = self._graph(x_feat, x_stalk, edge_index)
+        graph = self._graph(x_stalk, edge_index, x_feat)
         check_tensor("weight", weight, self.mean_dim + self.scale_dim, 2 * self.context_dim)
         if self._has_identity_maps:
             return self._identity_step(x_stalk, graph)
@@ -248,11 +247,9 @@ class BSNNModel(FamilyModel, BayesianModel):
             yield state
 
     def _draws(self, count: int, device: torch.device) -> list[ops.Draw]:
-        if self._fixed_draw is None:
-            return [ops.Draw.new(device) for _ in range(count)]
-        generator = random.Random(self._fixed_draw)
-        # Only random() gives the same numbers in every version of Python.
-        return [ops.Draw.new(device, int(generator.random() * 2**63)) for _ in range(count)]
+        fixed = self._fixed_draw
+        seeds = [None if fixed is None else fixed * count + k for k in range(count)]
+        return [ops.Draw.new(device, seed) for seed in seeds]
 
     def __getstate__(self) -> dict[str, object]:
         """A copy or a pickle leaves out the last pass, whose tensors are part of a graph."""

@@ -20,7 +20,7 @@ def _checked_graph(
     """The graph on which that layer runs, and its maps in the type of the state."""
     if not isinstance(connection, ConnectionGraph):
         raise TypeError(f"the layer takes a ConnectionGraph, not {type(connection).__name__}")
-    return layer._graph(None, x, connection.graph), cast(connection.maps, x.dtype)
+    return layer._graph(x, connection.graph), cast(connection.maps, x.dtype)
 
 
 class ConnectionLaplacianNSDConv(DiffusionConv):
@@ -83,7 +83,7 @@ class ConnectionModel(FamilyModel):
         """Features [N, in_channels] to logits [N, out_channels].
 
         Given plain edges, it builds their `connection` in every call, which takes far longer than
-        the layers. `batch` is for that.
+        the layers. `batch` is only for that: a `ConnectionGraph` has had its own.
         """
         self._check_features(x)
         if isinstance(edge_index, ConnectionGraph):

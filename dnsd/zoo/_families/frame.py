@@ -83,7 +83,7 @@ class FamilyModel(BuiltInModel):
         self.encoder2 = nn.Linear(channels, channels) if second_linear else None
         self.layers: Any = nn.ModuleList(layers)
         self.decoder = nn.Linear(channels * (num_layers if jknet else 1), out_channels)
-        self.input_dropout_layer = Dropout(input_dropout)
+        self.input_dropout_layer: nn.Module = Dropout(input_dropout)
         self.dropout_layer = Dropout(dropout)
         if not learn_alpha:
             for conv in self.layers:
@@ -121,7 +121,11 @@ class FamilyModel(BuiltInModel):
 
     def _encode(self, x: Tensor) -> Tensor:
         """The first state, [N, stalks, f]."""
-        flat = ops.encode(self.encoder, x, self.input_dropout_layer.rate())
+        dropout = self.input_dropout_layer
+        if isinstance(dropout, nn.Dropout):
+            flat = ops.encode(self.encoder, x, dropout.p if dropout.training else 0.0)
+        else:
+            flat = self.encoder(dropout(x.to_dense()))
         if self._has_elu:
             flat = self.dropout_layer(F.elu(flat))
         if self.encoder2 is not None:

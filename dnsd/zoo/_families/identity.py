@@ -39,8 +39,8 @@ class IdentitySheafConv(DiffusionConv):
     def forward(
         self, x_feat: Tensor | None, x_stalk: Tensor, edge_index: Tensor | ops.Graph
     ) -> Tensor:
-        """x_stalk [N, d', f] to [N, d', f]. It builds no maps, so x_feat may be None."""
-        return self._identity_step(x_stalk, self._graph(x_feat, x_stalk, edge_index))
+        """x_stalk [N, d', f] to [N, d', f]. It builds no maps, so x_feat is unused."""
+        return self._identity_step(x_stalk, self._graph(x_stalk, edge_index))
 
 
 class IdentitySheafModel(FamilyModel):

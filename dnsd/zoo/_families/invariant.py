@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ... import ops
 from ..._checks import check_flags, check_tensor
+from ..._parts import as_it_is_now
 from ..._tensors import cast, sum_type, without_autocast
 from .._model import times
 from .frame import FamilyModel
@@ -56,7 +57,7 @@ class RotationInvariantConv(DiffusionConv):
     ) -> tuple[Tensor, Tensor]:
         """The next state [N, d', f] and A [E, d, d], from u [N, d' · f], the state and A_prev, for
         which None stands for I."""
-        graph = self._graph(x_feat, x_stalk, edge_index)
+        graph = self._graph(x_stalk, edge_index, x_feat)
         x = cast(x_stalk, sum_type(x_stalk.dtype))
         with without_autocast(x):
             u = cast(x_feat, x.dtype).reshape(x.shape)[:, : self.stalk_dim].contiguous()
@@ -65,7 +66,8 @@ class RotationInvariantConv(DiffusionConv):
             def step(x: Tensor, a: Tensor) -> Tensor:
                 return self._held_step(x, graph, torch.stack([a, a.mT], dim=1), clamp=True)
 
-            out = ops.recomputed(step, x, maps)  # so that the pair is not held as well
+            # So that the pair is not held as well.
+            out = ops.recomputed(as_it_is_now(self, step), x, maps)
         return cast(out, x_stalk.dtype), maps
 
     def _next_maps(self, u: Tensor, graph: ops.Graph, earlier: Tensor | None) -> Tensor:

@@ -46,6 +46,7 @@ class JointDiffusionConv(DiffusionConv):
     **It holds 2 d² numbers for each edge.** X is the state's learned stalks.
 
     Args:
+        beta: the maps stay as they are unless it is above 0.
         is_first: the layer makes the first maps, by an MLP of [X_j ; X_i].
     """
 
@@ -72,7 +73,7 @@ class JointDiffusionConv(DiffusionConv):
             add_hp=add_hp,
         )
         check_flags(is_first=is_first)
-        self.beta = checked_number("beta", beta, least=0)
+        self.beta = checked_number("beta", beta)
         self.Wf1 = parameter(stalk_dim, stalk_dim)
         self.Wf2 = parameter(stalk_dim, stalk_dim)
         sizes = 2 * stalk_dim * in_channels, in_channels, 2 * stalk_dim**2
@@ -89,7 +90,7 @@ class JointDiffusionConv(DiffusionConv):
     ) -> tuple[Tensor, Tensor]:
         """The next state [N, d', f] and the next A and B [E, 2, d, d], from the last ones. Only the
         first layer needs no `maps`."""
-        graph = self._graph(None, x_stalk, edge_index)
+        graph = self._graph(x_stalk, edge_index)
         x = cast(x_stalk, sum_type(x_stalk.dtype))
         with without_autocast(x):
             maps = self._next_maps(x[:, : self.stalk_dim].contiguous(), graph, maps)
@@ -97,7 +98,7 @@ class JointDiffusionConv(DiffusionConv):
         return cast(out, x_stalk.dtype), maps
 
     def _next_maps(self, x: Tensor, graph: ops.Graph, maps: Tensor | None) -> Tensor:
-        d, beta = self.stalk_dim, self.beta
+        d, beta = self.stalk_dim, max(self.beta, 0.0)
         mixer = cast(torch.kron(self.Wf1.T.contiguous(), self.Wf2), x.dtype)
         move = functools.partial(_moved, beta, mixer)
         chunk_size = CHUNK_NUMBERS // (d * max(x.shape[2], 2 * d)) + 1 if x.is_cpu else None

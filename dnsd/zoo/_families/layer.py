@@ -57,15 +57,14 @@ class SheafConv(nn.Module):
         """Gives the layer's own parameters their start values."""
         raise NotImplementedError
 
-    def _graph(
-        self, x_feat: Tensor | None, x_stalk: Tensor, edges: Tensor | ops.Graph
-    ) -> ops.Graph:
-        """Checks a call's arguments, and gives the graph on which the layer runs."""
+    def _graph(self, x_stalk: Tensor, edge_index: Tensor | ops.Graph, *x_feat: Tensor) -> ops.Graph:
+        """Checks a call's arguments, with its x_feat if the layer reads one; and gives the graph on
+        which the layer runs."""
         self._check_state("x_stalk", x_stalk)
-        if x_feat is not None:
-            check_tensor("x_feat", x_feat, x_stalk.shape[0], self.context_dim)
-            check_fits("x_feat", x_feat, "the layer", self)
-        graph = unweighted_graph(self, x_stalk, edges)
+        for context in x_feat:
+            check_tensor("x_feat", context, x_stalk.shape[0], self.context_dim)
+            check_fits("x_feat", context, "the layer", self)
+        graph = unweighted_graph(self, x_stalk, edge_index)
         return graph.with_loops() if self.add_self_loops else graph
 
     def _check_state(self, name: str, state: Tensor, nodes: int | str = "N") -> None:

@@ -80,7 +80,7 @@ class NSPConv(MixingConv):
         x_prev: Tensor | None = None,
     ) -> Tensor:
         """X_(k+1), from u [N, d' · f], X_k [N, d', f] and X_(k-1), for which None stands for 0."""
-        graph = self._graph(x_feat, x_stalk, edge_index)
+        graph = self._graph(x_stalk, edge_index, x_feat)
         sheaf = self.map_generator.sheaf(self._kind, self.context_dim, self.weight_generator)
         diffused = ops.nsd_layer(
             x_stalk,
