@@ -23,9 +23,9 @@ target_include_directories(_cpu PRIVATE csrc)
 
 # The same kernel source once per instruction set; bindings.cpp picks one at run time.
 function(add_instruction_set name)
-  set(sources aggregate dnsd_layer dropout edges_diagonal edges_function edges_identity edges_matrix
-              edges_unpacked inverse_root node_maps nsd_layer polynomial product softmax
-              square_maths)
+  set(sources aggregate distance dnsd_layer dropout edges_diagonal edges_function edges_identity
+              edges_matrix edges_unpacked inverse_root node_maps nsd_layer polynomial product
+              softmax square_maths)
   list(TRANSFORM sources REPLACE "(.+)" "csrc/cpu/\\1.cpp")
   add_library(kernels_${name} OBJECT ${sources})
   target_include_directories(kernels_${name} PRIVATE csrc)

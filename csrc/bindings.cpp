@@ -85,6 +85,7 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("message", &launch<MessageProblem>, without_gil);
   module.def("node_maps", &launch<NodeMapsProblem>, without_gil);
   module.def("softmax", &launch<SoftmaxProblem>, without_gil);
+  module.def("distance", &launch<DistanceProblem>, without_gil);
   module.def("bare_root", &launch<BareRootProblem>, without_gil);
   module.def("polynomial", &launch<PolynomialProblem>, without_gil);
   module.def("group", &group, py::arg("keys"), py::arg("others"), py::arg("start"),

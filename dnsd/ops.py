@@ -8,6 +8,7 @@ takes memory for each edge's maps only where it says so.
 from ._backends.maps import Maps
 from ._bipartite import bipartite_graph
 from ._graph import Graph, edge_ends, weighted_graph
+from ._ops.distance import edge_distance
 from ._ops.dnsd_layer import dnsd_layer
 from ._ops.draws import Draw
 from ._ops.dropout import dropout
@@ -46,6 +47,7 @@ __all__ = [
     "dirichlet_energy",
     "dnsd_layer",
     "dropout",
+    "edge_distance",
     "edge_ends",
     "edge_softmax",
     "edge_values",

@@ -163,6 +163,7 @@ def every_stage_op(x, edge_index):
     step = p[:3], state[0].T @ state[1] / 100, x[0, :3]  # W1, W2 and alpha
     for features in ({}, {"edge_attr": weight, "edge_linear": p[:3]}):
         state = dnsd.ops.nsd_layer(state, edge_index, p, x[:3, :6], *step, tanh=False, **features)
+    state = state * dnsd.ops.edge_distance(x, edge_index, x[0]).mean().tanh()
     maps = dnsd.ops.stalk_products(*x.view(11, 3, 4)[edge_index])
     return dnsd.ops.held_nsd_layer(state, edge_index, maps, *step)
 

@@ -206,6 +206,14 @@ def test_edge_values(graph, monkeypatch):
     assert saved_numbers(values, *inputs) <= given
 
 
+@pytest.mark.parametrize("graph", [*ODD_GRAPHS, "random"])
+@pytest.mark.parametrize(("width", "dtype"), [(19, torch.float32), (3, torch.float64)])
+def test_edge_distance(graph, width, dtype, instruction_set):
+    edge_index, nodes = odd_graph(graph)
+    x, weight = torch.randn(nodes, width, dtype=dtype).relu(), torch.randn(width, dtype=dtype)
+    assert_as_the_reference("cpp", lambda x, w: ops.edge_distance(x, edge_index, w), [x, weight])
+
+
 @pytest.mark.parametrize("backend", ["cpp", case("triton", tier="slow")])
 @pytest.mark.parametrize("shape", [(0, 2, 3), (19, 3, 5), (9, 1, 1)])
 def test_stalk_products(shape, backend):

@@ -60,6 +60,7 @@ class Scratch {
   void run(const MessageProblem&, bool is_double, Threads);     \
   void run(const NodeMapsProblem&, bool is_double, Threads);    \
   void run(const SoftmaxProblem&, bool is_double, Threads);     \
+  void run(const DistanceProblem&, bool is_double, Threads);    \
   void run(const BareRootProblem&, bool is_double, Threads);    \
   void run(const PolynomialProblem&, bool is_double, Threads);  \
   }

@@ -82,6 +82,17 @@ struct SoftmaxProblem {
   void *grad_receiver, *grad_sender;
 };
 
+// out_e = sum_k weight_k |x_ik - x_jk|. Every node is a receiver.
+struct DistanceProblem {
+  bool backward;
+  Rows by_receiver, by_sender;
+  Index width;
+  const void *x, *weight;  // [nodes, width] and [width]
+  const void* grad_out;
+  void* out;  // [edges]; backward: the gradient of x
+  void* grad_weight;
+};
+
 // out = degree^(-1/2), in float64. Eigenvalues up to cut * the largest give 0, and those below
 // floor count as floor. One of the two is 0.
 struct BareRootProblem {
@@ -116,7 +127,7 @@ struct PolynomialProblem {
 };
 
 constexpr int kStageProblemBytes = sizeof(MessageProblem) + sizeof(NodeMapsProblem) +
-                                   sizeof(SoftmaxProblem) + sizeof(BareRootProblem) +
-                                   sizeof(PolynomialProblem);
+                                   sizeof(SoftmaxProblem) + sizeof(DistanceProblem) +
+                                   sizeof(BareRootProblem) + sizeof(PolynomialProblem);
 
 }  // namespace dnsd

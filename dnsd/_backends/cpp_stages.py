@@ -1,5 +1,5 @@
-"""The C++ back end's `StageKernels`, and its NSD layer with stages. Their arrays are all in
-float32, or all in float64."""
+"""The C++ back end's `StageKernels`, and the ops of stages that it alone has. Their arrays are
+all in float32, or all in float64."""
 
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ from .stages import (
     OTHER_ARRAYS,
     SHARED_WEIGHTS,
     BareRoot,
+    Distance,
     Grads,
     Message,
     NodeMaps,
@@ -178,6 +179,21 @@ class CppStages:
         }
         inputs = {n: getattr(call, n) for n in ("receiver_score", "sender_score", "edge_score")}
         self._cpp.run("softmax", call.receiver_score, fields, inputs | outputs)
+
+    def distance(self, call: Distance) -> Tensor:
+        out = self._cpp.empty(call.x, (call.sizes()["edges"],))
+        self._run_distance(call, {"out": out})
+        return out
+
+    def distance_backward(self, call: Distance, grad: Tensor) -> Grads:
+        x, weight = self._like(call.x), self._like(call.weight)
+        self._run_distance(call, {"grad_out": grad, "out": x, "grad_weight": weight})
+        return {"x": x, "weight": weight}
+
+    def _run_distance(self, call: Distance, outputs: Arrays) -> None:
+        fields = graph_fields(call.incidence)
+        fields |= {"backward": "grad_out" in outputs, "width": call.x.shape[1]}
+        self._cpp.run("distance", call.x, fields, {"x": call.x, "weight": call.weight, **outputs})
 
     def bare_root(self, call: BareRoot, grad: Tensor | None = None) -> Tensor:
         if call.degree.dtype != torch.float64:

@@ -106,6 +106,13 @@ CPU_PROBLEMS = {
         (c_double, "slope"),
         (c_void_p, "receiver_score sender_score edge_score grad_out out grad_receiver grad_sender"),
     ),
+    "distance": structure(
+        "DistanceProblem",
+        (c_bool, "backward"),
+        (Rows, "by_receiver by_sender"),
+        (c_int64, "width"),
+        (c_void_p, "x weight grad_out out grad_weight"),
+    ),
     "bare_root": structure(
         "BareRootProblem",
         (c_bool, "backward"),

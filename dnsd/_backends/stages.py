@@ -138,6 +138,17 @@ class Softmax(NamedTuple):
         return self.incidence.sizes() | {"heads": self.receiver_score.shape[-1]}
 
 
+class Distance(NamedTuple):
+    """out_e = Σ_k weight_k |x_ik - x_jk|. Every node is a receiver, and only C++ has it."""
+
+    x: Annotated[Tensor, Array("nodes width")]
+    weight: Annotated[Tensor, Array("width")]
+    incidence: Incidence
+
+    def sizes(self) -> Sizes:
+        return self.incidence.sizes() | {"width": self.x.shape[-1]}
+
+
 class BareRoot(NamedTuple):
     """degree^(-1/2), in float64. Eigenvalues up to `cut` times the largest give 0, and those below
     `floor` count as that. One of the two is 0."""

@@ -31,7 +31,8 @@ WORD_COUNTS = Lists(
     default=("shallow", "warm", "wide"),
     budget=(
         *("shallow", "words-mlp", "words-gcn", "warm", "words-nsd", "words-sage", "shallow-rows"),
-        *("warm-deep", "words-gcn-residual", *_OTHER_FAMILIES, "wide"),
+        *("warm-deep", "words-gcn-residual", "directed", "attention", "invariant"),
+        *(*_OTHER_FAMILIES, "wide"),
     ),
 )
 SPARSE_GRAPH = Lists(
@@ -39,7 +40,7 @@ SPARSE_GRAPH = Lists(
     budget=(
         # Deep models vary most from seed to seed, so averaging them need not wait for the rest.
         *("deep", "long", "mlp", "gcn", "minesweeper", "wide", AGAIN, AGAIN, AGAIN, AGAIN),
-        *("sage", "smooth", "shallow", "skip", "nsd", *_OTHER_FAMILIES),
+        *("sage", "smooth", "shallow", "skip", "adjacency", "waves", "nsd", *_OTHER_FAMILIES),
     ),
 )
 DENSE_GRAPH = Lists(

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ... import ops
 from ..._checks import check_choice, check_count, check_flags
-from ..._tensors import cast, sum_type, without_autocast
+from ..._tensors import cast, sum_type
 from .frame import FamilyModel
 from .layer import DiffusionConv, checked_number, parameter
 from .sheaves import (
@@ -90,9 +90,7 @@ class EdgeThreshold(Nonlinearity):
 
     def function(self, u: Tensor, graph: ops.Graph) -> ops.Threshold:
         u = cast(u, sum_type(u.dtype))
-        t = cast(self.threshold.weight[0], u.dtype)
-        with without_autocast(u):
-            signed = ops.edge_values(lambda u_i, u_j: (u_i - u_j).abs() @ t, graph, u, u)
+        signed = ops.edge_distance(u, graph, cast(self.threshold.weight[0], u.dtype))
         return ops.Threshold(signed.abs(), self._wave)
 
 

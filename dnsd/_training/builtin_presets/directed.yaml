@@ -1,0 +1,12 @@
+# Senders and receivers apart, and no skip, for nodes whose neighbours say the most.
+format: 1
+model: DirectedNSDModel
+stalks: 4
+layers: 3
+options:
+  dropout: 0.3
+epochs: 150
+patience: 50
+normalize: auto
+metric: auto
+sparse: true
