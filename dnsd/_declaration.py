@@ -177,10 +177,11 @@ class BuiltInModel(nn.Module):
 
 
 class BayesianModel(BuiltInModel):
-    """A model that draws at random in every pass. Training adds its `kl_loss`, and a prediction
-    averages `ensemble_size` draws."""
+    """A model that draws at random in every pass. Training adds up to `kl_weight` times its
+    `kl_loss`, and a prediction averages `ensemble_size` draws."""
 
     ensemble_size: int
+    kl_weight: float
     _fixed_draw: int | None = None  # which of those draws to make; None for a new one
 
     def kl_loss(self) -> Tensor:

@@ -107,12 +107,12 @@ def test_the_trainer_adds_the_kl_term_with_a_rising_weight(monkeypatch):
     def losses(kl):
         monkeypatch.setattr(zoo.BSNNModel, "kl_loss", lambda model: torch.tensor(kl))
         torch.manual_seed(0)
-        task, model = small_task(), zoo.BSNNModel(4, 3, 2, 2)
+        task, model = small_task(), zoo.BSNNModel(4, 3, 2, 2, kl_weight=0.5)
         trainer = Trainer(model, task, TrainingOptions(epochs=8), one_pass=False, fused=False)
         trainer.run(progress=False)
         return torch.tensor(trainer.curves["train_loss"])
 
-    assert_same([losses(4.0) - losses(0.0)], [torch.tensor([0.0, 1, 2, 3, 4, 4, 4, 4])])
+    assert_same([losses(8.0) - losses(0.0)], [torch.tensor([0.0, 1, 2, 3, 4, 4, 4, 4])])
 
 
 def test_predictions_are_the_mean_of_the_draws_with_their_spread(tmp_path, capsys):

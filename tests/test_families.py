@@ -33,7 +33,7 @@ ARGUMENTS = {
     f"orth_strategy clamp_val rank add_eps per_stalk_alpha {OUT} jknet sparse_learner "
     "second_linear use_edge_weights learn_alpha",
     "BSNNModel": f"variant alpha rank orth_strategy clamp_val add_eps {OUT} jknet {FIX} "
-    "sparse_learner second_linear learn_alpha ensemble_size",
+    "sparse_learner second_linear learn_alpha ensemble_size kl_weight",
     "ConnectionLaplacianNSDModel": f"alpha add_self_loops {OUT}",
     "ConnectionLaplacianNSPModel": f"add_self_loops {OUT}",
     "JointDiffusionModel": f"beta {IDENTITY} learn_alpha",

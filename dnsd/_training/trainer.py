@@ -23,7 +23,7 @@ from .progress import MOST_UNREAD, Progress
 from .stored_files import Tensors, prefixed, unprefixed
 
 READ_SECONDS = 0.5  # between two looks at the scores
-KL_EPOCHS = 100  # over which a KL term's weight rises to 1; or half of all, if that is fewer
+KL_EPOCHS = 100  # over which a KL term's weight rises; or half of all, if that is fewer
 
 Watcher = Callable[["Trainer"], None]
 
@@ -319,7 +319,7 @@ class Trainer:
     def _step(self, loss: Tensor) -> Tensor:
         """Updates the weights, and returns the loss of all ranks."""
         for part in self._bayesian_parts:
-            loss = loss + self._kl_weight().to(loss.dtype) * part.kl_loss()
+            loss = loss + self._annealing().to(loss.dtype) * part.kl_weight * part.kl_loss()
         self.optimizer.zero_grad()
         loss.backward()
         self.task.ranks.sum_gradients(self.model)
@@ -328,8 +328,9 @@ class Trainer:
         self.optimizer.step()
         return self.task.ranks.total(loss.detach())
 
-    def _kl_weight(self) -> Tensor:
-        """It rises from 0, so that the prior does not hold the maps before they have any use."""
+    def _annealing(self) -> Tensor:
+        """The share of its weight that a KL term has now. It rises from 0 to 1, so that the prior
+        does not hold the maps before they have any use."""
         epochs = min(KL_EPOCHS, self.options.epochs / 2)
         return (self._progress.state.epoch / epochs).clamp(max=1)
 

@@ -15,7 +15,7 @@ from ..._declaration import BayesianModel
 from ..._tensors import cast, node_raw, sum_type, without_autocast
 from . import rotations
 from .frame import FamilyModel
-from .layer import DiffusionConv
+from .layer import DiffusionConv, checked_number
 from .sheaves import CLAMP_VAL, Choices, MapKind, Sheaf, chosen, on_whole_pair, pair_width
 
 
@@ -150,6 +150,7 @@ class BSNNModel(FamilyModel, BayesianModel):
 
     Args:
         ensemble_size: the draws that a prediction averages.
+        kl_weight: our addition. In dnsd's trainer, the KL term's weight rises to this.
     """
 
     _has_elu = True
@@ -180,6 +181,8 @@ class BSNNModel(FamilyModel, BayesianModel):
         second_linear: bool = False,
         learn_alpha: bool = True,
         ensemble_size: int = 3,
+        *,
+        kl_weight: float = 0.01,
     ) -> None:
         def layer(_: int) -> BSNNConv:
             return BSNNConv(
@@ -211,6 +214,7 @@ class BSNNModel(FamilyModel, BayesianModel):
         check_count("ensemble_size", ensemble_size)
         self.variant = self.layers[0].variant
         self.ensemble_size = ensemble_size
+        self.kl_weight = checked_number("kl_weight", kl_weight, least=0)
         self.sheaf_learner = SheafLearner(self.layers[0], sparse_learner)
 
     def kl_loss(self) -> Tensor:
