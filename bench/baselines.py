@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
-from dnsd._ops import laplacian
+from dnsd._ops import edge_blocks
 from dnsd._tensors import square
 from dnsd.ops import Maps
 
@@ -82,8 +82,8 @@ class EdgeByEdgeNSD(nn.Module):
         raw = (conv.map_generator(torch.cat(pair, dim=1)) for pair in ((u_i, u_j), (u_j, u_i)))
         own, cross = conv._family().products(*raw, conv.stalk_dim)
         z = conv.W1 @ x @ conv.W2
-        products = laplacian._Blocks(own, cross, i, j)
-        blocks = laplacian._normalised(products, None, conv._clamps, len(z), lambda rows: rows)
+        products = edge_blocks.Blocks(own, cross, i, j)
+        blocks = edge_blocks.normalised(products, None, conv._clamps, len(z), lambda rows: rows)
         diffused = blocks.apply(z, len(z))
         return (1 + conv.eps.tanh()[:, None]) * x - conv.alpha * F.elu(diffused)
 

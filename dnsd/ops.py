@@ -12,10 +12,11 @@ from ._ops.distance import edge_distance
 from ._ops.dnsd_layer import dnsd_layer
 from ._ops.draws import Draw
 from ._ops.dropout import dropout
+from ._ops.edge_blocks import laplacian_from_products
 from ._ops.encode import encode, sparse_linear
 from ._ops.held_layer import held_nsd_layer
 from ._ops.inverse_root import inverse_root
-from ._ops.laplacian import SheafLaplacian, laplacian_from_products
+from ._ops.laplacian import SheafLaplacian
 from ._ops.later import on_this_backend, recomputed
 from ._ops.node_maps import apply_node_maps, stalk_products
 from ._ops.nsd_layer import nsd_layer, nsd_step

@@ -1,6 +1,6 @@
-"""The sheaf Laplacian: from node-level values, or edge by edge from given blocks."""
+"""The sheaf Laplacian, from node-level values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,9 +13,10 @@ from .._backends.reference_stages import polynomial_of
 from .._backends.stages import Polynomial, Stages
 from .._checks import check_count, check_flags, check_matches, check_state, check_tensor
 from .._graph import Graph, weighted_graph
-from .._tensors import add_up, cast, square, sum_type, take, times, without_autocast
+from .._tensors import cast, sum_type, take, without_autocast
 from .aggregate import run_aggregate, stream
 from .draws import Draw, with_draw
+from .edge_blocks import Blocks, normalised
 from .ends import Pair
 from .features import check_features, features_of
 from .inverse_root import inverse_root
@@ -45,24 +46,6 @@ class _Stalks(NamedTuple):
     root: Tensor | None  # S; None stands for I
     features: Features | None
     stages: Stages | None = None
-
-
-class _Blocks(NamedTuple):
-    """Each edge's normalised blocks, for the route in plain torch."""
-
-    own: Tensor  # w S_i Aᵀ A S_i
-    cross: Tensor  # w S_i Aᵀ B S_j
-    receivers: Tensor
-    senders: Tensor
-
-    def apply(self, z: Tensor, rows: int) -> Tensor:
-        """L Z, for the first `rows` nodes, which are the receivers."""
-        i, j = self.receivers, self.senders
-        return add_up(times(self.own, take(z, i)) - times(self.cross, take(z, j)), i, rows)
-
-    def adjacency(self, z: Tensor, rows: int) -> Tensor:
-        """The cross blocks' sum alone."""
-        return add_up(times(self.cross, take(z, self.senders)), self.receivers, rows)
 
 
 class SheafLaplacian:
@@ -159,7 +142,7 @@ class SheafLaplacian:
             all_p, all_q = (graph.extend(cast(half, wide)) for half in (p, q))
             raw = torch.stack([all_p, all_q, all_q, all_p], dim=1)
             weight = cast(weight, wide)
-            self._blocks: _Blocks | None = None
+            self._blocks: Blocks | None = None
             is_by_edge = self._clamps and stages is None and choice.resolve(p) == "reference"
             if isinstance(family, Maps) and is_by_edge:
                 self._blocks = self._clamped_blocks(raw, weight, family, features)
@@ -180,12 +163,12 @@ class SheafLaplacian:
 
     def _clamped_blocks(
         self, raw: Tensor, weight: Tensor | None, maps: Maps, features: Features | None
-    ) -> _Blocks:
+    ) -> Blocks:
         i, j = self._incidence.by_receiver.ends()
         raw_a, raw_b = reference.edge_raw(raw, i, j, features, None).unbind(1)
         own, cross = maps.products(raw_a, raw_b, self._d)
-        blocks = _Blocks(own, cross, i, j)
-        return _normalised(blocks, weight, True, self._graph.num_nodes, self._graph.extend)
+        blocks = Blocks(own, cross, i, j)
+        return normalised(blocks, weight, True, self._graph.num_nodes, self._graph.extend)
 
     def _learned_stalks(
         self,
@@ -418,54 +401,3 @@ def can_bind(
     if stages is not None and (stages.edge_type is not None or stages.draw_seed is not None):
         return True
     return edge_weight is not None or features is not None or not graph._known_symmetric()
-
-
-def laplacian_from_products(
-    x: Tensor,
-    edge_index: Tensor | Graph,
-    own: Tensor,
-    cross: Tensor,
-    *,
-    clamp: bool = False,
-    edge_weight: Tensor | None = None,
-    flow: str = "source_to_target",
-) -> Tensor:
-    """L X as in `SheafLaplacian`, from each edge's own = Aᵀ A and cross = Aᵀ B, which are
-    [E, d, d] or diagonals [E, d]. It works edge by edge in plain torch, with memory per edge."""
-    check_state(x)
-    graph, weight = weighted_graph(edge_index, x, edge_weight)
-    for name, product in (("own", own), ("cross", cross)):
-        sides = (x.shape[1],) * (1 if getattr(product, "ndim", 0) == 2 else 2)
-        check_tensor(f"the product {name}", product, graph.num_edges, *sides)
-    i, j = graph._incidence(flow).by_receiver.ends()
-    wide = sum_type(x.dtype)
-    z, own, cross = (cast(part, wide) for part in (x, own, cross))
-    weight = cast(weight, wide)
-    with without_autocast(x):
-        blocks = _normalised(_Blocks(own, cross, i, j), weight, clamp, x.shape[0], graph.extend)
-        return cast(blocks.apply(graph.extend(z), x.shape[0]), x.dtype)
-
-
-def _normalised(
-    products: _Blocks,
-    weight: Tensor | None,
-    clamp: bool,
-    rows: int,
-    extend: Callable[[Tensor], Tensor],
-) -> _Blocks:
-    """The blocks, from the edges' bare Aᵀ A and Aᵀ B. There are `rows` receivers, and `extend` is
-    the graph's."""
-    own, cross, i, j = products
-    if weight is not None:
-        own, cross = (weight.view(-1, *[1] * (part.dim() - 1)) * part for part in (own, cross))
-    root = extend(inverse_root(add_up(own, i, rows)))
-
-    def between_roots(blocks: Tensor, right_end: Tensor) -> Tensor:
-        left, right = take(root, i), take(root, right_end)
-        if root.dim() == blocks.dim() == 2:
-            result = left * blocks * right
-        else:
-            result = square(left) @ square(blocks) @ square(right)
-        return result.clamp(-1, 1) if clamp else result
-
-    return _Blocks(between_roots(own, i), between_roots(cross, j), i, j)
