@@ -83,9 +83,8 @@ SPEED = [
     ),
     Group("own function", "tolokers", (OURS, SLOW)),
     *(
-        Group(families.name_of(name), graph, (OURS, GCN), turns=5)
+        Group(families.name_of(name), "minesweeper", (OURS, GCN), turns=5)
         for name in families.MODELS
-        for graph in REAL
     ),
 ]
 MEMORY = [

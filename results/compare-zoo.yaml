@@ -1,4 +1,4 @@
-# Every family on the graphs of Platonov et al. (2023), with the files' own splits.
+# The older families on the graphs of Platonov et al. (2023), with the files' own splits.
 models:
   - {model: gcn, options: &classic {residual: true, norm: [null, layer]}}
   - {model: sage, options: *classic}

@@ -162,7 +162,7 @@ def test_the_command(engine, tmp_path, capsys):  # noqa: F811
     text = (out / "comparison.md").read_text()
     assert text.startswith(without) and capsys.readouterr().out == 2 * text
     rows = [line for line in text.removeprefix(without).splitlines() if "| noisy |" in line]
-    assert len(rows) == 4 and all(row.endswith("] over 2 splits |") for row in rows)
+    assert len(rows) == 4 and all(row.endswith(", over 2 splits |") for row in rows)
     assert len(table(out / "runs.csv")) == len(winners)
 
 

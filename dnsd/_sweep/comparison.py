@@ -187,7 +187,7 @@ def _difference(winner: Cell, control: Cell) -> list[str]:
         return [f"{difference.mean:{style}}", "none from one run"]
     low, high = difference.interval
     over = f"{difference.pairs} {difference.unit}s"
-    return [f"{difference.mean:{style}}", f"[{low:{style}}, {high:{style}}] over {over}"]
+    return [f"{difference.mean:{style}}", f"{low:{style}} to {high:{style}}, over {over}"]
 
 
 def _score(cell: Cell | None) -> str:
