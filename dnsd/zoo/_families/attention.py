@@ -63,7 +63,8 @@ class SheafAttnConv(MixingConv):
         warn_ignored(self.variant, add_eps=add_eps and not self._is_residual)
         self._kind = MapKind.of(self.variant, stalk_dim, orth_strategy, clamp_val=clamp_val)
         self.num_heads = num_heads
-        self.leaky_relu_slope = checked_number("leaky_relu_slope", leaky_relu_slope, least=0)
+        # As text: torch.compile(dynamic=True) would make a float symbolic.
+        self._slope = repr(checked_number("leaky_relu_slope", leaky_relu_slope, least=0))
         inputs = pair_width(self.context_dim, in_channels, sparse_learner)
         self.map_generators: Any = nn.ModuleList(
             MapMLP(inputs, in_channels, self._kind.width) for _ in range(num_heads)
@@ -99,7 +100,7 @@ class SheafAttnConv(MixingConv):
         halves = self.attn_score_vec.unflatten(1, (2, self.in_channels))
         on_pair = torch.matmul(cast(halves, u.dtype), cast(self.attn_projection.weight, u.dtype))
         scores = node_raw(u, on_pair.flatten(1), None)
-        return ops.edge_softmax(graph, scores, negative_slope=self.leaky_relu_slope)
+        return ops.edge_softmax(graph, scores, negative_slope=float(self._slope))
 
     def _update(self, x: Tensor, z: Tensor, message: Tensor) -> Tensor:
         if not self._is_residual:
