@@ -88,7 +88,7 @@ def test_summary_and_progress(graph, capsys, monkeypatch, is_terminal):
 )
 def test_every_model_trains(graph, capsys, model):
     result = train(
-        capsys, graph, "--epochs", 2, "--hidden", 6, "--stalks", 2, "--model", *model.split()
+        capsys, graph, "--epochs", 2, "--hidden", 8, "--stalks", 2, "--model", *model.split()
     )
     assert result["epochs"] == 2
 

@@ -121,7 +121,7 @@ BAD_CALLS = {
     "x must be a tensor, not list": lambda: ops.dropout([1.0], 0.5),
     r"u must have shape \[3, context\]": lambda: nsd_layer(u=torch.ones(2, 5)),
     r"weight must have shape \[(4|width), 10\]": lambda: nsd_layer(weight=torch.ones(4, 9)),
-    r"alpha must have shape \[\], not \[2\]": lambda: nsd_layer(alpha=torch.ones(2)),
+    r"alpha must have shape \[4\], not \[2\]": lambda: nsd_layer(alpha=torch.ones(2)),
     r"eps must have shape \[4\]": lambda: nsd_layer(eps=torch.ones(3)),
     "d=3 need raw values of width 3, not 4": lambda: nsd_layer(add_lp=True),
     "clamp needs .* d x d family": lambda: nsd_layer(clamp=True),
