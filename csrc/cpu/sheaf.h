@@ -115,7 +115,8 @@ class Sheaf {
   // Whether neither its maps nor its weights take a gradient.
   bool is_constant() const {
     const bool has_no_tables = job_.map.family == Family::given || job_.map.width == 0;
-    return has_no_tables && !job_.grad_given && !job_.grad_edge_weight && !has_function(*job_.stages);
+    const bool learns_edges = job_.grad_given || job_.grad_edge_weight;
+    return has_no_tables && !learns_edges && !has_function(*job_.stages);
   }
 
   // For every node, before `finish_tables`.
