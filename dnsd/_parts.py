@@ -5,7 +5,7 @@ renew a weight. Any other part is called, on a slower route.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeGuard, TypeVar
 
 from torch import Tensor, nn
@@ -92,6 +92,11 @@ def as_it_is_now(owner: nn.Module, function: Callable[..., Result]) -> Callable[
             put(later)
 
     return bound
+
+
+def belongs_to(name: str, parts: Collection[str]) -> bool:
+    """Whether the parameter of that dotted name lies in one of those parts, at any depth."""
+    return any(part in parts for part in name.split("."))
 
 
 def reset_parts(owner: nn.Module) -> None:

@@ -139,8 +139,29 @@ class StagedNsdLayer(NamedTuple):
     stages: Stages
     features: Features | None = None
 
+    @staticmethod
+    def of(
+        layer: NsdLayer,
+        stages: Stages,
+        *,
+        given: Tensor | None = None,
+        adjacency: bool = False,
+        detaches_roots: bool = False,
+    ) -> "StagedNsdLayer":
+        """That layer, with what is added here."""
+        fields = layer._asdict()
+        flags = {name: fields.pop(name) for name in ("clamps", "add_lp", "add_hp", "dropout")}
+        return StagedNsdLayer(
+            **fields,
+            given=given,
+            learns_given=given is not None and given.requires_grad,
+            form=StepForm(**flags, adjacency=adjacency, detaches_roots=detaches_roots),
+            stages=stages,
+        )
+
     def plain(self) -> NsdLayer:
-        """The layer without what is added here. Its maps have a degree of the right form."""
+        """The layer without what is added here. A map on one end is orthogonal, so there the
+        identity stands in for it, which has the same degree."""
         form = self.form
         return NsdLayer(
             x=self.x,

@@ -1,6 +1,7 @@
 """Controls: a sheaf model without one of the things that might be why it works."""
 
 from .._declaration import BuiltInModel
+from .._parts import belongs_to
 
 IDENTITY, FROZEN, NO_EDGES = "identity maps", "frozen maps", "no edges"
 
@@ -20,7 +21,7 @@ def make_control(model: BuiltInModel, control: str) -> None:
         model._use_identity_maps()
     elif control == FROZEN:
         for name, parameter in model.named_parameters():
-            if any(part in model._map_parts for part in name.split(".")):
+            if belongs_to(name, model._map_parts):
                 parameter.requires_grad_(False)
     elif control == NO_EDGES:
         model._sees_edges = False

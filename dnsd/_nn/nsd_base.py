@@ -89,9 +89,8 @@ class BaseNSDConv(nn.Module):
         self.add_lp = add_lp
         self.add_hp = add_hp
         self.sparse_learner = sparse_learner
-        if not hasattr(
-            self, "residual"
-        ):  # on the class it would hide a subclass's part of that name
+        # A default on the class would hide a subclass's module of that name.
+        if not hasattr(self, "residual"):
             self.residual = True
         self._first_alpha = float(alpha)
 
@@ -153,7 +152,7 @@ class BaseNSDConv(nn.Module):
         step = self._fused_step if self._can_fuse() else self._step_by_edge
         return step(x_feat, x_stalk, graph, edge_weight, edge_attr)
 
-    def _eps(self) -> Tensor | None:
+    def _step_eps(self) -> Tensor | None:
         """The step's eps. Without the residual it is one for which 1 + tanh eps is exactly 0."""
         if getattr(self, "residual", True) is False:  # earlier pickles lack it
             return self.W1.new_full((self._stalks(),), -SATURATED)
@@ -180,7 +179,7 @@ class BaseNSDConv(nn.Module):
             self.W1,
             self.W2,
             self.alpha,
-            eps=self._eps(),
+            eps=self._step_eps(),
             bias=bias,
             maps=self._family(),
             add_lp=-1.0 in self._signs,
@@ -212,7 +211,7 @@ class BaseNSDConv(nn.Module):
 
         rate = self.dropout if self.training else 0.0
         return ops.nsd_step(
-            x_stalk, laplacian, self.W1, self.W2, self.alpha, eps=self._eps(), dropout=rate
+            x_stalk, laplacian, self.W1, self.W2, self.alpha, eps=self._step_eps(), dropout=rate
         )
 
     def get_map_products(

@@ -49,7 +49,7 @@ class NSDVariant(enum.Enum):
     def build_kwargs(
         self, orth_strategy: str = "cayley", rank: int = 1, use_edge_weights: bool = False
     ) -> dict[str, Any]:
-        """`layer_kwargs`, and those of these that the layer takes; the last only if it is set."""
+        """`layer_kwargs`, and whichever arguments the layer takes; `use_edge_weights` if true."""
         given: dict[str, Any] = {"orth_strategy": orth_strategy, "rank": rank}
         if use_edge_weights:
             given["use_edge_weights"] = use_edge_weights

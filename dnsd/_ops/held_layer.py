@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._backends import choice
-from .._backends.layers import StagedNsdLayer, StepForm
+from .._backends.layers import NsdLayer, StagedNsdLayer
 from .._backends.maps import GIVEN
 from .._backends.stages import Stages
 from .._checks import check_flags, check_matches, check_tensor
@@ -63,7 +63,7 @@ def held_nsd_layer(
 
         return nsd_step(x, laplacian, w1, w2, alpha, eps=eps, dropout=dropout)
 
-    call = StagedNsdLayer(
+    layer = NsdLayer(
         x=cast(x, sum_type(x.dtype)),
         u=x.new_empty(x.shape[0], 0),
         weight=x.new_empty(0, 0),
@@ -73,16 +73,16 @@ def held_nsd_layer(
         alpha=alpha,
         eps=eps,
         edge_weight=None,
-        given=maps,
-        learns_given=maps.requires_grad,
         seed=dropping.draw_seed(x.device) if dropout else None,
         incidence=graph._incidence("source_to_target"),
         maps=GIVEN,
-        form=StepForm(
-            bool(clamp), bool(add_lp), bool(add_hp), float(dropout), False, bool(detach_roots)
-        ),
-        stages=Stages(ends="sender" if is_product else "both"),
+        clamps=bool(clamp),
+        add_lp=bool(add_lp),
+        add_hp=bool(add_hp),
+        dropout=float(dropout),
     )
+    stages = Stages(ends="sender" if is_product else "both")
+    call = StagedNsdLayer.of(layer, stages, given=maps, detaches_roots=bool(detach_roots))
     return cast(STAGED_NSD_LAYER(call, backend), x.dtype)
 
 

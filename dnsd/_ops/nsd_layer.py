@@ -10,7 +10,7 @@ from torch import Tensor
 from .._backends import choice, nsd
 from .._backends.cpp import Cpp
 from .._backends.cpp_stages import CppStages
-from .._backends.layers import NsdLayer, StagedNsdLayer, StepForm
+from .._backends.layers import NsdLayer, StagedNsdLayer
 from .._backends.maps import Maps, as_maps
 from .._backends.stages import Stages
 from .._checks import check_count, check_flags, check_probability, check_state, check_tensor
@@ -46,7 +46,6 @@ STAGED_NSD_LAYER = Operator(
     _RESULTS,
     listed=True,
 )
-_NO_STAGES = Stages()
 
 
 def nsd_layer(
@@ -135,7 +134,7 @@ def nsd_layer(
         operator = sheaf if laplacian else sheaf.adjacency
         return nsd_step(x, operator, w1, w2, alpha, eps=eps, dropout=dropout)
 
-    call = StagedNsdLayer(
+    call = NsdLayer(
         x=cast(x, working_type(x, family, edge_weight)),
         u=u,
         weight=weight,
@@ -145,17 +144,19 @@ def nsd_layer(
         alpha=alpha,
         eps=eps,
         edge_weight=edge_weight,
-        given=None,
-        learns_given=False,
         seed=dropping.draw_seed(x.device) if dropout else None,
         incidence=graph._incidence(flow),
         maps=family,
-        form=StepForm(clamps, bool(add_lp), bool(add_hp), float(dropout), not laplacian),
-        stages=stages or _NO_STAGES,
+        clamps=clamps,
+        add_lp=bool(add_lp),
+        add_hp=bool(add_hp),
+        dropout=float(dropout),
         features=features,
     )
-    out = NSD_LAYER(call.plain(), backend) if stages is None else STAGED_NSD_LAYER(call, backend)
-    return cast(out, x.dtype)
+    if stages is None:
+        return cast(NSD_LAYER(call, backend), x.dtype)
+    staged = StagedNsdLayer.of(call, stages, adjacency=not laplacian)
+    return cast(STAGED_NSD_LAYER(staged, backend), x.dtype)
 
 
 def checked_stalks(

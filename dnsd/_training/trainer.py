@@ -13,6 +13,7 @@ from .._declaration import has_our_forward
 from .._json import JsonObject
 from .._nn.draws import bayesian_parts
 from .._nn.network import body_of
+from .._parts import belongs_to
 from .._progress import progress_bar
 from .._tasks.task import Task
 from .capture import Work, recorder_for
@@ -50,7 +51,7 @@ def _parameter_groups(
     """The optimiser's groups: all parameters as one, unless the sheaf's have their own decay."""
     of_sheaf, others = [], []
     for name, parameter in model.named_parameters():
-        if sheaf_decay is not None and any(part in sheaf_parts for part in name.split(".")):
+        if sheaf_decay is not None and belongs_to(name, sheaf_parts):
             of_sheaf.append(parameter)
         else:
             others.append(parameter)

@@ -63,7 +63,8 @@ class SheafAdjConv(DiffusionConv):
 
     def forward(self, x_feat: Tensor, x_stalk: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
         """x_feat [N, d' · f] and x_stalk [N, d', f] to [N, d', f]."""
-        graph = self._graph(x_stalk, edge_index, x_feat)
+        graph = self._graph(x_stalk, edge_index)
+        self._check_features(x_feat, graph)
         sheaf = self.map_generator.sheaf(self._kind, self.context_dim, self.weight_generator)
         return self._step(x_stalk, graph, x_feat, sheaf, laplacian=False)
 

@@ -55,7 +55,7 @@ class SheafAttnConv(MixingConv):
         add_eps: bool = False,
         sparse_learner: bool = False,
     ) -> None:
-        super().__init__(stalk_dim, in_channels, True)
+        super().__init__(stalk_dim, in_channels, add_self_loops=True)
         check_count("num_heads", num_heads)
         check_flags(add_eps=add_eps)
         self.variant = chosen("variant", variant, SheafAttnVariant)
@@ -82,7 +82,8 @@ class SheafAttnConv(MixingConv):
 
     def forward(self, x_feat: Tensor, x_stalk: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
         """x_feat [N, d · f] and x_stalk [N, d, f] to [N, d, f]."""
-        graph = self._graph(x_stalk, edge_index, x_feat)
+        graph = self._graph(x_stalk, edge_index)
+        self._check_features(x_feat, graph)
         with without_autocast(x_stalk):
             x = cast(x_stalk, sum_type(x_stalk.dtype))
             z = mixed(x, self.W1, self.W2)

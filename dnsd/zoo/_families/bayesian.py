@@ -86,7 +86,8 @@ class BSNNConv(DiffusionConv):
             weight: [`mean_dim` + `scale_dim`, 2 d' f], which all of a model's layers share.
             draw: by default a new one.
         """
-        graph = self._graph(x_stalk, edge_index, x_feat)
+        graph = self._graph(x_stalk, edge_index)
+        self._check_features(x_feat, graph)
         check_tensor("weight", weight, self.mean_dim + self.scale_dim, 2 * self.context_dim)
         if self._has_identity_maps:
             return self._identity_step(x_stalk, graph)

@@ -70,7 +70,8 @@ class DirectedNSDConv(SheafConv):
 
     def forward(self, x_feat: Tensor, x_stalk: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
         """x_feat [N, d · f] and x_stalk [N, d, f] to [N, d, f]."""
-        graph = self._graph(x_stalk, edge_index, x_feat)
+        graph = self._graph(x_stalk, edge_index)
+        self._check_features(x_feat, graph)
         sheaf = self._sheaf(self.map_generator.sheaf(self._kind, self.context_dim))
         with without_autocast(x_stalk):
             x = cast(x_stalk, sum_type(x_stalk.dtype))

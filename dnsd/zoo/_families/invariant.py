@@ -57,7 +57,8 @@ class RotationInvariantConv(DiffusionConv):
     ) -> tuple[Tensor, Tensor]:
         """The next state [N, d', f] and A [E, d, d], from u [N, d' · f], the state and A_prev, for
         which None stands for I."""
-        graph = self._graph(x_stalk, edge_index, x_feat)
+        graph = self._graph(x_stalk, edge_index)
+        self._check_features(x_feat, graph)
         x = cast(x_stalk, sum_type(x_stalk.dtype))
         with without_autocast(x):
             u = cast(x_feat, x.dtype).reshape(x.shape)[:, : self.stalk_dim].contiguous()

@@ -57,15 +57,15 @@ class SheafConv(nn.Module):
         """Gives the layer's own parameters their start values."""
         raise NotImplementedError
 
-    def _graph(self, x_stalk: Tensor, edge_index: Tensor | ops.Graph, *x_feat: Tensor) -> ops.Graph:
-        """Checks a call's arguments, with its x_feat if the layer reads one; and gives the graph on
-        which the layer runs."""
+    def _graph(self, x_stalk: Tensor, edge_index: Tensor | ops.Graph) -> ops.Graph:
+        """Checks those arguments, and gives the graph on which the layer runs."""
         self._check_state("x_stalk", x_stalk)
-        for context in x_feat:
-            check_tensor("x_feat", context, x_stalk.shape[0], self.context_dim)
-            check_fits("x_feat", context, "the layer", self)
         graph = unweighted_graph(self, x_stalk, edge_index)
         return graph.with_loops() if self.add_self_loops else graph
+
+    def _check_features(self, x_feat: Tensor, graph: ops.Graph) -> None:
+        check_tensor("x_feat", x_feat, graph.num_nodes, self.context_dim)
+        check_fits("x_feat", x_feat, "the layer", self)
 
     def _check_state(self, name: str, state: Tensor, nodes: int | str = "N") -> None:
         check_tensor(name, state, nodes, self.num_stalks, self.in_channels)
@@ -82,8 +82,8 @@ class SheafConv(nn.Module):
 class MixingConv(SheafConv):
     """A layer that diffuses Z = W1 X W2. W1 starts as I, and W2 as a random orthogonal matrix."""
 
-    def __init__(self, *sizes_and_flags: Any) -> None:
-        super().__init__(*sizes_and_flags)
+    def __init__(self, stalk_dim: int, in_channels: int, **flags: bool) -> None:
+        super().__init__(stalk_dim, in_channels, **flags)
         self.W1 = parameter(self.num_stalks, self.num_stalks)
         self.W2 = parameter(self.in_channels, self.in_channels)
 
@@ -112,7 +112,9 @@ class DiffusionConv(MixingConv):
         add_lp: bool = False,
         add_hp: bool = False,
     ) -> None:
-        super().__init__(stalk_dim, in_channels, add_self_loops, add_lp, add_hp)
+        super().__init__(
+            stalk_dim, in_channels, add_self_loops=add_self_loops, add_lp=add_lp, add_hp=add_hp
+        )
         check_flags(add_eps=add_eps)
         check_probability("dropout", dropout)
         self.dropout = dropout

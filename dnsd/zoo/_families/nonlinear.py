@@ -160,7 +160,8 @@ class NLSDConv(DiffusionConv):
 
     def forward(self, x_feat: Tensor, x_stalk: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
         """x_feat [N, d · f] and x_stalk [N, d, f] to [N, d, f]."""
-        graph = self._graph(x_stalk, edge_index, x_feat)
+        graph = self._graph(x_stalk, edge_index)
+        self._check_features(x_feat, graph)
         weight = on_whole_pair(self.map_generator[0].weight, self.context_dim)  # type: ignore[arg-type]
         if self.weight_generator is not None:
             weight = torch.cat([weight, self.weight_generator.weight])

@@ -32,7 +32,9 @@ def with_momentum(diffused: Tensor, x: Tensor, earlier: Tensor | None) -> Tensor
 class NSPConv(MixingConv):
     """A step of the wave equation, with the Laplacian of A = map(MLP [u_i ; u_j])::
 
-    X_(k+1) = (2 + tanh eps_curr) X_k - (1 + tanh eps_hist) X_(k-1) - ELU(L W1 X_k W2)
+        X_(k+1) = (2 + tanh eps_curr) X_k - (1 + tanh eps_hist) X_(k-1) - ELU(L W1 X_k W2)
+
+    Without `add_eps`, both are 0.
     """
 
     def __init__(
@@ -50,7 +52,9 @@ class NSPConv(MixingConv):
         sparse_learner: bool = False,
         use_edge_weights: bool = False,
     ) -> None:
-        super().__init__(stalk_dim, in_channels, add_self_loops, add_lp, add_hp)
+        super().__init__(
+            stalk_dim, in_channels, add_self_loops=add_self_loops, add_lp=add_lp, add_hp=add_hp
+        )
         check_flags(add_eps=add_eps, use_edge_weights=use_edge_weights)
         self.variant = chosen("variant", variant, NSPVariant)
         if self.variant is NSPVariant.ORTHOGONAL_ATTENTION:
@@ -80,7 +84,8 @@ class NSPConv(MixingConv):
         x_prev: Tensor | None = None,
     ) -> Tensor:
         """X_(k+1), from u [N, d' · f], X_k [N, d', f] and X_(k-1), for which None stands for 0."""
-        graph = self._graph(x_stalk, edge_index, x_feat)
+        graph = self._graph(x_stalk, edge_index)
+        self._check_features(x_feat, graph)
         sheaf = self.map_generator.sheaf(self._kind, self.context_dim, self.weight_generator)
         diffused = ops.nsd_layer(
             x_stalk,
