@@ -87,6 +87,18 @@ def check_tensor(name: str, value: object, *shape: int | str, sparse: bool = Fal
         raise ValueError(f"{name} must have shape [{expected}], not {list(value.shape)}")
 
 
+def checked_types(name: str, types: object, count: int, device: torch.device) -> Tensor:
+    """`types` must be that many whole numbers, on that device. They are returned in int64."""
+    if not isinstance(types, Tensor) or types.dtype not in (torch.int64, torch.int32):
+        found = types.dtype if isinstance(types, Tensor) else type(types).__name__
+        raise TypeError(f"{name} must be a tensor of int64 or int32, not {found}")
+    if types.shape != (count,):
+        raise ValueError(f"{name} must have shape [{count}], not {list(types.shape)}")
+    if types.device != device:
+        raise ValueError(f"{name} is on {types.device} but the graph is on {device}")
+    return types.long()
+
+
 def check_state(x: Tensor, nodes: int | str = "N", stalks: int | str = "d") -> None:
     """x must be a state [N, d, f], with at least one stalk and one feature."""
     check_tensor("x", x, nodes, stalks, "f")

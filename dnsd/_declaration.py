@@ -27,6 +27,7 @@ class Declaration:
         supports_edge_weight: its `forward` uses `edge_weight`.
         supports_negative_weights: those weights may be below 0.
         supports_edge_attr: its `forward` uses `edge_attr`.
+        supports_edge_type: and the types of the edges.
     """
 
     flow: str = "source_to_target"
@@ -34,6 +35,7 @@ class Declaration:
     supports_edge_weight: bool = False
     supports_negative_weights: bool = True
     supports_edge_attr: bool = False
+    supports_edge_type: bool = False
 
     @classmethod
     def of(cls, model: nn.Module | type[nn.Module]) -> "Declaration":
@@ -48,13 +50,14 @@ class Declaration:
             supports_edge_weight=takes(model, "edge_weight"),
             supports_negative_weights=bool(getattr(model, "supports_negative_weights", True)),
             supports_edge_attr=takes(model, "edge_attr"),
+            supports_edge_type=takes(model, "edge_type") or takes(model, "edge_types"),
         )
 
 
 def takes(model: nn.Module | type[nn.Module], argument: str) -> bool:
-    """Whether the model uses `edge_weight`, `edge_attr` or `batch`.
+    """Whether the model uses `edge_weight`, `edge_attr`, `batch`, or types of either kind.
 
-    Its `forward` must name the argument. PyG's models name all three, and declare the ones that
+    Its `forward` must name the argument. PyG's models name several, and declare the ones that
     they use as `supports_edge_weight` and so on.
     """
     model = getattr(model, "_orig_mod", model)  # what torch.compile has wrapped
@@ -65,6 +68,8 @@ def takes(model: nn.Module | type[nn.Module], argument: str) -> bool:
         return False
     if argument == "edge_attr" and isinstance(model, nn.Module):
         return not _lacks_edge_dim(model)
+    if argument == "edge_type" and isinstance(model, nn.Module):
+        return getattr(model, "num_edge_types", 0) is not None
     return True
 
 
@@ -135,6 +140,8 @@ class BuiltInModel(nn.Module):
     supports_loops: ClassVar[bool] = True
     supports_negative_weights: ClassVar[bool] = True
 
+    num_edge_types: int | None = None
+
     _default_layers: ClassVar[int | None] = 2  # None: the DNSD paper's depth for that graph
     _has_flags: ClassVar[bool] = False  # adj, odd and gate, which the command turns on
     _ignored_options: ClassVar[tuple[str, ...]] = ()  # accepted, but without effect
@@ -142,6 +149,7 @@ class BuiltInModel(nn.Module):
     _sheaf_parts: ClassVar[tuple[str, ...]] = ()  # the names of those that --sheaf-decay is for
     _map_parts: ClassVar[tuple[str, ...]] = ()  # and of those from which its maps are learned
     _fixed_maps: ClassVar[str | None] = None  # of a sheaf model that learns none: their family
+    _gains_edge_types: ClassVar[bool] = False  # if it takes them, by `_use_edge_types`
     _sees_edges = True  # as a control, it is called without them
 
     @property
@@ -156,8 +164,17 @@ class BuiltInModel(nn.Module):
         """Builds the model from the arguments of `create_model`."""
         return cls(input_dim, hidden_dim, output_dim, num_stalks=num_stalks, **options)
 
+    @classmethod
+    def _options_for_types(cls, node_types: int, edge_types: int) -> dict[str, int]:
+        """The options with which it takes that many types. A user's own options override them."""
+        return {"num_edge_types": edge_types} if takes(cls, "edge_type") else {}
+
     def _use_identity_maps(self) -> None:
         """Makes a sheaf model its own control, with A = B = I on every edge."""
+        raise NotImplementedError
+
+    def _use_edge_types(self, count: int) -> None:
+        """Gives a new model's maps a term for each type, if its class has no argument for that."""
         raise NotImplementedError
 
     def _graph_key(self) -> Hashable | None:

@@ -1,14 +1,16 @@
 """`Graph`: an edge_index, checked and sorted once."""
 
 import contextlib
+import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeGuard
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ._backends.interface import Incidence, Rows
-from ._checks import check_choice, check_count, check_matches, check_tensor
+from ._checks import check_choice, check_count, check_matches, check_tensor, checked_types
 from ._ops.group import group, is_symmetric
 from ._ops.simple import check_simple, traced_simple
 from ._tensors import is_tracing
@@ -30,11 +32,16 @@ class Graph:
         edge_index: [2, E], int64 or int32; or PyG's transposed adjacency `adj_t`, as a sparse
             tensor of ones.
         num_nodes: N; every index must be below it.
+
+    Attributes:
+        edge_type: None, unless the graph comes from `with_types`.
     """
 
+    edge_type: Tensor | None = None
     _is_share = False
     _is_simple = False  # True once `checked_simple` has passed
     _reverse: Tensor | None = None  # from `reverse_edges`
+    _untyped: "Graph | None" = None  # whose `with_types` made it, and keeps what is worked out
 
     def __init__(self, edge_index: Tensor, num_nodes: int) -> None:
         check_count("num_nodes", num_nodes, least=0)
@@ -76,13 +83,30 @@ class Graph:
 
     def to(self, device: torch.device | str | int) -> "Graph":
         """The same graph on `device`."""
+        if self.edge_type is not None:
+            return self._without_types().to(device).with_types(self.edge_type.to(device))
         moved = Graph.__new__(Graph)
         with usable_in_training():
             moved._adopt(Incidence(*self._rows).to(torch.device(device)))
         return moved
 
+    def with_types(self, edge_type: Tensor) -> "Graph":
+        """The same edges, which carry those whole numbers [E] through a model's layers.
+
+        It shares this graph's arrays, and holds `edge_type` itself and no copy.
+        """
+        if self._is_share:
+            raise TypeError("a GraphShare takes no edge_type; typed graphs train in one process")
+        typed = copy.copy(self)
+        typed._untyped = self._without_types()
+        typed.edge_type = checked_types("edge_type", edge_type, self.num_edges, self.device)
+        return typed
+
     def with_loops(self) -> "Graph":
-        """With one more loop at each node, after the other edges."""
+        """With one more loop at each node, after the other edges. Any types give them 0."""
+        if self.edge_type is not None:
+            types = F.pad(self.edge_type, (0, self.num_nodes))
+            return self._without_types().with_loops().with_types(types)
         if self._looped is not None:
             return self._looped
         with usable_in_training():
@@ -116,6 +140,8 @@ class Graph:
         ValueError that names an edge. The check is made once, or in traced code on each call."""
         if self._is_share:
             raise TypeError("a GraphShare cannot tell whether the whole graph is symmetric")
+        if self.edge_type is not None:
+            return self._without_types().checked_simple().with_types(self.edge_type)
         if self._is_simple or self.device.type == "meta":
             return self
         if is_tracing():
@@ -130,6 +156,9 @@ class Graph:
         """From a row for each of its nodes to one for each number in its `edge_index`. That is x
         itself, except that a `GraphShare` appends the rows that it needs of other ranks."""
         return x
+
+    def _without_types(self) -> "Graph":
+        return self._untyped or self
 
     def _with_edges(self, edge_index: Tensor) -> "Graph":
         return Graph(edge_index, self.num_nodes)

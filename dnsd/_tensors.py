@@ -47,6 +47,11 @@ def without_autocast(tensor: Tensor) -> contextlib.AbstractContextManager[object
     return contextlib.nullcontext()
 
 
+def can_look_at(tensor: Tensor) -> bool:
+    """Whether Python may branch on its values."""
+    return not (is_tracing() or tensor.is_meta)
+
+
 def is_tracing() -> bool:
     """Whether this call is being recorded for other inputs, so that no value may steer it."""
     return torch.compiler.is_compiling() or torch.jit.is_tracing()

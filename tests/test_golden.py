@@ -9,7 +9,7 @@ from .support import HAS_GPU, HIP, ROOT, assert_same, case, device_for
 
 CASES = [
     worked
-    for name in ("paper_models", "nsd_layers", "zoo_models", "family_models")
+    for name in ("paper_models", "nsd_layers", "zoo_models", "family_models", "typed_models")
     for worked in torch.load(ROOT / "tests" / "golden" / f"{name}.pt", weights_only=True)
 ]
 
@@ -30,7 +30,7 @@ def cases():
 
 
 def test_no_case_is_missing():
-    assert len(CASES) == 139 + 78 + 57
+    assert len(CASES) == 139 + 78 + 57 + 27
 
 
 @pytest.mark.filterwarnings("ignore:.* ignores ")
@@ -45,7 +45,13 @@ def test_golden(backend, worked):
     inputs = {name: x.clone().to(device).requires_grad_() for name, x in worked["inputs"].items()}
 
     with dnsd.use_backend(backend) as ran:
-        out = module(**inputs, edge_index=worked["edge_index"].to(device))
+        edge_index = worked["edge_index"].to(device)
+        if "keywords" in worked:
+            keywords = worked["keywords"].items()
+            keywords = {k: v.to(device) if torch.is_tensor(v) else v for k, v in keywords}
+            out = module(inputs["x"], edge_index, **keywords)
+        else:
+            out = module(**inputs, edge_index=edge_index)
         if "reads" in worked:
             kl = module.kl_loss().reshape(1)
             out = kl if worked["reads"] == "kl" else torch.cat([out.flatten(), kl])

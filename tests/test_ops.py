@@ -209,7 +209,7 @@ def test_a_dnsd_layer_of_plain_functions_is_the_fused_one():
 
 def test_the_layers_use_nothing_that_an_outside_author_lacks():
     """Besides `dnsd.ops`, they import only helpers in plain torch."""
-    helpers = {"_checks", "_declaration", "_json", "_parts", "_tensors"}
+    helpers = {"_checks", "_declaration", "_edge_types", "_json", "_parts", "_tensors"}
     private = [*vars(dnsd.Graph), *vars(dnsd.Graph(EDGE_INDEX, NODES))]
     private = {name for name in private if re.match("_[a-z]", name)}
     layers = [*ROOT.glob("dnsd/_nn/*.py"), *ROOT.glob("dnsd/zoo/**/*.py")]

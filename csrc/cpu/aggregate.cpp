@@ -23,7 +23,8 @@ class AggregateCall {
     const Edges edges{p_.by_receiver, p_.by_sender,        p_.scale,
                       p_.edge_weight, p_.grad_edge_weight, p_.features};
     SheafForm form{p_.map, p_.f, RawOrder::by_end(table_width_), p_.backward};
-    form.clamps = stages_.root, form.packs = &stages_ == &kNoStages, form.stages = &stages_;
+    form.clamps = stages_.root, form.stages = &stages_;
+    form.packs = &stages_ == &kNoStages || (stages_.types && can_pack(stages_));
     form.own = p_.own, form.cross = p_.cross;
     const bool is_cross = !p_.own && p_.cross == 1;
     form.only_crosses = is_cross && !p_.accumulate;

@@ -40,8 +40,7 @@ class DnsdLayer {
         channels_(p.map.d * p.f),
         raws_(4 * p.map.width),
         edges_{p.by_receiver, p.by_sender, p.scale, p.edge_weight, p.grad_edge_weight, p.features},
-        sums_(edges_, {p.map, p.f, {{{0, raws_ / 2}, {1, raws_ / 2 + 1}}, 2}, p.backward}, p.own,
-              p.cross, p.x, p.backward ? p.out : p.message,
+        sums_(edges_, form(), p.own, p.cross, p.x, p.backward ? p.out : p.message,
               !p.backward && receivers_ == nodes_ ? p.out : nullptr, threads, scratch_),
         builders_{joined(p.source_weight, p.target_weight, raws_ / 2 * channels_),
                   joined(p.source_bias, p.target_bias, p.map.width), 2 * p.map.width, channels_},
@@ -55,6 +54,12 @@ class DnsdLayer {
   }
 
  private:
+  SheafForm form() const {
+    SheafForm form{p_.map, p_.f, {{{0, raws_ / 2}, {1, raws_ / 2 + 1}}, 2}, p_.backward};
+    form.stages = &p_.stages;
+    return form;
+  }
+
   const T* joined(const void* first, const void* second, Index n) {
     T* both = take_as_is<T>(scratch_, 2 * n);
     copy(both, static_cast<const T*>(first), n), copy(both + n, static_cast<const T*>(second), n);

@@ -53,20 +53,29 @@ class EdgeBatch {
             [&](int lane) DNSD_LAMBDA {
               __builtin_prefetch(ahead + next_[lane] * pitch);
               return combine(load<V>(p + receivers[lane] * pitch),
-                             load<V>(q + senders[lane] * pitch));
+                             load<V>(q + senders[lane] * pitch), lane);
             },
             [&](int r, V column) DNSD_LAMBDA { tile[k + r] = column; });
       };
-      if (kSingle<V> && view_->factored)
-        read([](V a, V b) DNSD_LAMBDA { return (b - a) / (b + a); });
-      else read([](V a, V b) DNSD_LAMBDA { return a + b; });
+      const auto of_type = [&](int lane) DNSD_LAMBDA {
+        return load<V>(view_->type_table + type_rows_[lane] + k);
+      };
+      const auto ratio = [](V a, V b) DNSD_LAMBDA { return (b - a) / (b + a); };
+      const bool factored = kSingle<V> && view_->factored;
+      if (factored && view_->types)
+        read([&](V a, V b, int lane) DNSD_LAMBDA { return ratio(a, b * of_type(lane)); });
+      else if (factored) read([&](V a, V b, int) DNSD_LAMBDA { return ratio(a, b); });
+      else if (view_->types)
+        read([&](V a, V b, int lane) DNSD_LAMBDA { return a + b + of_type(lane); });
+      else read([](V a, V b, int) DNSD_LAMBDA { return a + b; });
     }
   }
 
   // Adds factor * tile [n] to the rows `to` of the pieces, from `at` on; and the same to the far
-  // nodes' rows of far_sums. Either may be null. n is in whole vectors.
+  // nodes' rows of far_sums, and to the types' rows of type_sums. Each may be null. n is in whole
+  // vectors.
   __attribute__((noinline)) void add(T* Piece<T>::* to, T* far_sums, Index at, const V* tile,
-                                     Index n, V factor) const {
+                                     Index n, V factor, T* type_sums = nullptr) const {
     const Index pitch = view_->grad_pitch;
     const int used = count;
     for (Index k = 0; k < n; k += kWidth) {
@@ -76,6 +85,10 @@ class EdgeBatch {
       for (int lane = 0; far_sums && lane < used; ++lane) {
         __builtin_prefetch(far_sums + next_[lane] * pitch + at + k);
         T* row = far_sums + far[lane] * pitch + at + k;
+        store(row, load<V>(row) + rows[lane]);
+      }
+      for (int lane = 0; type_sums && lane < used; ++lane) {
+        T* row = type_sums + type_rows_[lane] + k;
         store(row, load<V>(row) + rows[lane]);
       }
       for (const Run* run = runs_; to && run < runs_ + run_count_; ++run) {
@@ -172,6 +185,8 @@ class EdgeBatch {
         next_[lane] = far[lane] = other[used], near[lane] = near[used];
       }
     }
+    for (int lane = 0; view_->types && lane < kWidth; ++lane)
+      type_rows_[lane] = view_->type_row(first_ + smaller(lane, count - 1));
     T values[kWidth];
     scale = splat<V>(1);
     if (const T* scales = view_->scale) {
@@ -254,6 +269,7 @@ class EdgeBatch {
   const WalkView<T>* view_;
   Index first_ = 0;
   Index next_[kWidth];  // the far nodes of the next batch, to prefetch
+  Index type_rows_[kWidth];  // where each edge's row of the types' table starts
   Run runs_[kWidth];
   int run_count_ = 0;
 };

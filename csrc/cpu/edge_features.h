@@ -1,5 +1,5 @@
-// The edge features' terms in the raw values, and their backward pass, for each of the edge
-// kernels.
+// The terms that edge features add to the raw values, and their backward pass, for each of the edge
+// kernels. For the diagonal kernel those of the edges' types are among them.
 #pragma once
 
 #include "edge_batch.h"
@@ -19,7 +19,8 @@ class BlockFeatures {
  public:
   // If a block takes one loop, that writes the gradients over the terms.
   BlockFeatures(const WalkView<T>& view, bool one_loop) : view_(view) {
-    if (!view.edge_dim) return;
+    if (!view.has_terms()) return;
+    if (view.types) type_rows_ = take_as_is<Index>(scratch_, smaller(kWalkBlock, view.edges));
     terms = take_as_is<V>(scratch_, smaller(kWalkBlock, view.edges));
     grad_terms = one_loop ? terms : take_as_is<V>(scratch_, smaller(kWalkBlock, view.edges));
   }
@@ -28,6 +29,7 @@ class BlockFeatures {
   V* grad_terms = nullptr;  // the terms' gradient, for the loops to write
 
   void fill(Block<T> block, Index table_at) const {
+    if (view_.types) fill_from_types(block, table_at);
     over_slabs([&](auto slab, Index k) {
       if constexpr (kSingle<V>)
         if (view_.factored && k + slab() == view_.edge_dim)
@@ -37,10 +39,42 @@ class BlockFeatures {
   }
 
   void backward(Block<T> block, Index table_at) const {
+    if (view_.types) types_backward(block, table_at);
     over_slabs([&](auto slab, Index k) { slab_backward<slab()>(block, table_at, k); });
   }
 
  private:
+  // The first group of stalks looks the types up, for all groups.
+  __attribute__((noinline)) void fill_from_types(Block<T> block, Index table_at) const {
+    const WalkView<T> view = view_;  // a copy that stores cannot be taken to change
+    const Index first = block.first->begin, n = block.edges();
+    Index* const rows = type_rows_;
+    V* const out = terms;
+    if (table_at == 0)
+      for (Index e = 0; e < n; ++e) rows[e] = view.type_row(first + e);
+    for (Index e = 0; e < n; ++e) out[e] = load<V>(view.type_table + rows[e] + table_at);
+  }
+
+  // A run of one type is summed in a register, or each addition would wait for the last store.
+  __attribute__((noinline)) void types_backward(Block<T> block, Index table_at) const {
+    T* const sums = view_.type_sums(block.shared_sums) + table_at;
+    const Index* const rows = type_rows_;
+    const V* const grads = grad_terms;
+    const Index n = block.edges();
+    Index e = 0;
+    const auto add = [&](Index row, V value) DNSD_LAMBDA {
+      store(sums + row, load<V>(sums + row) + value);
+    };
+    for (; e + 4 <= n; e += 4) {
+      const Index row = rows[e];
+      if (((rows[e + 1] ^ row) | (rows[e + 2] ^ row) | (rows[e + 3] ^ row)) == 0)
+        add(row, (grads[e] + grads[e + 1]) + (grads[e + 2] + grads[e + 3]));
+      else
+        for (Index k = e; k < e + 4; ++k) add(rows[k], grads[k]);
+    }
+    for (; e < n; ++e) add(rows[e], grads[e]);
+  }
+
   template <int N = kSlab, class Body>
   DNSD_INLINE void over_slabs(Body body, Index k = 0) const {
     for (; k + N <= view_.edge_dim; k += N) body(std::integral_constant<int, N>(), k);
@@ -62,14 +96,14 @@ class BlockFeatures {
     const T* attr = view_.attr + first;
     V linear[N], *out = terms;
     load_linear<N>(linear, table_at, first);
-    // |P + Q| < 20, so past the clamp the tanh is 1 to rounding, and below it nothing overflows.
+    const bool continues = first || view_.types;
     const auto exponentiate = [&](Index e) DNSD_LAMBDA {
-      if constexpr (Exponentiates) out[e] = exp_of_twice(clamp(out[e], 30));
+      if constexpr (Exponentiates) out[e] = exp_of_term(out[e]);
     };
     for (Index e = 0; e < n; ++e) {
       const T* row = attr + edge[e] * size;
       __builtin_prefetch(attr + edge[e + ahead] * size, 0, 2);
-      V total = first ? out[e] : V{};
+      V total = continues ? out[e] : V{};
 #pragma GCC unroll 8
       for (int k = 0; k < N; ++k) total += row[k] * linear[k];
       out[e] = total;
@@ -112,6 +146,7 @@ class BlockFeatures {
 
   const WalkView<T>& view_;
   Scratch scratch_;
+  Index* type_rows_ = nullptr;  // for each edge of the block, where its type's row starts
 };
 
 // For the matrix kernel, with an edge in each lane. It reads the first `raws` of the raw values.

@@ -40,7 +40,6 @@ class EdgeMaps {
       held_grads_ = tile(kHeld * width_), held_units_ = tile(kHeld * hidden_);
       hidden_sums_ = tile(width_ * (hidden_ + 1));
     }
-    if (stages_.types) type_terms_ = tile(read_);
     for (int k = 0; k < 2; ++k) {
       V* raw = raw_ + k * width_;
       tiles_[k] = {raw, maths.in_place ? raw : tile(maths.size),
@@ -64,7 +63,6 @@ class EdgeMaps {
     }
     batch.read_tables(table_, padded<V>(read_));
     if (view_.edge_dim) features_.add_terms(batch, table_);
-    if (stages_.types) add_type_rows(batch);
     if (hidden_ && width_) run_hidden_layer();
     if (drawn_) draws_.draw(batch, raw_, table_);
     if (!view_.map.gated) return;
@@ -94,10 +92,8 @@ class EdgeMaps {
     if (hidden_ && width_) hidden_layer_backward(batch.used_lanes(factor));
     if (drawn_) draws_.backward(grad_table_, table_, grad_raw_);
     if (view_.edge_dim && view_.sends) features_.backward(batch, grad_table_, factor);
-    if (stages_.types && view_.sends)
-      scatter_add(stage_sums(block), positions_, 2 * table_width_, batch.count, grad_table_, read_,
-                  factor);
-    batch.add(&Piece<T>::raw, block.far_sums, 0, grad_table_, padded<V>(read_), factor);
+    T* const type_sums = view_.types && view_.sends ? view_.type_sums(block.shared_sums) : nullptr;
+    batch.add(&Piece<T>::raw, block.far_sums, 0, grad_table_, padded<V>(read_), factor, type_sums);
   }
 
   // Adds what it has summed for each lane to the block's sums.
@@ -107,31 +103,17 @@ class EdgeMaps {
     if (!hidden_) return;
     add_held();
     const Index size = width_ * (hidden_ + 1);
-    add_lanes(stage_sums(block) + stages_.types * 2 * hidden_, hidden_sums_, size);
+    add_lanes(view_.stage_sums(block.shared_sums), hidden_sums_, size);
     clear(hidden_sums_, size);
   }
 
   // Where the sums of the later stages' parameters start.
   T* later_sums(const Block<T>& block) const {
-    return stage_sums(block) + stages_.types * 2 * table_width_ +
-           (hidden_ ? width_ * (hidden_ + 1) : 0);
+    return view_.stage_sums(block.shared_sums) + (hidden_ ? width_ * (hidden_ + 1) : 0);
   }
 
  private:
   V* tile(Index n) { return take<V>(scratch_, padded<V>(n)); }
-
-  T* stage_sums(const Block<T>& block) const {
-    return block.shared_sums + view_.edge_dim * view_.pitch;
-  }
-
-  // Leaves the edges' types in positions_.
-  __attribute__((noinline)) void add_type_rows(const EdgeBatch<V>& batch) {
-    batch.positions(positions_);
-    for (Index& position : positions_) position = stages_.edge_type[position];
-    const T* rows = static_cast<const T*>(stages_.type_rows);
-    gather(type_terms_, read_, rows, positions_, 2 * table_width_);
-    for (Index k = 0; k < read_; ++k) table_[k] += type_terms_[k];
-  }
 
   __attribute__((noinline)) void run_hidden_layer() const {
     const T *weight = static_cast<const T*>(stages_.hidden_weight),
@@ -184,7 +166,7 @@ class EdgeMaps {
   V* grads_[2] = {};
   V *table_, *raw_;  // before and after the hidden layer or the draw
   V *grad_table_ = nullptr, *grad_raw_ = nullptr;
-  V *type_terms_ = nullptr, *hidden_sums_ = nullptr;
+  V *hidden_sums_ = nullptr;
   V *held_grads_ = nullptr, *held_units_ = nullptr;
   Index held_ = 0;
   Index positions_[kLanes<V>];

@@ -1,6 +1,7 @@
 // What the edge kernels are asked to do. `Sheaf` lays out their arrays and picks among them.
 #pragma once
 
+#include "elementary.h"
 #include "runtime.h"
 #include "simd.h"
 
@@ -39,11 +40,18 @@ struct EdgeJob {
   const T *attr, *linear;
   T* grad_attr;
 
-  // Only the matrix and the function kernel take any.
+  // With types > 0, P + Q gains the row of `type_table` for the edge's type. Those rows are like
+  // q's: with factored tables, and no edge features, they hold exponentials too.
+  Index types;
+  const std::int64_t* edge_type;
+  const T* type_table;
+
+  // Beyond the types, only the matrix and the function kernel take any.
   const Stages* stages;
   int own, cross;  // for the function kernel; the gradient of X_i follows the tables' in grad_p
 
-  // The gradients that all edges share, to add to: that of `linear`, then the stages' parameters'.
+  // The gradients that all edges share, to add to: those of `linear` and of `type_table`, and then
+  // those of the later stages' parameters.
   Index shared_size;
   T* grad_shared;
 
@@ -64,8 +72,18 @@ struct EdgeJob {
   // apart. The gradient of x is the first pair's.
   Index pairs, pair_step;
 
+  bool has_terms() const { return edge_dim || types; }
+  T* type_sums(T* shared_sums) const { return shared_sums + edge_dim * pitch; }
+  T* stage_sums(T* shared_sums) const { return type_sums(shared_sums) + types * pitch; }
   Index given_pitch() const { return stages->ends == Ends::both ? 2 * map.width : map.width; }
 };
+
+// e^(2 term), for an edge's own term beside factored tables. There |P + Q| < 20, so past the clamp
+// the tanh is 1 to rounding, and below it nothing overflows.
+template <class V>
+DNSD_INLINE V exp_of_term(V term) {
+  return exp_of_twice(clamp(term, 30));
+}
 
 // For diagonal maps a vector has stalks in its lanes, so that the maps multiply a state as they
 // are. A group of stalks takes one vector of a table and `vectors` of a state. In each half of a

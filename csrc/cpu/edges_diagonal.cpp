@@ -6,8 +6,8 @@
 namespace dnsd::DNSD_ISA {
 namespace {
 
-// The first two promise factored tables and no edge weights, and the first no edge features.
-enum class Form { plain, with_features, any };
+// The first two promise factored tables and no edge weights, and the first no terms of the edges.
+enum class Form { plain, with_terms, any };
 
 // One group of stalks, at `table_at` in a table's row, and N vectors of the states from `state_at`
 // on. N = 0 sums the degree. It `continues` if earlier vectors of the group have had their loop.
@@ -26,7 +26,7 @@ __attribute__((noinline)) void run_chunk(const WalkView<Scalar<V>>& shared, Bloc
   const T* far_table = view.far_table + table_at;
   const T* far_states = reads_far ? view.far_states + state_at : nullptr;
   T* const far_sums = sends && block.far_sums ? block.far_sums + table_at : nullptr;
-  const bool has_terms = F == Form::with_features || (!quick && view.edge_dim);
+  const bool has_terms = F == Form::with_terms || (!quick && view.has_terms());
   const V* const terms = features.terms;
   V* const grad_terms = features.grad_terms;
   const Index first = block.first->begin;
@@ -109,7 +109,7 @@ class DiagonalKernel {
     const Index vectors = view_.sum == Sum::degree ? 0 : packing_.vectors;
     for (Index group = 0; group < packing_.groups; ++group) {
       const Index table_at = group * kLanes<V>;
-      if (view_.edge_dim) features_.fill(block, table_at);
+      if (view_.has_terms()) features_.fill(block, table_at);
       if (view_.sum == Sum::degree) run_vectors(0, block, table_at, table_at);
       for (Index done = 0, chunks = parts_of(vectors, kChunk); chunks > 0; --chunks) {
         const Index n = (vectors - done) / chunks;
@@ -135,8 +135,8 @@ class DiagonalKernel {
     auto* loop = run_chunk<V, S, Form::any, N>;
     if constexpr (kSingle<V>)
       if (view_.factored && !view_.edge_weight)
-        loop = view_.edge_dim ? run_chunk<V, S, Form::with_features, N>
-                              : run_chunk<V, S, Form::plain, N>;
+        loop = view_.has_terms() ? run_chunk<V, S, Form::with_terms, N>
+                                 : run_chunk<V, S, Form::plain, N>;
     const bool continues = N > 0 && state_at > table_at * packing_.vectors;
     loop(view_, block, features_, table_at, state_at, continues);
   }

@@ -25,6 +25,7 @@ struct DnsdProblem {
   void* grad_parameters;  // those of source_weight ... norm_bias, end to end
   void* grad_edge_weight;
   EdgeFeatures features;
+  Stages stages;  // none but the types
 };
 
 // out = (1 + tanh eps) X - alpha ELU(L W1 dropout(X) W2), for the normalised sheaf Laplacian L with

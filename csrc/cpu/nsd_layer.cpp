@@ -37,7 +37,7 @@ class NsdLayer {
     const auto add_part = [&](MapShape map, const Stages& stages, int sign, bool clamps) {
       SheafForm form{map, p.f, {{{0, 1}, {1, 0}}, 2}, p.backward, p.orthogonal, clamps};
       form.stages = &stages;
-      form.packs = !(stages.hidden || stages.skips_tanh || has_function(stages));
+      form.packs = can_pack(stages);
       if (has_function(stages)) form.own = 1, form.cross = -1;
       const bool has_own_term = !p.adjacency && !has_function(stages);
       const LaplacianForm terms{has_own_term ? sign : -sign, has_own_term, p.detaches_roots};

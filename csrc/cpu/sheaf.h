@@ -39,6 +39,12 @@ DNSD_INLINE bool has_function(const Stages& stages) {
   return stages.function != Function::none || stages.stalk_weight;
 }
 
+// Whether the diagonal kernel can run those stages.
+DNSD_INLINE bool can_pack(const Stages& stages) {
+  return !(stages.hidden || stages.skips_tanh || has_function(stages) || stages.root ||
+           stages.ends != Ends::both);
+}
+
 struct SheafForm {
   MapShape map;
   Index f;
@@ -46,7 +52,7 @@ struct SheafForm {
   bool backward;
   bool orthogonal = false;  // take A^T A as I
   bool clamps = false;      // see EdgeJob::root
-  bool packs = true;        // diagonal maps go to their own kernel, which takes no stages
+  bool packs = true;        // diagonal maps go to their own kernel, whose only stage is types
   const Stages* stages = &kNoStages;
   int own = 0, cross = 1;     // for a function on the edges
   bool only_crosses = false;  // it sums no degree, and adds to no gradient of x
@@ -83,11 +89,11 @@ class Sheaf {
     job_.p = p_ = rows(job_.pitch), job_.q = q_ = rows(job_.pitch);
     if (form.backward) {
       job_.grad_p = rows(job_.grad_pitch), job_.grad_q = rows(job_.grad_pitch);
-      job_.shared_size = job_.edge_dim * job_.pitch + stages.parameters;
+      job_.shared_size = (job_.edge_dim + job_.types) * job_.pitch + later_parameters();
       job_.grad_shared = take<T>(scratch, job_.shared_size);
     }
     const bool tanh_is_first = starts_with_tanh(map.family) && !stages.skips_tanh &&
-                               !stages.hidden && !stages.types && (packed_ || !job_.edge_dim);
+                               !stages.hidden && (packed_ || !job_.edge_dim);
     if (kSingle<V> && tanh_is_first && !map.gated && map.width > 0)
       sizes_ = take_as_is<std::uint8_t>(scratch, nodes());
   }
@@ -95,7 +101,8 @@ class Sheaf {
   // Whether its diagonal maps go to the kernel for sparse graphs.
   static bool is_unpacked(const Edges& edges, const SheafForm& form) {
     constexpr Index most_degree = 16;
-    const bool is_plain = form.map.family == Family::diagonal && form.packs && !edges.features.size;
+    const bool has_terms = edges.features.size || form.stages->types;
+    const bool is_plain = form.map.family == Family::diagonal && form.packs && !has_terms;
     return Unpacked::kExists<V> && is_plain && form.only_crosses &&
            Unpacked::fits(form.map.d, form.f) &&
            edges.count() <= most_degree * edges.by_sender.count;
@@ -138,6 +145,9 @@ class Sheaf {
     job_.factored = !(seen & kLarge) && 2 * smaller(usual_a, usual_b) >= nodes();
     if (!job_.factored) return;
     const Index pitch = job_.pitch;
+    if (!job_.edge_dim)
+      for (T* row = type_table_; row < type_table_ + job_.types * pitch; row += kLanes<V>)
+        store(row, exp_of_term(load<V>(row)));
     run_workers(threads_, parts_of(nodes(), kNodeBlock), [&](BlockQueue& queue) {
       for (Index block; queue.take(block);) {
         const Index first = block * kNodeBlock, count = smaller(kNodeBlock, nodes() - first);
@@ -241,7 +251,7 @@ class Sheaf {
 
  private:
   // A node's raw values: those of A, or of B, have a root mean square of 1/4 or more; one is 20 or
-  // more (with edge features 10), or NaN.
+  // more (with edge features or types 10), or NaN.
   static constexpr unsigned kUsualA = 1, kUsualB = 2, kLarge = 4;
 
   Index nodes() const { return job_.by_sender.count; }
@@ -296,8 +306,14 @@ class Sheaf {
         const Index at = entry(k);
         return at < 0 ? at : raw_at(side, at >= width, at < width ? at : at - width);
       });
-    if (size == 0 || n == 0) return;
+    const Stages& stages = *form_.stages;
+    if (n == 0 || (size == 0 && stages.types == 0)) return;
     entries_ = Layout<V>(scratch_, n, entry);
+    job_.types = stages.types, job_.edge_type = stages.edge_type;
+    job_.type_table = type_table_ = take<T>(scratch_, stages.types * entries_.size());
+    each_of_types([&](Index ours, Index given) {
+      type_table_[ours] = static_cast<const T*>(stages.type_rows)[given];
+    });
     T* linear = take<T>(scratch_, size * entries_.size());
     each_linear([&](Index ours, Index given) {
       linear[ours] = static_cast<const T*>(features_.linear)[given];
@@ -315,6 +331,19 @@ class Sheaf {
           visit(row * pitch + k, at * features_.size + row);
   }
 
+  // The same for the job's `type_table` and the stages' `type_rows`.
+  template <class Visit>
+  void each_of_types(Visit visit) const {
+    for (Index row = 0, pitch = entries_.size(); row < job_.types; ++row)
+      for (Index k = 0; k < pitch; ++k)
+        if (const Index at = entries_.source(k); at >= 0)
+          visit(row * pitch + k, row * 2 * table_width_ + at);
+  }
+
+  // The stages' parameters: those of the types, and the others.
+  Index type_parameters() const { return form_.stages->types * 2 * table_width_; }
+  Index later_parameters() const { return form_.stages->parameters - type_parameters(); }
+
   void note_sizes(const NodeBatch<V>& batch, const V* raw) const {
     const Index width = job_.map.width;
     Bits<V> found{};
@@ -325,7 +354,7 @@ class Sheaf {
         total += squares, peak = squares > peak ? squares : peak;
       }
       found |= Bits<V>(total >= T(width) / 16) & (map ? kUsualB : kUsualA);
-      found |= ~Bits<V>((peak < T(job_.edge_dim ? 100 : 400)) & (total == total)) & kLarge;
+      found |= ~Bits<V>((peak < T(job_.has_terms() ? 100 : 400)) & (total == total)) & kLarge;
     }
     for (int lane = 0; lane < batch.count; ++lane) sizes_[batch.first + lane] = found[lane];
   }
@@ -349,9 +378,12 @@ class Sheaf {
     each_linear([&](Index ours, Index given) {
       static_cast<T*>(features_.grad_linear)[given] += job.grad_shared[ours];
     });
-    const T* of_stages = job.grad_shared + job.edge_dim * job.pitch;
-    for (Index k = 0; k < job.stages->parameters; ++k)
-      static_cast<T*>(job.stages->grad_parameters)[k] += of_stages[k];
+    T* const of_stages = static_cast<T*>(job.stages->grad_parameters);
+    each_of_types([&](Index ours, Index given) {
+      of_stages[given] += job.type_sums(job.grad_shared)[ours];
+    });
+    for (Index k = 0; k < later_parameters(); ++k)
+      of_stages[type_parameters() + k] += job.stage_sums(job.grad_shared)[k];
     clear(job.grad_shared, job.shared_size);
   }
 
@@ -364,7 +396,7 @@ class Sheaf {
   Index table_width_;  // a node's values of P, or of Q, for one map
   Blocks<V> blocks_;
   Layout<V> tables_[2], entries_, receivers_;
-  T *p_, *q_;
+  T *p_, *q_, *type_table_ = nullptr;
   std::uint8_t* sizes_ = nullptr;  // of each node's raw values; null if they cannot be factored
 };
 

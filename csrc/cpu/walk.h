@@ -39,6 +39,13 @@ struct WalkView : EdgeJob<T> {
     return this->edge_weight ? value * this->edge_weight[rows.edge[e]] : value;
   }
 
+  // Where the row for that edge's type starts in the types' table. One walk of two meets the types
+  // out of order, so a later one is fetched.
+  DNSD_INLINE Index type_row(Index e) const {
+    __builtin_prefetch(this->edge_type + rows.edge[smaller(e + 64, edges - 1)]);
+    return this->edge_type[rows.edge[e]] * this->pitch;
+  }
+
   // For looking ahead: e may be past the end.
   DNSD_INLINE Index far_node(Index e) const { return rows.other[smaller(e, edges - 1)]; }
 

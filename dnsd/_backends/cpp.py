@@ -88,14 +88,15 @@ def stage_fields(stages: Stages, table: int, parameters: int) -> Fields:
     }
 
 
-class NsdExtras(NamedTuple):
-    """What a `StagedNsdLayer` adds to the problem of its plain layer, or overrides."""
+class Extras(NamedTuple):
+    """What a layer with stages adds to the problem of its plain layer, or overrides."""
 
     fields: Fields
     arrays: Arrays
 
 
-_NO_EXTRAS = NsdExtras(
+_NO_TYPES = Extras({}, {})
+_NO_EXTRAS = Extras(
     stage_fields(Stages(), 0, 0) | {"adjacency": False, "detaches_roots": False, "alphas": 1}, {}
 )
 
@@ -127,14 +128,16 @@ class Cpp(Native):
         )
         return Rows(start, other, edge)
 
-    def dnsd_layer(self, call: DnsdLayer) -> tuple[Tensor, Tensor]:
+    def dnsd_layer(self, call: DnsdLayer, extras: Extras = _NO_TYPES) -> tuple[Tensor, Tensor]:
         """The output; and the message, in an order that only the backward pass reads."""
         shape = (call.incidence.by_receiver.size, *call.x.shape[1:])
         out, message = self.empty(call.x, shape), self.empty(call.x, shape)
-        self._run_dnsd_layer(call, {"out": out, "message": message})
+        self._run_dnsd_layer(call, {"out": out, "message": message}, extras)
         return out, message
 
-    def dnsd_layer_backward(self, call: DnsdLayer, grad: Tensor, message: Tensor) -> DnsdGrads:
+    def dnsd_layer_backward(
+        self, call: DnsdLayer, grad: Tensor, message: Tensor, extras: Extras = _NO_TYPES
+    ) -> DnsdGrads:
         x = call.x
         grad_x = self.empty(x, x.shape)
         grad_weights, grad_edge_weight = _room_for_weight_grads(call)
@@ -148,10 +151,10 @@ class Cpp(Native):
             "features.grad_attr": grad_attr,
             "features.grad_linear": grad_linear,
         }
-        self._run_dnsd_layer(call, outputs)
+        self._run_dnsd_layer(call, outputs, extras)
         return DnsdGrads(grad_x, grad_weights, grad_edge_weight, grad_attr, grad_linear)
 
-    def _run_dnsd_layer(self, call: DnsdLayer, outputs: Arrays) -> None:
+    def _run_dnsd_layer(self, call: DnsdLayer, outputs: Arrays, extras: Extras) -> None:
         _, d, f = call.x.shape
         weights, width = call.weights, call.source_weight.shape[0]
         fields = _dnsd_settings(call.family, d, f, width, call.terms, call.form)
@@ -171,12 +174,13 @@ class Cpp(Native):
             "edge_weight": call.edge_weight,
             "keep": call.keep,
             "scale": call.scale,
+            **extras.arrays,
             **outputs,
         }
-        self._run_layer("dnsd_layer", call, fields, arrays)
+        self._run_layer("dnsd_layer", call, fields | extras.fields, arrays)
 
     def nsd_layer(
-        self, call: NsdLayer, extras: NsdExtras = _NO_EXTRAS
+        self, call: NsdLayer, extras: Extras = _NO_EXTRAS
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The output, and the two sums over edges in an order that only `backward` reads."""
         x = call.x
@@ -191,7 +195,7 @@ class Cpp(Native):
         grad: Tensor,
         cross: Tensor,
         degree: Tensor,
-        extras: NsdExtras = _NO_EXTRAS,
+        extras: Extras = _NO_EXTRAS,
     ) -> NsdGrads:
         x = call.x
         grad_x, grad_u = self.empty(x, x.shape), self.empty(x, call.u.shape)
@@ -211,7 +215,7 @@ class Cpp(Native):
         self._run_nsd_layer(call, outputs, extras)
         return NsdGrads(grad_x, grad_u, grad_weights, grad_edge_weight, grad_attr, grad_linear)
 
-    def _run_nsd_layer(self, call: NsdLayer, outputs: Arrays, extras: NsdExtras) -> None:
+    def _run_nsd_layer(self, call: NsdLayer, outputs: Arrays, extras: Extras) -> None:
         fields = {
             **map_fields(call.maps, call.learned_stalks(), call.weight.shape[0]),
             "f": call.x.shape[2],
@@ -307,6 +311,7 @@ def _dnsd_settings(
         "odd": form.odd,
         "as_printed": form.as_printed,
         "norm": NORMS.index(form.norm),
+        **stage_fields(Stages(), 0, 0),
     }
 
 

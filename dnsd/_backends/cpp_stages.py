@@ -6,9 +6,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from .cpp import Cpp, NsdExtras, stage_fields
+from .cpp import Cpp, Extras, stage_fields
 from .interface import Features
-from .layers import StagedNsdLayer
+from .layers import StagedNsdLayer, TypedDnsdLayer
 from .native import Arrays, Fields, edge_dim_of, feature_arrays, graph_fields, map_fields
 from .stages import (
     OTHER_ARRAYS,
@@ -56,7 +56,7 @@ def _stages_of_problem(
     return stage_fields(stages, table, parameters), _inside("stages", arrays)
 
 
-def _extras(call: StagedNsdLayer, grads: _StageGrads | None, of_given: Tensor | None) -> NsdExtras:
+def _extras(call: StagedNsdLayer, grads: _StageGrads | None, of_given: Tensor | None) -> Extras:
     fields, arrays = _stages_of_problem(call.stages, call.weight.shape[0], grads)
     fields |= {
         **map_fields(call.maps, call.plain().learned_stalks(), call.width()),
@@ -64,7 +64,13 @@ def _extras(call: StagedNsdLayer, grads: _StageGrads | None, of_given: Tensor | 
         "detaches_roots": call.form.detaches_roots,
         "alphas": call.alpha.numel(),
     }
-    return NsdExtras(fields, arrays | {"given": call.given, "grad_given": of_given})
+    return Extras(fields, arrays | {"given": call.given, "grad_given": of_given})
+
+
+def _types_of(call: TypedDnsdLayer, grad: Tensor | None) -> Extras:
+    fields: Fields = {"types": len(call.type_rows), "parameters": call.type_rows.numel()}
+    arrays = {"edge_type": call.edge_type, "type_rows": call.type_rows, "grad_parameters": grad}
+    return Extras(_inside("stages", fields), _inside("stages", arrays))
 
 
 class CppStages:
@@ -119,6 +125,15 @@ class CppStages:
         fields |= _inside("sum", of_sum)
         arrays |= _inside("sum", inputs | feature_arrays(features) | outputs)
         self._cpp.run("message", call.x, fields, arrays)
+
+    def dnsd_layer(self, call: TypedDnsdLayer) -> tuple[Tensor, Tensor]:
+        return self._cpp.dnsd_layer(call.plain(), _types_of(call, None))
+
+    def dnsd_layer_backward(self, call: TypedDnsdLayer, grad: Tensor, message: Tensor) -> Grads:
+        of_types = grad.new_zeros(call.type_rows.shape)
+        extras = _types_of(call, of_types)
+        grads = self._cpp.dnsd_layer_backward(call.plain(), grad, message, extras)
+        return {**grads._asdict(), "type_rows": of_types}
 
     def nsd_layer(self, call: StagedNsdLayer) -> tuple[Tensor, Tensor, Tensor]:
         return self._cpp.nsd_layer(call.plain(), _extras(call, None, None))

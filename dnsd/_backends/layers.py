@@ -44,6 +44,41 @@ class DnsdLayer(NamedTuple):
         return sizes | {"width": width, "2c": 2 * d * f}
 
 
+class TypedDnsdLayer(NamedTuple):
+    """A `DnsdLayer` whose edges have types, as in `Stages`."""
+
+    x: Annotated[Tensor, Array("nodes d f")]
+    source_weight: Annotated[Tensor, Array("width 2c", pack="weights")]
+    target_weight: Annotated[Tensor, Array("width 2c", pack="weights")]
+    source_bias: Annotated[Tensor, Array("width", pack="weights")]
+    target_bias: Annotated[Tensor, Array("width", pack="weights")]
+    weights: UpdateWeights
+    edge_weight: Annotated[Tensor | None, Array("edges")]
+    keep: Annotated[Tensor | None, Array("receivers d", learned=False)]
+    scale: Annotated[Tensor | None, Array("nodes", learned=False)]
+    incidence: Incidence
+    family: str
+    terms: Terms
+    form: UpdateForm
+    edge_type: Tensor
+    type_rows: Annotated[Tensor, Array("types 2 width")]
+    features: Features | None = None
+
+    @staticmethod
+    def of(layer: DnsdLayer, stages: Stages) -> "TypedDnsdLayer":
+        """That layer, with the types of those stages."""
+        assert stages.edge_type is not None and stages.type_rows is not None
+        types = {"edge_type": stages.edge_type, "type_rows": stages.type_rows}
+        return TypedDnsdLayer(**layer._asdict(), **types)
+
+    def plain(self) -> DnsdLayer:
+        """The layer without the types."""
+        return DnsdLayer(*[getattr(self, name) for name in DnsdLayer._fields])
+
+    def sizes(self) -> Sizes:
+        return self.plain().sizes() | {"2": 2, "types": self.type_rows.shape[0]}
+
+
 class DnsdGrads(NamedTuple):
     x: Tensor
     weights: Tensor  # those of all `parameters`, end to end

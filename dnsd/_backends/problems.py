@@ -147,6 +147,7 @@ CPU_PROBLEMS = {
         (c_void_p, "edge_weight keep scale message out"),
         (c_void_p, "grad_out grad_parameters grad_edge_weight"),
         (EdgeFeatures, "features"),
+        (Stages, "stages"),
     ),
     "nsd_layer": structure(
         "NsdProblem",

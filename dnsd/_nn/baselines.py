@@ -28,7 +28,7 @@ from .diffusion import OPTION_NAMES
 IGNORED = tuple(
     name
     for name in (*OPTION_NAMES, *BETWEEN_NAMES, "num_stalks")
-    if name not in ("dropout", "input_dropout", "edge_dim")
+    if name not in ("dropout", "input_dropout", "edge_dim", "num_edge_types")
 )
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from .. import ops
 from .._bipartite import Bipartite
 from .._checks import check_choice, check_count, check_flags, check_options, check_probability
+from .._edge_types import new_type_weight, reset_type_weight, terms_of_edges, with_type_columns
 from .._parts import is_plain, reset_parts
 from .._tensors import SATURATED, pairs, square, sum_type
 from .inputs import chosen_attr, edge_mask_holder, edge_terms
@@ -42,6 +43,7 @@ class Options:
     as_printed: bool = False
     edge_dim: int | None = None
     warm_start: bool = False
+    num_edge_types: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("map_type", self.map_type, ("diagonal", "full", "orthogonal"))
@@ -50,6 +52,8 @@ class Options:
         check_probability("stalk_dropout", self.stalk_dropout)
         if self.edge_dim is not None:
             check_count("edge_dim", self.edge_dim)
+        if self.num_edge_types is not None:
+            check_count("num_edge_types", self.num_edge_types)
         flags = [field.name for field in dataclasses.fields(self) if field.type is bool]
         check_flags(**{name: getattr(self, name) for name in flags})
         if self.warm_start and (self.map_type == "orthogonal" or not self.adj):
@@ -146,8 +150,12 @@ class Diffusion(nn.Module):
         if options.use_diff_mlp:
             c = d * f
             self.diff_mlp = nn.Sequential(nn.Linear(c, c), nn.LeakyReLU(0.01), nn.Linear(c, c))
+        width = ops.Maps(options.family).width(d)
+        if options.num_edge_types is not None:
+            shape = builders, width, options.num_edge_types
+            self.type_weight = new_type_weight(*shape, like=self.W1)
+            self.type_weight.requires_grad_(not options.freeze_restriction_maps)
         if options.edge_dim is not None:
-            width = ops.Maps(options.family).width(d)
             self.edge_lins = nn.ModuleList(
                 nn.Linear(options.edge_dim, width, bias=False) for _ in range(builders)
             )
@@ -169,6 +177,8 @@ class Diffusion(nn.Module):
             reset_parts(self.diff_mlp)
         if self.options.edge_dim is not None:
             reset_parts(self.edge_lins)
+        if self.options.num_edge_types is not None:
+            reset_type_weight(self.type_weight)
 
     def use_identity_maps(self, parts: LayerParts) -> None:
         """Makes the maps diagonal, and fixes all that builds them so that they are I."""
@@ -187,6 +197,9 @@ class Diffusion(nn.Module):
             if linear.bias is not None:
                 bias = weight.new_full((linear.out_features,), SATURATED)
                 linear.bias = nn.Parameter(bias, requires_grad=False)
+        if self.options.num_edge_types is not None:
+            shape = len(self.type_weight), self.W1.shape[0], self.options.num_edge_types
+            self.type_weight = new_type_weight(*shape, like=self.W1).requires_grad_(False)
 
     def maps_of(
         self,
@@ -205,6 +218,8 @@ class Diffusion(nn.Module):
             raw = builder(both_ends).to(sum_type(x.dtype))
             if edge_attr is not None:
                 raw = raw + self.edge_lins[side](chosen_attr(edge_attr, graph, edges))
+            if graph.edge_type is not None:
+                raw = raw + terms_of_edges(graph, self.type_weight[side], edges)
             return square(ops.Maps(self.options.family).build(raw, x.shape[1])).to(x.dtype)
 
         # With one builder for both maps, the first of `edge_lins` is also the last.
@@ -218,6 +233,7 @@ class Diffusion(nn.Module):
         flow: str,
         parts: LayerParts,
         edge_attr: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> Tensor:
         """The next state, from the state [N, d, f] or from the two of a bipartite graph."""
         options = self.options
@@ -226,6 +242,13 @@ class Diffusion(nn.Module):
         if edge_attr is not None:
             edge_attr, linears = edge_terms(list(self.edge_lins), edge_attr)
             edge_linear = linears[0], linears[-1]
+        if edge_type is not None:
+            of_a, of_b = edge_linear or (None, None)
+            of_types = self.type_weight.unbind()
+            edge_linear = (
+                with_type_columns(of_a, of_types[0]),
+                with_type_columns(of_b, of_types[-1]),
+            )
         return ops.dnsd_layer(
             x,
             graph,
@@ -246,6 +269,7 @@ class Diffusion(nn.Module):
             edge_weight=self._mask.weights(edge_weight, graph.num_edges),
             edge_attr=edge_attr,
             edge_linear=edge_linear,
+            edge_type=edge_type,
             flow=flow,
         )
 

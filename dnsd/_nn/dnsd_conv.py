@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from .._checks import check_choice, check_fits, check_tensor, stalk_width
 from .._declaration import FLOWS
+from .._edge_types import check_typed, typed_graph
 from .._parts import reset_parts
 from ..ops import Graph, bipartite_graph, weighted_graph
 from .diffusion import ALIASES, Builder, Diffusion, LayerParts, Options, make_norm
@@ -33,6 +34,8 @@ class DNSDConv(nn.Module):
         gate: a learned gate on each stalk.
         flow: `"source_to_target"`, or `"target_to_source"` for the paper's direction.
         edge_dim: the width of `edge_attr`. Both maps' raw values then gain a linear term in it.
+        num_edge_types: `edge_type` then numbers each edge's relation from 0, and both maps' raw
+            values gain a learned term for it.
         **options:
             ortho_method: `"qr"` (default), `"cayley"`, `"matrix_exp"` or `"householder"`.
             layer_norm_mode: `"embedding"` (over all channels, default), `"stalk"` or `None`.
@@ -46,6 +49,7 @@ class DNSDConv(nn.Module):
     """
 
     edge_dim: int | None = None
+    num_edge_types: int | None = None
     _output_layer = None  # it is one layer, so its output is its embedding
 
     def __init__(
@@ -59,6 +63,7 @@ class DNSDConv(nn.Module):
         gate: bool = True,
         flow: str = "source_to_target",
         edge_dim: int | None = None,
+        num_edge_types: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
@@ -68,13 +73,15 @@ class DNSDConv(nn.Module):
         for alias, name in ALIASES.items():
             if alias in options:
                 raise TypeError(f"DNSDConv has no option {alias!r}; here it is called {name!r}")
+        options |= {"edge_dim": edge_dim, "num_edge_types": num_edge_types}
         parsed = Options.parse(
-            "DNSDConv", map_type=map_type, adj=adj, odd=odd, gate=gate, edge_dim=edge_dim, **options
+            "DNSDConv", map_type=map_type, adj=adj, odd=odd, gate=gate, **options
         )
         self.channels = int(channels)
         self.num_stalks = int(num_stalks)
         self.flow = flow
         self.edge_dim = edge_dim
+        self.num_edge_types = num_edge_types
         self.source_builder = Builder(d, f, parsed)
         self.target_builder = Builder(d, f, parsed, sign=-1)
         self.conv = Diffusion(d, f, parsed)
@@ -90,6 +97,7 @@ class DNSDConv(nn.Module):
         edge_weight: Tensor | None = None,
         *,
         edge_attr: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> Tensor:
         """[N, channels] to [N, channels]; or (x_src, x_dst), both that wide, to the receivers'.
 
@@ -97,14 +105,18 @@ class DNSDConv(nn.Module):
         bipartite input, a receiver's r counts the edges that it receives.
         """
         edge_weight, edge_attr = weight_and_attr(self.edge_dim, edge_weight, edge_attr)
+        if edge_type is None and isinstance(edge_index, Graph):
+            edge_type = edge_index.edge_type
+        check_typed(edge_type, self.num_edge_types)
+        rest = self.flow, self._parts(), edge_attr, edge_type
         if isinstance(x, (tuple, list)):
             two_sided, edge_weight = bipartite_graph(edge_index, x, edge_weight)
             states = self._state(x[0]), self._state(x[1])
-            out = self.conv(states, two_sided, edge_weight, self.flow, self._parts(), edge_attr)
+            out = self.conv(states, two_sided, edge_weight, *rest)
         else:
             state = self._state(x)
             graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
-            out = self.conv(state, graph, edge_weight, self.flow, self._parts(), edge_attr)
+            out = self.conv(state, graph, edge_weight, *rest)
         return out.flatten(1)
 
     def restriction_maps(
@@ -114,10 +126,11 @@ class DNSDConv(nn.Module):
         edges: Tensor | None = None,
         *,
         edge_attr: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The learned A and B, [n, d, d], of the columns `edges` of `edge_index` (default: all)."""
         state = self._state(x)
-        graph, _ = weighted_graph(edge_index, x)
+        graph = typed_graph(weighted_graph(edge_index, x)[0], edge_type, self.num_edge_types)
         _, edge_attr = weight_and_attr(self.edge_dim, None, edge_attr)
         return self.conv.maps_of(state, graph, edges, edge_attr, self.flow, self._parts())
 
@@ -132,8 +145,10 @@ class DNSDConv(nn.Module):
 
     def __repr__(self) -> str:
         options = self.conv.options
+        of_edges = {"edge_dim": self.edge_dim, "num_edge_types": self.num_edge_types}
+        more = "".join(f", {name}={size}" for name, size in of_edges.items() if size)
         return (
             f"DNSDConv({self.channels}, num_stalks={self.num_stalks}, "
             f"map_type={options.map_type!r}, adj={options.adj}, odd={options.odd}, "
-            f"gate={options.gate}" + (f", edge_dim={self.edge_dim})" if self.edge_dim else ")")
+            f"gate={options.gate}{more})"
         )

@@ -6,7 +6,7 @@ from torch import nn
 
 from .. import zoo
 from .._checks import check_choice
-from .._declaration import BuiltInModel
+from .._declaration import BuiltInModel, takes
 from .baselines import GAT, GCN, MLP, MPNN, SAGE
 from .nsd_model import NSDModel, NSDVariant
 from .paper_models import DeepNeuralSheafDiffusion, NeuralSheafDiffusion
@@ -57,7 +57,12 @@ def build_model(
     for option, value in MODELS[name].fixed_options.items():
         if options.setdefault(option, value) != value:
             raise ValueError(f"{name} has {option}={value!r}, not {options[option]!r}")
-    return model_class._from_sizes(input_dim, hidden_dim, output_dim, **options)
+    gains_types = model_class._gains_edge_types and takes(model_class, "edge_type")
+    count = options.pop("num_edge_types", None) if gains_types else None
+    model = model_class._from_sizes(input_dim, hidden_dim, output_dim, **options)
+    if count is not None:
+        model._use_edge_types(count)
+    return model
 
 
 def create_model(
@@ -83,7 +88,8 @@ def create_model(
         num_layers: by default 4 for the DNSD paper's sheaf models, 5 for `BUNNModel`, and else 2.
         adj: with `odd` and `gate`, `DNSDConv`'s flags. Pass those that a checkpoint was made with.
         **options: those of the model's class; `directional` and `use_stalk_gate` are other names
-            for `adj` and `gate`.
+            for `adj` and `gate`. With `num_edge_types`, a sheaf model takes `edge_type`;
+            docs/typed.md lists the few that cannot.
     """
     flags = {"adj": adj, "odd": odd, "gate": gate}
     options |= {flag: value for flag, value in flags.items() if value is not False}

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from .._checks import check_tensor
+from .._edge_types import of_edges
 from .._parts import is_plain, warn_called, weight_and_bias
 
 if TYPE_CHECKING:
@@ -75,7 +76,4 @@ def edge_terms(parts: Sequence[nn.Module], edge_attr: Tensor) -> tuple[Tensor, S
 def chosen_attr(edge_attr: Tensor, graph: ops.Graph, edges: Tensor | None) -> Tensor:
     """The rows of those edges, which `ops.edge_ends` has checked; None stands for all."""
     check_tensor("edge_attr", edge_attr, graph.num_edges, "edge_dim")
-    if edges is None:
-        return edge_attr
-    chosen = torch.as_tensor(edges, device=edge_attr.device)
-    return edge_attr[chosen if chosen.dtype == torch.bool else chosen.long()]
+    return of_edges(edge_attr, edges)

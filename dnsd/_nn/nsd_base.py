@@ -6,6 +6,13 @@ from torch import Tensor, nn
 
 from .. import ops
 from .._checks import check_counts, check_fits, check_flags, check_probability, check_tensor
+from .._edge_types import (
+    new_type_weight,
+    reset_type_weight,
+    terms_of_edges,
+    typed_graph,
+    with_type_columns,
+)
 from .._parts import is_plain, plain_layers, reset_parts, warn_called, weight_and_bias
 from .._tensors import SATURATED, cast, node_raw, pairs, square, sum_type, take
 from ..ops import Graph, Maps, edge_ends, weighted_graph
@@ -37,6 +44,8 @@ class BaseNSDConv(nn.Module):
         sparse_learner: view [u_i ; u_j] as d' rows of 2f, and sum the rows before G.
         edge_dim: the width of `edge_attr`. The raw values of A and of B then gain the same linear
             term in it. Added loops have zeros.
+        num_edge_types: `edge_type` then numbers each edge's relation from 0, and the raw values of
+            A and of B gain the same learned term for it. Added loops have the type 0.
 
     Attributes:
         residual: True. If it is set to False, X_i' lacks the term (1 + tanh eps) X_i.
@@ -45,6 +54,7 @@ class BaseNSDConv(nn.Module):
     _maps: tuple[str, str, bool] | None = None
     _clamps = False
     edge_dim: int | None = None
+    num_edge_types: int | None = None
     rank: int
 
     def __init__(
@@ -61,6 +71,7 @@ class BaseNSDConv(nn.Module):
         add_hp: bool = False,
         sparse_learner: bool = False,
         edge_dim: int | None = None,
+        num_edge_types: int | None = None,
     ) -> None:
         super().__init__()
         check_counts(stalk_dim=stalk_dim, in_channels=in_channels)
@@ -70,6 +81,7 @@ class BaseNSDConv(nn.Module):
         if edge_dim is not None:
             check_counts(edge_dim=edge_dim)
         self.edge_dim = edge_dim
+        self.num_edge_types = num_edge_types
         self._signs = (-1.0,) * bool(add_lp) + (1.0,) * bool(add_hp)  # of the fixed stalks
         stalks = stalk_dim + len(self._signs)
         context_dim = stalks * in_channels if context_dim is None else context_dim
@@ -111,6 +123,9 @@ class BaseNSDConv(nn.Module):
             self.weight_generator = nn.Linear(2 * self.context_dim, 1, bias=False)
         if self.edge_dim is not None:
             self.edge_generator = _Generator(self.edge_dim, self._width() + maps.gated, bias=False)
+        if self.num_edge_types is not None:
+            shape = self._width() + maps.gated, self.num_edge_types
+            self.type_weight = new_type_weight(*shape, like=self.W1)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -119,6 +134,7 @@ class BaseNSDConv(nn.Module):
         self.alpha.fill_(self._first_alpha)
         if self.eps is not None:
             self.eps.zero_()
+        reset_type_weight(getattr(self, "type_weight", None))
         reset_parts(self)
 
     def forward(
@@ -129,6 +145,7 @@ class BaseNSDConv(nn.Module):
         edge_weight: Tensor | None = None,
         *,
         edge_attr: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> Tensor:
         """x_feat [N, context_dim] and x_stalk [N, d', f] to [N, d', f].
 
@@ -139,6 +156,7 @@ class BaseNSDConv(nn.Module):
         check_tensor("x_stalk", x_stalk, x_feat.shape[0], self._stalks(), self.in_channels)
         check_fits("x_stalk", x_stalk, "the layer", self)
         graph, edge_weight = weighted_graph(edge_index, x_stalk, edge_weight)
+        graph = typed_graph(graph, edge_type, self.num_edge_types)
         edge_weight = self._mask.weights(edge_weight, graph.num_edges)
         if edge_attr is not None:
             check_tensor("edge_attr", edge_attr, graph.num_edges, "edge_dim")
@@ -171,6 +189,8 @@ class BaseNSDConv(nn.Module):
         edge_linear = None
         if edge_attr is not None:
             edge_attr, (edge_linear,) = edge_terms([self.edge_generator], edge_attr)
+        if graph.edge_type is not None:
+            edge_linear = with_type_columns(edge_linear, self.type_weight)
         return ops.nsd_layer(
             x_stalk,
             graph,
@@ -189,6 +209,7 @@ class BaseNSDConv(nn.Module):
             edge_weight=edge_weight,
             edge_attr=edge_attr,
             edge_linear=edge_linear,
+            edge_type=graph.edge_type,
         )
 
     def _step_by_edge(
@@ -200,7 +221,8 @@ class BaseNSDConv(nn.Module):
         edge_attr: Tensor | None,
     ) -> Tensor:
         """The layer through `get_map_products`, with memory for each edge."""
-        features = {} if edge_attr is None else {"edge_attr": edge_attr}  # an override may lack it
+        given = {"edge_attr": edge_attr, "edge_type": graph.edge_type}  # an override may lack these
+        features = {name: value for name, value in given.items() if value is not None}
         own, cross = self.get_map_products(graph.extend(x_feat), graph.edge_index, **features)
         edge_weight = cast(edge_weight, sum_type(x_stalk.dtype))
 
@@ -215,14 +237,19 @@ class BaseNSDConv(nn.Module):
         )
 
     def get_map_products(
-        self, x_feat: Tensor, edge_index: Tensor | Graph, *, edge_attr: Tensor | None = None
+        self,
+        x_feat: Tensor,
+        edge_index: Tensor | Graph,
+        *,
+        edge_attr: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """(Aᵀ A, Aᵀ B) for each edge, before normalisation and with the fixed stalks.
 
         They are [E, d'] for diagonal maps and [E, d', d'] otherwise, except that the first is
         [E, d'] with `use_edge_weights`.
         """
-        raw_a, raw_b = self._edge_raw(x_feat, edge_index, None, edge_attr)
+        raw_a, raw_b = self._edge_raw(x_feat, edge_index, None, edge_attr, edge_type)
         own, cross = self._family().products(raw_a, raw_b, self.stalk_dim)
         own = _append(own, (1.0,) * len(self._signs))
         cross = _append(cross, self._signs)
@@ -235,9 +262,10 @@ class BaseNSDConv(nn.Module):
         edges: Tensor | None = None,
         *,
         edge_attr: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The learned A and B, [n, d, d], of the columns `edges` of `edge_index` (default: all)."""
-        raw = self._edge_raw(x_feat, edge_index, edges, edge_attr)
+        raw = self._edge_raw(x_feat, edge_index, edges, edge_attr, edge_type)
         a, b = (square(self._family().build(part, self.stalk_dim)) for part in raw)
         return a.to(x_feat.dtype), b.to(x_feat.dtype)
 
@@ -299,17 +327,20 @@ class BaseNSDConv(nn.Module):
         edge_index: Tensor | Graph,
         edges: Tensor | None,
         edge_attr: Tensor | None,
+        edge_type: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         """The raw values of A and of B, for those edges or all."""
         self._check_features(x_feat)
         _, edge_attr = weight_and_attr(self.edge_dim, None, edge_attr)
-        graph, _ = weighted_graph(edge_index, x_feat)
+        graph = typed_graph(weighted_graph(edge_index, x_feat)[0], edge_type, self.num_edge_types)
         receivers, senders = edge_ends(graph, x_feat, edges)
         raw_a, raw_b = self._raw_of_ends(x_feat, receivers, senders)
-        if edge_attr is None:
-            return raw_a, raw_b
-        term = self.edge_generator(chosen_attr(edge_attr, graph, edges))
-        return raw_a + term, raw_b + term
+        terms = []
+        if edge_attr is not None:
+            terms.append(self.edge_generator(chosen_attr(edge_attr, graph, edges)))
+        if graph.edge_type is not None:
+            terms.append(terms_of_edges(graph, self.type_weight, edges))
+        return sum(terms, raw_a), sum(terms, raw_b)
 
     def _raw_of_ends(self, x_feat: Tensor, i: Tensor, j: Tensor) -> tuple[Tensor, Tensor]:
         """G [u_i ; u_j] and G [u_j ; u_i], for receivers i and senders j."""

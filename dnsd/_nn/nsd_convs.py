@@ -32,6 +32,7 @@ class DiagonalNSDConv(BaseNSDConv):
         add_hp: bool = False,
         sparse_learner: bool = False,
         edge_dim: int | None = None,
+        num_edge_types: int | None = None,
     ) -> None:
         super().__init__(
             stalk_dim,
@@ -46,6 +47,7 @@ class DiagonalNSDConv(BaseNSDConv):
             add_hp,
             sparse_learner,
             edge_dim,
+            num_edge_types,
         )
         self._learn_maps(Maps("diagonal"))
 
@@ -76,6 +78,7 @@ class GeneralNSDConv(BaseNSDConv):
         add_hp: bool = False,
         sparse_learner: bool = False,
         edge_dim: int | None = None,
+        num_edge_types: int | None = None,
     ) -> None:
         super().__init__(
             stalk_dim,
@@ -90,6 +93,7 @@ class GeneralNSDConv(BaseNSDConv):
             add_hp,
             sparse_learner,
             edge_dim,
+            num_edge_types,
         )
         check_flags(use_attention=use_attention)
         self.use_attention = use_attention
@@ -117,6 +121,7 @@ class LowRankNSDConv(BaseNSDConv):
         add_hp: bool = False,
         sparse_learner: bool = False,
         edge_dim: int | None = None,
+        num_edge_types: int | None = None,
     ) -> None:
         super().__init__(
             stalk_dim,
@@ -131,6 +136,7 @@ class LowRankNSDConv(BaseNSDConv):
             add_hp,
             sparse_learner,
             edge_dim,
+            num_edge_types,
         )
         check_count("rank", rank)
         self.rank = rank
@@ -165,6 +171,7 @@ class OrthogonalNSDConv(BaseNSDConv):
         sparse_learner: bool = False,
         use_edge_weights: bool = False,
         edge_dim: int | None = None,
+        num_edge_types: int | None = None,
     ) -> None:
         super().__init__(
             stalk_dim,
@@ -179,6 +186,7 @@ class OrthogonalNSDConv(BaseNSDConv):
             add_hp,
             sparse_learner,
             edge_dim,
+            num_edge_types,
         )
         check_choice("orth_strategy", orth_strategy, STRATEGIES)
         check_flags(use_attention=use_attention, use_edge_weights=use_edge_weights)

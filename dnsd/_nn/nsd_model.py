@@ -93,7 +93,7 @@ class NSDModel(SheafStack):
     _output_layer = "decoder"
     _input_layer = "encoder"
     _sheaf_parts = ("map_generator",)
-    _map_parts = ("map_generator", "weight_generator", "edge_generator")
+    _map_parts = ("map_generator", "weight_generator", "edge_generator", "type_weight")
     input_dropout = _rate_of("input_dropout_layer")
     dropout = _rate_of("dropout_layer")
 
@@ -121,6 +121,7 @@ class NSDModel(SheafStack):
         use_edge_weights: bool = False,
         learn_alpha: bool = True,
         edge_dim: int | None = None,
+        num_edge_types: int | None = None,
     ) -> None:
         super().__init__()
         check_counts(in_channels=in_channels, out_channels=out_channels, stalk_dim=stalk_dim)
@@ -142,6 +143,7 @@ class NSDModel(SheafStack):
         self.normalize_output = normalize_output
         self.jknet = jknet
         self.edge_dim = edge_dim
+        self.num_edge_types = num_edge_types
 
         layer_options = variant.build_kwargs(orth_strategy, rank, use_edge_weights) | {
             "add_self_loops": add_self_loops,
@@ -151,6 +153,7 @@ class NSDModel(SheafStack):
             "add_hp": add_hp,
             "sparse_learner": sparse_learner,
             "edge_dim": edge_dim,
+            "num_edge_types": num_edge_types,
         }
         if use_edge_weights and "use_edge_weights" not in layer_options:
             warnings.warn(f"{variant} ignores use_edge_weights", stacklevel=2)

@@ -25,7 +25,7 @@ class _SheafModel(SheafStack):
     _input_layer = "lin_in"
     _builder_count = 2
     _sheaf_parts = ("convs", "builders", "source_builders", "target_builders")
-    _map_parts = ("builders", "source_builders", "target_builders", "edge_lins")
+    _map_parts = ("builders", "source_builders", "target_builders", "edge_lins", "type_weight")
     _between = Between()  # for pickles from before these options
 
     def __init__(
@@ -47,6 +47,7 @@ class _SheafModel(SheafStack):
         self.num_layers = num_layers
         self.num_stalks = num_stalks
         self.edge_dim = options.edge_dim
+        self.num_edge_types = options.num_edge_types
         self._between = between
 
         self.lin_in = nn.Linear(input_dim, hidden_dim)
@@ -68,13 +69,14 @@ class _SheafModel(SheafStack):
         between = self._between
         input_dropout = between.input_dropout if self.training else 0.0
         first = state = encode(self.lin_in, x, input_dropout).unflatten(1, self._stalks)
+        types = () if edges.graph.edge_type is None else (edges.graph.edge_type,)
         yield state
         for position in range(self.num_layers if between.share_layers else len(self.convs)):
             layer = 0 if between.share_layers else position
             if between.input_skip:
                 state = state + first
-            parts = self._parts(layer)
-            state = self.convs[layer](state, edges.graph, edges.weight, FLOW, parts, edges.attr)
+            conv, parts = self.convs[layer], self._parts(layer)
+            state = conv(state, edges.graph, edges.weight, FLOW, parts, edges.attr, *types)
             if between.dropout and self.training:
                 state = dropout(state, between.dropout)
             if between.node_mlp:

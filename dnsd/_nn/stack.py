@@ -8,13 +8,14 @@ from torch import Tensor
 
 from .._checks import check_choice, check_fits, check_tensor
 from .._declaration import BuiltInModel
+from .._edge_types import typed_graph
 from .._parts import reset_parts
 from ..ops import Graph, dirichlet_energy, weighted_graph
 from .inputs import weight_and_attr
 
 
 class Edges(NamedTuple):
-    """A model's checked edges, with their weights and features."""
+    """A model's checked edges, with their weights and features. The graph has any types."""
 
     graph: Graph
     weight: Tensor | None
@@ -49,6 +50,7 @@ class SheafStack(BuiltInModel):
         edge_index: Tensor | Graph,
         edge_weight: Tensor | None,
         edge_attr: Tensor | None,
+        edge_type: Tensor | None,
     ) -> Edges:
         """Checks a call's arguments, and builds the `Graph` once for all layers."""
         first = getattr(self, self._input_layer)
@@ -57,7 +59,7 @@ class SheafStack(BuiltInModel):
         check_fits("x", x, "the model", first)
         edge_weight, edge_attr = weight_and_attr(self.edge_dim, edge_weight, edge_attr)
         graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
-        return Edges(graph, edge_weight, edge_attr)
+        return Edges(typed_graph(graph, edge_type, self.num_edge_types), edge_weight, edge_attr)
 
     def reset_parameters(self) -> None:
         reset_parts(self)
@@ -69,9 +71,10 @@ class SheafStack(BuiltInModel):
         edge_weight: Tensor | None = None,
         *,
         edge_attr: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> Tensor:
         """Features [N, inputs], dense or sparse, to logits [N, outputs]."""
-        edges = self._checked(x, edge_index, edge_weight, edge_attr)
+        edges = self._checked(x, edge_index, edge_weight, edge_attr, edge_type)
         return self._read_out(self._states(x, edges))
 
     def forward_with_intermediates(
@@ -81,9 +84,10 @@ class SheafStack(BuiltInModel):
         edge_weight: Tensor | None = None,
         *,
         edge_attr: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The logits, and the states [N, d, f] from `"layer_0"` (before any layer) to the last."""
-        edges = self._checked(x, edge_index, edge_weight, edge_attr)
+        edges = self._checked(x, edge_index, edge_weight, edge_attr, edge_type)
         states = list(self._states(x, edges))
         named = {f"layer_{layer}": state for layer, state in enumerate(states)}
         return self._read_out(iter(states)), named
@@ -96,9 +100,10 @@ class SheafStack(BuiltInModel):
         edge_weight: Tensor | None = None,
         *,
         edge_attr: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> Tensor:
         """`dnsd.ops.dirichlet_energy` before the first layer and after each, [layers + 1]."""
-        edges = self._checked(x, edge_index, edge_weight, edge_attr)
+        edges = self._checked(x, edge_index, edge_weight, edge_attr, edge_type)
         return torch.stack([dirichlet_energy(h, edges.graph) for h in self._states(x, edges)])
 
     def restriction_maps(
@@ -110,10 +115,11 @@ class SheafStack(BuiltInModel):
         layer: int,
         edge_weight: Tensor | None = None,
         edge_attr: Tensor | None = None,
+        edge_type: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """That layer's A and B, [n, d, d], for the columns `edges` of `edge_index` (or all)."""
         check_choice("layer", layer, range(self.num_layers))
-        given = self._checked(x, edge_index, edge_weight, edge_attr)
+        given = self._checked(x, edge_index, edge_weight, edge_attr, edge_type)
         states = self._states(x, given)
         first = state = next(states)
         for _ in range(layer):

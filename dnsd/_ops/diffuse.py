@@ -2,7 +2,7 @@
 
 One op spares a pass over the state in the backward pass, and most of the Python, which on a GPU
 takes longer than the kernels. `DIFFUSE` calls any back end's aggregate and update, and
-`DNSD_LAYER` is one call of the C++ back end.
+`DNSD_LAYER` and `TYPED_DNSD_LAYER` are one call of the C++ back end.
 """
 
 from typing import Annotated, NamedTuple
@@ -13,10 +13,12 @@ from torch import Tensor
 
 from .._backends import interface
 from .._backends.choice import CPP
+from .._backends.cpp_stages import CppStages
 from .._backends.interface import Aggregate, Backend, Update
-from .._backends.layers import DnsdLayer
+from .._backends.layers import DnsdLayer, TypedDnsdLayer
 from .._backends.maps import Maps, check_width
 from .._backends.records import Array, Sizes
+from .message import check_types
 from .operator import Operator
 
 
@@ -123,6 +125,11 @@ def _diffuse_backward(
     }
 
 
+def _typed_layer(backend: object, call: TypedDnsdLayer) -> tuple[Tensor, Tensor]:
+    check_types(call)
+    return CppStages(CPP).dnsd_layer(call)
+
+
 _STATE = "receivers d f"
 _RESULTS = {"out": _STATE, "message": _STATE, "weight": "4width c", "raw": "raw"}
 DIFFUSE = Operator("diffuse", Diffuse, _diffuse, _diffuse_backward, _RESULTS)
@@ -132,6 +139,14 @@ DNSD_LAYER = Operator(
     lambda _, call: CPP.dnsd_layer(call),
     lambda _, call, grad, message: CPP.dnsd_layer_backward(call, grad, message)._asdict(),
     {"out": _STATE, "message": _STATE},
+)
+TYPED_DNSD_LAYER = Operator(
+    "typed_dnsd_layer",
+    TypedDnsdLayer,
+    _typed_layer,
+    lambda _, *saved: CppStages(CPP).dnsd_layer_backward(*saved),
+    {"out": _STATE, "message": _STATE},
+    listed=True,
 )
 UPDATE = Operator(
     "update",

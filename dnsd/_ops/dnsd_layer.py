@@ -11,23 +11,23 @@ from .._backends.interface import (
     ADJACENCY,
     LAPLACIAN,
     NORM_EPSILON,
-    Features,
     UpdateForm,
     UpdateWeights,
 )
-from .._backends.layers import DnsdLayer
+from .._backends.layers import DnsdLayer, TypedDnsdLayer
 from .._backends.maps import PUBLIC
 from .._backends.stages import Stages
 from .._bipartite import Bipartite, bipartite_graph
 from .._checks import check_choice, check_flags, check_state, check_tensor
 from .._graph import Graph, receiver_row, weighted_graph
 from .._parts import is_plain, warn_called, weight_and_bias
-from .._tensors import cast, pairs, sum_type, without_autocast
+from .._tensors import cast, is_tracing, pairs, sum_type, take, without_autocast
 from .aggregate import run_aggregate
-from .diffuse import DIFFUSE, DNSD_LAYER, UPDATE, Affine, Diffuse
+from .diffuse import DIFFUSE, DNSD_LAYER, TYPED_DNSD_LAYER, UPDATE, Affine, Diffuse
 from .dropout import dropout
 from .features import check_features, features_of
-from .stages import with_network
+from .message import check_types
+from .stages import with_network, with_types
 
 Part = Callable[[Tensor], Tensor]
 
@@ -63,6 +63,7 @@ def dnsd_layer(
     edge_weight: Tensor | None = None,
     edge_attr: Tensor | None = None,
     edge_linear: tuple[Tensor, Tensor] | None = None,
+    edge_type: Tensor | None = None,
     flow: str = "source_to_target",
 ) -> Tensor:
     """`DNSDConv`'s formula on a state [N, d, f], with w1 [d, d], w2 [f, f] and eps [d].
@@ -77,7 +78,7 @@ def dnsd_layer(
         mlp: an `edge_function` of each edge's flat message that `aggregate` fuses.
         norm: a `LayerNorm` of the flat result, or with `norm_stalks` of each of its stalks.
         stalk_dropout: the chance that a stalk's step is dropped; pass 0 in evaluation.
-        edge_attr: with `edge_linear`, as in `aggregate`.
+        edge_attr: with `edge_linear` and `edge_type`, as in `aggregate`.
     """
     check_flags(laplacian=laplacian, odd=odd, as_printed=as_printed, norm_stalks=norm_stalks)
     graph: Graph | Bipartite
@@ -92,13 +93,16 @@ def dnsd_layer(
         graph, edge_weight = weighted_graph(edge_index, x, edge_weight)  # type: ignore[arg-type]
         all_nodes = graph.extend(x)
     check_choice("maps", maps, PUBLIC)
-    features = features_of(edge_attr, edge_linear, graph.num_edges, x, paired=True)
+    features = features_of(edge_attr, edge_linear, graph.num_edges, x, True, edge_type)
+    types = None
+    if edge_type is not None:
+        types = with_types(Stages(), edge_type, edge_linear, True, graph.num_edges, x, features)
     keep = dropout(w1.new_ones(x.shape[:2]), stalk_dropout) if stalk_dropout else None
 
     # Which parts are fused. The builders are so only together, and with any MLP.
     fused_gate = _linear(gate, sum_type(x.dtype)) if is_plain(gate, nn.Linear) else _NOT_FUSED
     fused_norm = _layer_norm(norm)
-    stages = None if mlp is None else with_network(Stages(), mlp, x)
+    stages = types if mlp is None else with_network(types or Stages(), mlp, x)
     calls_mlp = mlp is not None and stages is None
     a = b = _NOT_FUSED
     if is_plain(source, nn.Linear) and is_plain(target, nn.Linear) and not calls_mlp:
@@ -115,17 +119,21 @@ def dnsd_layer(
     # The fields with which both `DnsdLayer` and `Diffuse` end.
     common = weights, edge_weight, keep, scale, incidence, maps, terms, form, features
     if is_one_op and choice.resolve(x) == "cpp":
-        out = DNSD_LAYER(DnsdLayer(all_nodes, a.weight, b.weight, a.bias, b.bias, *common), "cpp")
+        layer = DnsdLayer(all_nodes, a.weight, b.weight, a.bias, b.bias, *common)
+        if types is None:
+            out = DNSD_LAYER(layer, "cpp")
+        else:
+            out = TYPED_DNSD_LAYER(TypedDnsdLayer.of(layer, types), "cpp")
     else:
         call = Diffuse(all_nodes, Affine(*a), Affine(*b), *common)
-        if is_one_op:
+        if is_one_op and types is None:
             out = DIFFUSE(call)
         elif a.weight is not None:
             with without_autocast(x):
                 aggregate = call.aggregate(call.raw(call.joined_weight()))
             out = _update(call, run_aggregate(aggregate, stages), called_gate)
         else:
-            out = _update(call, _message_by_edge(call, source, target, mlp, features), called_gate)
+            out = _update(call, _message_by_edge(call, source, target, mlp, types), called_gate)
     if norm is None or fused_norm.weight is not None:
         return out
     return _called("norm", norm, out if norm_stalks else out.flatten(1)).reshape(out.shape)
@@ -156,12 +164,12 @@ def _called(name: str, part: Part, given: Tensor, width: int | str | None = None
 
 
 def _message_by_edge(
-    call: Diffuse, source: Part, target: Part, mlp: Part | None, features: Features | None
+    call: Diffuse, source: Part, target: Part, mlp: Part | None, types: Stages | None
 ) -> Tensor:
     """The messages' sums in plain torch. The parts see all edges at once, in the user's order."""
     name = "diff_mlp" if is_plain(source, nn.Linear) and is_plain(target, nn.Linear) else "builder"
     warn_called(f"a layer's {name}")
-    x, wide = call.x, sum_type(call.x.dtype)
+    x, wide, features = call.x, sum_type(call.x.dtype), call.features
     i, j = call.incidence.by_receiver.ends()
     both = pairs(x.flatten(1), i, j)
     raw_a = _called("source builder", source, both, "width")
@@ -169,6 +177,11 @@ def _message_by_edge(
     check_features(features, raw_a.shape[1])
     with without_autocast(x):
         raw = reference.with_features(cast(torch.stack([raw_a, raw_b], 1), wide), features, None)
+    if types is not None and types.type_rows is not None and types.edge_type is not None:
+        check_tensor("edge_linear", types.type_rows[:, 0].T, raw_a.shape[1], "types")
+        if not is_tracing():
+            check_types(types)
+        raw = raw + take(types.type_rows, types.edge_type)
 
     def net(delta: Tensor) -> Tensor:
         return delta if mlp is None else _called("diff_mlp", mlp, delta.to(x.dtype)).to(wide)

@@ -22,16 +22,20 @@ def features_of(
     edge_type: Tensor | None = None,
 ) -> Features | None:
     """Checks the two arguments for a state x. `edge_linear` is [width, edge_dim] and serves both
-    maps; or if `paired`, there is one for each. With an `edge_type` it belongs to that."""
-    if edge_type is not None:
-        if edge_attr is not None:
-            raise TypeError("edge_linear serves either edge_attr or edge_type; pass only one")
-        return None
-    if edge_attr is None and edge_linear is None:
+    maps; or if `paired`, there is one for each. With an `edge_type`, more columns follow."""
+    if edge_attr is None and (edge_linear is None or edge_type is not None):
         return None
     if edge_attr is None or edge_linear is None:
         raise TypeError("edge_attr and edge_linear go together")
     linears = stacked_linears(edge_linear, paired)
+    if edge_type is not None:
+        check_tensor("edge_attr", edge_attr, edges, "edge_dim")
+        if not 0 < edge_attr.shape[1] < linears.shape[2]:
+            raise ValueError(
+                f"edge_linear must have a column for each of edge_attr's {edge_attr.shape[1]}, and "
+                f"then one for each edge_type, but it has {linears.shape[2]}"
+            )
+        linears = linears[:, :, : edge_attr.shape[1]]
     check_tensor("edge_attr", edge_attr, edges, linears.shape[2])
     check_matches("edge_attr", edge_attr, "x", x)
     # An exported or traced program may later get features that want a gradient.

@@ -118,7 +118,9 @@ class SheafLaplacian:
         graph, weight = weighted_graph(edge_index, p, edge_weight)
         features = features_of(edge_attr, edge_linear, graph.num_edges, p, edge_type=edge_type)
         check_features(features, p.shape[1])
-        stages = stages_of(p, graph.num_edges, hidden, tanh, edge_type, edge_linear)
+        stages = stages_of(
+            p, graph.num_edges, hidden, tanh, edge_type, edge_linear, features=features
+        )
         stages = with_draw(stages, draw, graph, family, features is not None)
         self._incidence = graph._incidence(flow)
         if clamp:

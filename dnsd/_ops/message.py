@@ -8,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 from .._backends import choice, reference, reference_stages, streamed
 from .._backends.interface import Backend
+from .._backends.layers import TypedDnsdLayer
 from .._backends.stages import Message, Stages
 from .._checks import check_tensor
 from .._tensors import add_up, cast, is_tracing, sum_type
@@ -16,7 +17,7 @@ from .operator import Operator
 Function = Callable[[Tensor], Tensor]
 
 
-def check_types(stages: Stages) -> None:
+def check_types(stages: Stages | TypedDnsdLayer) -> None:
     """Raises unless each edge's type has its row."""
     types, rows = stages.edge_type, stages.type_rows
     if types is None or rows is None or types.numel() == 0 or types.is_meta:
@@ -26,7 +27,7 @@ def check_types(stages: Stages) -> None:
     low, high = torch.stack(types.aminmax()).tolist()
     if low < 0 or high >= len(rows):
         raise ValueError(
-            f"edge_type has the value {low if low < 0 else high}, but edge_linear has columns for "
+            f"edge_type has the value {low if low < 0 else high}, but there are weights for "
             f"the types from 0 to {len(rows) - 1}"
         )
 

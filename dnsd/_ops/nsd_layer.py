@@ -20,6 +20,7 @@ from . import dropout as dropping
 from .draws import Draw, with_draw
 from .features import features_of
 from .laplacian import SheafLaplacian, can_bind, check_clamp, working_type
+from .message import check_types
 from .operator import Operator
 from .stages import EdgeFunction, Hidden, stages_of, with_function, with_network
 
@@ -36,12 +37,17 @@ def _backward(
     return nsd.backward(backend, call, grad, cross, degree)._asdict()
 
 
+def _staged_forward(backend: Cpp, call: StagedNsdLayer) -> tuple[Tensor, Tensor, Tensor]:
+    check_types(call.stages)
+    return CppStages(backend).nsd_layer(call)
+
+
 _RESULTS = {"out": "nodes stalks f", "cross": "nodes stalks f", "degree": "nodes degree"}
 NSD_LAYER = Operator("nsd_layer", NsdLayer, _forward, _backward, _RESULTS)
 STAGED_NSD_LAYER = Operator(
     "staged_nsd_layer",
     StagedNsdLayer,
-    lambda backend, call: CppStages(backend).nsd_layer(call),
+    _staged_forward,
     lambda backend, *saved: CppStages(backend).nsd_layer_backward(*saved),
     _RESULTS,
     listed=True,
@@ -67,6 +73,7 @@ def nsd_layer(
     edge_weight: Tensor | None = None,
     edge_attr: Tensor | None = None,
     edge_linear: Tensor | None = None,
+    edge_type: Tensor | None = None,
     hidden: Hidden | None = None,
     tanh: bool = True,
     draw: Draw | None = None,
@@ -77,7 +84,7 @@ def nsd_layer(
     """`nsd_step` with the `SheafLaplacian` of A = map(weight [u_i ; u_j] + bias).
 
     On `cpp` all of it is one op, except on a `GraphShare` and with an `edge_function` that the
-    kernels do not have. On a GPU it is one op if it has none of the arguments from `hidden` to
+    kernels do not have. On a GPU it is one op if it has none of the arguments from `edge_type` to
     `laplacian`, alpha is one number, the clamp cannot bind, and W1 and W2 fit Triton's registers.
 
     Args:
@@ -85,7 +92,7 @@ def nsd_layer(
         u: what the maps are made from, [N, context].
         weight: [width, 2 · context], and `bias` [width].
         add_lp: the state has a fixed stalk with the sign -1, and with `add_hp` then one with +1.
-        hidden: as in `SheafLaplacian`, and so are `tanh`, `draw` and `edge_function`.
+        hidden: as in `SheafLaplacian`, and so are `edge_type`, `tanh`, `draw` and `edge_function`.
         laplacian: otherwise the step takes that Laplacian's `adjacency`.
     """
     d, signs = checked_stalks(x, add_lp, add_hp, dropout)
@@ -94,17 +101,19 @@ def nsd_layer(
     check_count("u's width", u.shape[1])
     graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
     family = as_maps(maps)
-    features = features_of(edge_attr, edge_linear, graph.num_edges, x)
+    features = features_of(edge_attr, edge_linear, graph.num_edges, x, edge_type=edge_type)
     if clamp:
         check_clamp(family)
     stages = None
     is_plain = hidden is None and draw is None and edge_function is None and tanh is True
-    if not (is_plain and laplacian and getattr(alpha, "ndim", 0) == 0):
+    if not (is_plain and edge_type is None and laplacian and getattr(alpha, "ndim", 0) == 0):
         check_tensor("weight", weight, "width", 2 * u.shape[1])
         if edge_function is not None and (clamp or signs or not laplacian):
             raise ValueError("edge_function needs laplacian, and no clamp, add_lp or add_hp")
         like_p = x.new_empty(0, weight.shape[0])
-        stages = stages_of(like_p, graph.num_edges, hidden, tanh, None, None)
+        stages = stages_of(
+            like_p, graph.num_edges, hidden, tanh, edge_type, edge_linear, features=features
+        )
         stages = with_draw(stages, draw, graph, family, features is not None)
         stages = with_function(stages, edge_function, x, graph.num_edges) or Stages()
 
@@ -125,6 +134,7 @@ def nsd_layer(
             edge_weight=cast(edge_weight, wide),
             edge_attr=None if features is None else features.edge_attr,
             edge_linear=edge_linear,
+            edge_type=edge_type,
             hidden=hidden,
             tanh=tanh,
             draw=draw,

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .._backends.interface import Features
 from .._backends.stages import Stages
-from .._checks import check_count, check_flags, check_matches, check_tensor
+from .._checks import check_count, check_flags, check_matches, check_tensor, checked_types
 from .._parts import is_plain, weight_and_bias
 from .._tensors import cast, sum_type
 from .features import EdgeLinear, stacked_linears
@@ -42,6 +43,7 @@ def stages_of(
     edge_type: Tensor | None,
     edge_linear: EdgeLinear | None,
     paired: bool = False,
+    features: Features | None = None,
 ) -> Stages | None:
     """The stages that make the maps, or None if a plain aggregate has them all.
 
@@ -59,13 +61,32 @@ def stages_of(
         bias = weight.new_zeros(weight.shape[0]) if bias is None else bias
         check_tensor("the hidden layer's bias", bias, weight.shape[0])
         stages = stages._replace(hidden_weight=cast(weight, wide), hidden_bias=cast(bias, wide))
-    if edge_type is not None:
-        if edge_linear is None:
-            raise TypeError("edge_type needs edge_linear, which has a column for each type")
-        linears = stacked_linears(edge_linear, paired, table_width)
-        rows = cast(linears, wide).permute(2, 0, 1)
-        stages = stages._replace(edge_type=_checked_types(edge_type, edges, like), type_rows=rows)
-    return stages
+    if edge_type is None:
+        return stages
+    return with_types(stages, edge_type, edge_linear, paired, edges, like, features, table_width)
+
+
+def with_types(
+    stages: Stages,
+    edge_type: Tensor,
+    edge_linear: EdgeLinear | None,
+    paired: bool,
+    edges: int,
+    like: Tensor,
+    features: Features | None,
+    width: int | str = "width",
+) -> Stages:
+    """Those stages with the edges' types, whose range the op checks. They have the columns of
+    `edge_linear` that the features leave."""
+    if edge_linear is None:
+        raise TypeError("edge_type needs edge_linear, which has a column for each type")
+    linears = stacked_linears(edge_linear, paired, width)
+    if features is not None:
+        linears = linears[:, :, features.edge_attr.shape[1] :]
+    return stages._replace(
+        edge_type=checked_types("edge_type", edge_type, edges, like.device),
+        type_rows=cast(linears, sum_type(like.dtype)).permute(2, 0, 1),
+    )
 
 
 def _hidden_weights(hidden: Hidden) -> tuple[Tensor, Tensor | None]:
@@ -77,18 +98,6 @@ def _hidden_weights(hidden: Hidden) -> tuple[Tensor, Tensor | None]:
         f"hidden must be a Linear without hooks, or a pair (weight, bias), not "
         f"{type(hidden).__name__}; anything else can be part of a function that is given as maps"
     )
-
-
-def _checked_types(edge_type: Tensor, edges: int, like: Tensor) -> Tensor:
-    """As int64. The op checks their range."""
-    if not isinstance(edge_type, Tensor) or edge_type.dtype not in (torch.int64, torch.int32):
-        found = edge_type.dtype if isinstance(edge_type, Tensor) else type(edge_type).__name__
-        raise TypeError(f"edge_type must be a tensor of int64 or int32, not {found}")
-    if edge_type.shape != (edges,):
-        raise ValueError(f"edge_type must have shape [{edges}], not {list(edge_type.shape)}")
-    if edge_type.device != like.device:
-        raise ValueError(f"edge_type is on {edge_type.device} but the graph is on {like.device}")
-    return edge_type.long()
 
 
 def with_stalk_weight(

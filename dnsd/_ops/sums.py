@@ -53,7 +53,7 @@ def aggregate(
         edge_weight: w, [E].
         edge_attr: a_e, [E, edge_dim].
         edge_linear: U for A and U for B, both [width, edge_dim]: A = map(P_i + Q_j + U a_e).
-        edge_type: whole numbers [E], in place of `edge_attr`. Each picks a column of U.
+        edge_type: whole numbers [E]. Each picks a column of U, from those after any of `edge_attr`.
         hidden: a `Linear`, or its (G, b), for A = map(G ReLU(P_i + Q_j + U a_e) + b), and B
             likewise. P, Q and U are then as wide as its input.
         tanh: otherwise a family that starts with a tanh takes the raw values as they are.
@@ -74,7 +74,7 @@ def aggregate(
     terms = LAPLACIAN if laplacian else ADJACENCY
     edges = graph.num_edges
     features = features_of(edge_attr, edge_linear, edges, x, paired=True, edge_type=edge_type)
-    stages = stages_of(pa, edges, hidden, tanh, edge_type, edge_linear, paired=True)
+    stages = stages_of(pa, edges, hidden, tanh, edge_type, edge_linear, True, features)
     stages = with_function(stages, edge_function, x, edges)
     stages = with_stalk_weight(stages, stalk_weight, pa, edges, x.shape[1])
     call = aggregate_call(x, raw, edge_weight, incidence, family, terms, features)
@@ -118,7 +118,8 @@ def aggregate_one_end(
     flow = "target_to_source" if transpose else "source_to_target"
     ends, edges = checked_ends(graph, receivers, senders, edge_weight, flow), graph.num_edges
     features = features_of(edge_attr, edge_linear, edges, x, edge_type=edge_type)
-    stages = stages_of(p, edges, hidden, tanh, edge_type, edge_linear) or Stages()
+    stages = stages_of(p, edges, hidden, tanh, edge_type, edge_linear, features=features)
+    stages = stages or Stages()
     x, raw = ends.of_senders(x), ends.raw_of_one_map(receivers, senders)
     call = aggregate_call(x, raw, edge_weight, ends.incidence, family, ADJACENCY, features)
     return run_aggregate(call, stages._replace(ends="receiver" if transpose else "sender"))
@@ -172,7 +173,7 @@ def degree(
     ends = checked_ends(edge_index, p, q, edge_weight, flow)
     raw, edges = ends.raw_of_one_map(p, q), ends.graph.num_edges
     features = features_of(edge_attr, edge_linear, edges, p, edge_type=edge_type)
-    stages = stages_of(p, edges, hidden, tanh, edge_type, edge_linear)
+    stages = stages_of(p, edges, hidden, tanh, edge_type, edge_linear, features=features)
     stages = with_stalk_weight(stages, stalk_weight, p, edges, num_stalks)
     family = family_of(maps)
     return sheaf_degree(raw, num_stalks, ends.incidence, family, ends.edge_weight, features, stages)

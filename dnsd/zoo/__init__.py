@@ -36,6 +36,12 @@ from ._families.directed import (
     DirectedNSDModel,
     DirectedNSDVariant as DirectedNSDVariant,
 )
+from ._families.heterogeneous import (
+    HetNSDConv as HetNSDConv,
+    HetNSDModel,
+    HetNSDVariant as HetNSDVariant,
+)
+from ._families.hypergraph import HSNNConv as HSNNConv, HSNNModel, HSNNVariant as HSNNVariant
 from ._families.identity import IdentitySheafConv as IdentitySheafConv, IdentitySheafModel
 from ._families.invariant import (
     RotationInvariantConv as RotationInvariantConv,
@@ -73,6 +79,8 @@ __all__ = [
     "DiscreteGeneralSheafDiffusion",
     "DiscreteGeneralSheafDiffusionPolynomial",
     "GeneralSheafDiffusion",
+    "HSNNModel",
+    "HetNSDModel",
     "IdentitySheafModel",
     "JointDiffusionModel",
     "NLSDModel",

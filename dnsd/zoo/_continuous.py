@@ -84,8 +84,7 @@ class ContinuousSheafDiffusion(SheafDiffusion):
         adjoint = not has_fixed_steps if options.adjoint is None else options.adjoint
 
         def laplacian_at(x: Tensor) -> ops.SheafLaplacian:
-            weight = self._weight(self.sheaf_learner, self.weight_learner)
-            return self._laplacian(x.flatten(1), graph, weight)
+            return self._laplacian(x.flatten(1), graph, self.sheaf_learner, self.weight_learner)
 
         # The adjoint method differentiates each slope on its own, so none may share a Laplacian.
         shared = laplacian_at(start) if options.linear and not adjoint else None

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
+from .._edge_types import type_terms
 from ._model import LeftWeights, RightWeights, leak, mix
-from ._sheaf import SheafDiffusion, SheafOptions
+from ._sheaf import Learner, SheafDiffusion, SheafOptions
 
 
 class DiscreteSheafDiffusion(SheafDiffusion):
@@ -42,11 +43,11 @@ class DiscreteSheafDiffusion(SheafDiffusion):
             if layer < len(self.sheaf_learners):  # with `linear`, only the first learns a sheaf
                 h = self.drop(x.flatten(1)) if layer else x.flatten(1)
                 gate = self.weight_learners[layer] if self._gated else None
-                weight = self._weight(self.sheaf_learners[layer], gate)
+                sheaf = self.sheaf_learners[layer]
                 if self._is_nsd_layer():
-                    x = self._nsd_layer(x, h, graph, weight, layer)
+                    x = self._nsd_layer(x, h, graph, sheaf, gate, layer)
                     continue
-                laplacian = self._laplacian(h, graph, weight)
+                laplacian = self._laplacian(h, graph, sheaf, gate)
             x = leak(x, eps, self._act(self._filter(x, laplacian, graph, layer), inplace=True))
         return x
 
@@ -73,9 +74,15 @@ class DiscreteSheafDiffusion(SheafDiffusion):
         )
 
     def _nsd_layer(
-        self, x: Tensor, h: Tensor, graph: ops.Graph, weight: Tensor, layer: int
+        self,
+        x: Tensor,
+        h: Tensor,
+        graph: ops.Graph,
+        sheaf: Learner,
+        gate: Learner | None,
+        layer: int,
     ) -> Tensor:
-        maps = self._maps()
+        maps, weight = self._maps(), self._weight(sheaf, gate)
         assert isinstance(maps, ops.Maps)
         w1, w2 = (
             torch.eye(size, dtype=x.dtype, device=x.device) if mixer is None else mixer.weight
@@ -94,6 +101,7 @@ class DiscreteSheafDiffusion(SheafDiffusion):
             add_lp=self.options.add_lp,
             add_hp=self.options.add_hp,
             dropout=self.drop.rate(),
+            **type_terms(graph, sheaf.of_types, len(weight)),
         )
 
 

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from .. import ops
 from .._checks import check_choice
+from .._edge_types import new_type_weight, reset_type_weight, type_terms, typed_graph
+from .._parts import belongs_to, reset_parts
 from .._tensors import constants
 from ._model import Dropout, Model, StalkOptions
 from ._orthogonal import ORTHOGONAL, lower_triangle, orthogonal_width
@@ -49,6 +51,15 @@ class Learner(nn.Module):
         super().__init__()
         self.linear1 = nn.Linear(2 * channels, width, bias=False)
 
+    @property
+    def of_types(self) -> Tensor | None:
+        """Its weight for the types of edges, if the model takes them."""
+        return self._parameters.get("type_weight")
+
+    def reset_parameters(self) -> None:
+        reset_parts(self)
+        reset_type_weight(self.of_types)
+
 
 class SheafDiffusion(Model):
     """With F_ij = map(sheaf_act(G [h_i ; h_j])) and D_i = Σ_j F_ijᵀ F_ij::
@@ -62,6 +73,7 @@ class SheafDiffusion(Model):
     _output_layer = "lin2"
     _sheaf_parts = ("sheaf_learners", "sheaf_learner")
     _map_parts = (*_sheaf_parts, "weight_learners", "weight_learner")
+    _gains_edge_types = True
     _kind: ClassVar[str]
 
     def __init__(self, input_dim: int, output_dim: int, options: dict[str, Any]) -> None:
@@ -85,16 +97,23 @@ class SheafDiffusion(Model):
         self.input_drop = Dropout(settings.input_dropout)
         self.drop = Dropout(settings.dropout)
 
-    def forward(self, x: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
+    def forward(
+        self, x: Tensor, edge_index: Tensor | ops.Graph, *, edge_type: Tensor | None = None
+    ) -> Tensor:
         """Features [N, input_dim], dense or sparse, to log-probabilities [N, output_dim].
 
-        The graph must be symmetric, without loops or repeated edges.
+        The graph must be symmetric, without loops or repeated edges. `edge_type` is for a model
+        that `create_model` has built with `num_edge_types`.
         """
-        return self._read_out(self.logits(x, edge_index))
+        types = {} if edge_type is None else {"edge_type": edge_type}  # an override may lack it
+        return self._read_out(self.logits(x, edge_index, **types))
 
-    def logits(self, x: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
+    def logits(
+        self, x: Tensor, edge_index: Tensor | ops.Graph, *, edge_type: Tensor | None = None
+    ) -> Tensor:
         """`forward` without its log-softmax, for values, several labels, graphs and links."""
         graph = self._graph(x, edge_index).checked_simple()
+        graph = typed_graph(graph, edge_type, self.num_edge_types)
         h = self.drop(self._embed(x))
         if self.lin12 is not None:
             h = self.lin12(h)
@@ -123,6 +142,13 @@ class SheafDiffusion(Model):
             width = options.d if self._kind == "diag" else options.d**2
         sheaf = Learner(options.hidden_channels if sparse else self.channels, width)
         return sheaf, Learner(self.channels, 1) if self._gated else None
+
+    def _use_edge_types(self, count: int) -> None:
+        self.num_edge_types = count
+        for name, learner in self.named_modules():
+            if isinstance(learner, Learner) and belongs_to(name, self._sheaf_parts):
+                width = len(self._weight(learner, None))
+                learner.type_weight = new_type_weight(width, count, like=self.lin1.weight)
 
     def _maps(self) -> ops.Maps | Callable[[Tensor], Tensor]:
         """One of the kernels' families where there is one, and otherwise a function."""
@@ -169,9 +195,11 @@ class SheafDiffusion(Model):
         """Whether no gradient passes through the normalisation S."""
         return False
 
-    def _laplacian(self, h: Tensor, graph: ops.Graph, weight: Tensor) -> ops.SheafLaplacian:
-        """L, for the sheaf that `weight` makes of the flat states h."""
-        options = self.options
+    def _laplacian(
+        self, h: Tensor, graph: ops.Graph, sheaf: Learner, gate: Learner | None
+    ) -> ops.SheafLaplacian:
+        """L, for the sheaf that those learners make of the flat states h."""
+        options, weight = self.options, self._weight(sheaf, gate)
         p, q = F.linear(h, torch.cat(weight.chunk(2, dim=1))).tensor_split(2, dim=1)
         return ops.SheafLaplacian(
             graph,
@@ -182,6 +210,7 @@ class SheafDiffusion(Model):
             normalize=options.normalised or options.deg_normalised or self._kind == "bundle",
             detach_roots=self._detaches_roots(),
             root=self._root_of_degrees(h, graph) if options.deg_normalised else None,
+            **type_terms(graph, sheaf.of_types, len(weight)),
         )
 
     def _root_of_degrees(self, h: Tensor, graph: ops.Graph) -> Tensor:

@@ -92,8 +92,9 @@ class DirectedNSDConv(SheafConv):
         if sheaf.is_orthogonal:
             counts = cast(ops.weighted_degree(graph, graph.num_nodes, flow=flow), ends[0].dtype)
             return counts.clamp(min=1).rsqrt().unsqueeze(1).expand(-1, d)
+        terms = sheaf.terms(graph)
         degree = ops.degree(
-            graph, ends, d, maps=sheaf.maps, hidden=sheaf.hidden, tanh=False, flow=flow
+            graph, ends, d, maps=sheaf.maps, hidden=sheaf.hidden, tanh=False, flow=flow, **terms
         )
         if family == "attention":
             # These maps turn (1, ..., 1) into 0, so any eigenvalue there gives the same C. One of 0

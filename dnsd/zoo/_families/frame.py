@@ -19,6 +19,7 @@ from ..._checks import (
     stalk_width,
 )
 from ..._declaration import BuiltInModel
+from ..._edge_types import typed_graph
 from ..._parts import reset_parts
 from ..._tensors import cast, sum_type
 from .._model import Dropout, times, unweighted_graph
@@ -46,6 +47,7 @@ class FamilyModel(BuiltInModel):
 
     _has_elu: ClassVar[bool]
     _output_layer = "decoder"
+    _gains_edge_types = True
     _sheaf_parts: ClassVar[tuple[str, ...]] = ("map_generator",)
     _map_parts: ClassVar[tuple[str, ...]] = ("map_generator", "weight_generator")
 
@@ -105,9 +107,14 @@ class FamilyModel(BuiltInModel):
     def reset_parameters(self) -> None:
         reset_parts(self)
 
-    def forward(self, x: Tensor, edge_index: Tensor | ops.Graph) -> Tensor:
-        """Features [N, in_channels], dense or sparse, to logits [N, out_channels]."""
-        graph = self._graph(x, edge_index)
+    def forward(
+        self, x: Tensor, edge_index: Tensor | ops.Graph, *, edge_type: Tensor | None = None
+    ) -> Tensor:
+        """Features [N, in_channels], dense or sparse, to logits [N, out_channels].
+
+        `edge_type` is for a model that `create_model` has built with `num_edge_types`.
+        """
+        graph = typed_graph(self._graph(x, edge_index), edge_type, self.num_edge_types)
         return self._decode(self._diffuse(self._encode(x), graph))
 
     def _graph(self, x: Tensor, edge_index: Tensor | ops.Graph) -> ops.Graph:
@@ -162,6 +169,11 @@ class FamilyModel(BuiltInModel):
         wide = cast(flat, sum_type(flat.dtype))
         factors = 1 / torch.linalg.vector_norm(wide, dim=1, keepdim=True).clamp(min=LEAST_NORM)
         return cast(times(factors, wide.unsqueeze(1)).squeeze(1), flat.dtype)
+
+    def _use_edge_types(self, count: int) -> None:
+        self.num_edge_types = count
+        for layer in self.layers:
+            layer._use_edge_types(count)
 
     def _use_identity_maps(self) -> None:
         for layer in self.layers:

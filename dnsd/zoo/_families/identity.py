@@ -46,6 +46,7 @@ class IdentitySheafConv(DiffusionConv):
 class IdentitySheafModel(FamilyModel):
     """`IdentitySheafConv` layers in the ELU frame of `FamilyModel`."""
 
+    supports_edge_type = False
     _has_elu = True
     _sheaf_parts = ()
     _map_parts = ()

@@ -96,6 +96,7 @@ class RotationInvariantModel(FamilyModel):
         time_dep: each layer's A_prev is the A of the layer before, and otherwise I.
     """
 
+    supports_edge_type = False
     _has_elu = True
 
     def __init__(

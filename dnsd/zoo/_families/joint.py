@@ -131,6 +131,7 @@ class JointDiffusionModel(FamilyModel):
         add_self_loops: ignored, as published.
     """
 
+    supports_edge_type = False
     _has_elu = True
     _sheaf_parts = ("init_map_generator", "Wf1", "Wf2")
     _map_parts = _sheaf_parts

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ... import ops
 from ..._checks import check_counts, check_fits, check_flags, check_probability, check_tensor
+from ..._edge_types import check_typed
 from ..._parts import reset_parts
 from ..._tensors import sum_type
 from .._model import unweighted_graph
@@ -27,6 +28,7 @@ class SheafConv(nn.Module):
         add_hp: append a fixed stalk whose cross product is +1.
     """
 
+    num_edge_types: int | None = None  # as its model was built; the `Graph` brings them
     _has_identity_maps = False  # in place of its own, as a control
 
     def __init__(
@@ -57,11 +59,25 @@ class SheafConv(nn.Module):
         """Gives the layer's own parameters their start values."""
         raise NotImplementedError
 
-    def _graph(self, x_stalk: Tensor, edge_index: Tensor | ops.Graph) -> ops.Graph:
+    def _use_edge_types(self, count: int) -> None:
+        """Gives the first `Linear` of each of its map generators a term for each type."""
+        self.num_edge_types = count
+        for generator in getattr(self, "map_generators", None) or [self.map_generator]:
+            generator[0].add_edge_types(count)  # type: ignore[index, union-attr]
+
+    def _graph(
+        self, x_stalk: Tensor, edge_index: Tensor | ops.Graph, edge_type: Tensor | None = None
+    ) -> ops.Graph:
         """Checks those arguments, and gives the graph on which the layer runs."""
         self._check_state("x_stalk", x_stalk)
         graph = unweighted_graph(self, x_stalk, edge_index)
+        if edge_type is not None:
+            graph = graph.with_types(edge_type)
+        self._check_types(graph)
         return graph.with_loops() if self.add_self_loops else graph
+
+    def _check_types(self, graph: ops.Graph) -> None:
+        check_typed(graph.edge_type, self.num_edge_types)
 
     def _check_features(self, x_feat: Tensor, graph: ops.Graph) -> None:
         check_tensor("x_feat", x_feat, graph.num_nodes, self.context_dim)
@@ -144,7 +160,7 @@ class DiffusionConv(MixingConv):
 
     def _step(self, x: Tensor, graph: ops.Graph, u: Tensor, sheaf: Sheaf, **options: Any) -> Tensor:
         """The step with the sheaf that is made from u, and further options of `ops.nsd_layer`."""
-        options |= self._sheaf(sheaf)._asdict() | self._step_options()
+        options |= self._sheaf(sheaf).arguments(graph) | self._step_options()
         return ops.nsd_layer(x, graph, u, **options)
 
     def _identity_step(self, x: Tensor, graph: ops.Graph) -> Tensor:

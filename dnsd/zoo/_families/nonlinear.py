@@ -165,7 +165,8 @@ class NLSDConv(DiffusionConv):
         weight = on_whole_pair(self.map_generator[0].weight, self.context_dim)  # type: ignore[arg-type]
         if self.weight_generator is not None:
             weight = torch.cat([weight, self.weight_generator.weight])
-        sheaf = Sheaf(weight, None, self._kind.maps)
+        of_types = getattr(self.map_generator[0], "of_types", None)
+        sheaf = Sheaf(weight, None, self._kind.maps, type_weight=of_types)
         function = self.nonlinearity.function(x_feat, graph)
         return self._step(x_stalk, graph, x_feat, sheaf, edge_function=function)
 

@@ -97,7 +97,7 @@ class NSPConv(MixingConv):
             eps=self.eps_curr,
             add_lp=self.add_lp,
             add_hp=self.add_hp,
-            **self._sheaf(sheaf)._asdict(),
+            **self._sheaf(sheaf).arguments(graph),
         )
         if x_prev is not None:
             self._check_state("x_prev", x_prev, x_stalk.shape[0])

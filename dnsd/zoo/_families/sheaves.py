@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import numbers
 import warnings
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ... import ops
 from ..._checks import check_choice, check_count, check_flags
+from ..._edge_types import EdgeTerms, new_type_weight, reset_type_weight, type_terms
 from ..._tensors import cast, node_raw, sum_type
 
 Choice = TypeVar("Choice", bound=enum.Enum)
@@ -107,8 +108,8 @@ def _is_orthogonal(family: str) -> bool:
 
 
 class Sheaf(NamedTuple):
-    """A = map(weight [u_i ; u_j] + bias), and B likewise from [u_j ; u_i]. The fields are the
-    arguments of `ops.nsd_layer`."""
+    """A = map(weight [u_i ; u_j] + bias), and B likewise from [u_j ; u_i]. With a `type_weight`,
+    both also gain its column for the edge's type."""
 
     weight: Tensor
     bias: Tensor | None
@@ -116,6 +117,16 @@ class Sheaf(NamedTuple):
     hidden: tuple[Tensor, Tensor] | None = None
     tanh: bool = True
     clamp: bool = False
+    type_weight: Tensor | None = None
+
+    def arguments(self, graph: ops.Graph) -> dict[str, Any]:
+        """Those that `ops.nsd_layer` takes of it."""
+        fields = self._asdict()
+        del fields["type_weight"]
+        return {**fields, **self.terms(graph)}
+
+    def terms(self, graph: ops.Graph) -> EdgeTerms:
+        return type_terms(graph, self.type_weight, self.weight.shape[0])
 
     @property
     def is_orthogonal(self) -> bool:
@@ -135,6 +146,8 @@ class Sheaf(NamedTuple):
     ) -> Tensor:
         """Σ_e w_e Aᵀ B Z_j"""
         p, q = ends
+        terms = self.terms(graph)
+        of_types = terms.get("edge_linear")
         return ops.aggregate(
             z,
             graph,
@@ -144,6 +157,8 @@ class Sheaf(NamedTuple):
             hidden=self.hidden,
             tanh=self.tanh,
             edge_weight=edge_weight,
+            edge_type=terms.get("edge_type"),
+            edge_linear=None if of_types is None else (of_types, of_types),
             flow=flow,
         )
 
@@ -157,6 +172,14 @@ class Generator(nn.Linear):
     """A `Linear` that may have no outputs, as for orthogonal maps with d = 1. With a `gain` it
     starts Xavier uniform, with zero biases."""
 
+    @property
+    def of_types(self) -> Tensor | None:
+        """Its weight for the types of edges, if `add_edge_types` has given it one."""
+        return self._parameters.get("type_weight")
+
+    def add_edge_types(self, count: int) -> None:
+        self.type_weight = new_type_weight(self.out_features, count, like=self.weight)
+
     def __init__(
         self, inputs: int, outputs: int, bias: bool = True, gain: float | None = None
     ) -> None:
@@ -164,6 +187,7 @@ class Generator(nn.Linear):
         super().__init__(inputs, outputs, bias)
 
     def reset_parameters(self) -> None:
+        reset_type_weight(self.of_types)
         if self.out_features == 0:
             return
         if self.gain is None:
@@ -216,4 +240,5 @@ class MapMLP(nn.Sequential):
             of_gate = F.pad(both_signs, (last_weight.shape[1], 0)).unsqueeze(0)
             last_weight = torch.cat([F.pad(last_weight, (0, 2)), of_gate])
             last_bias = torch.cat([last_bias, -one])
-        return Sheaf(weight, bias, kind.maps, (last_weight, last_bias), False, kind.clamps)
+        hidden, of_types = (last_weight, last_bias), getattr(self[0], "of_types", None)
+        return Sheaf(weight, bias, kind.maps, hidden, False, kind.clamps, of_types)
