@@ -55,7 +55,7 @@ class Declaration:
 
 
 def takes(model: nn.Module | type[nn.Module], argument: str) -> bool:
-    """Whether the model uses `edge_weight`, `edge_attr`, `batch`, or types of either kind.
+    """Whether the model uses an argument such as `edge_weight`, `edge_attr` or `batch`.
 
     Its `forward` must name the argument. PyG's models name several, and declare the ones that
     they use as `supports_edge_weight` and so on.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torch import nn
@@ -38,13 +38,17 @@ def fit(
     task: str | None = None,
     label: ColumnNames | None = None,
     unlabelled: ColumnNames | None = None,
+    relation: str | tuple[str, str, str] | None = None,
     # The data
-    nodes: TableSource | None = None,
+    nodes: TableSource | Mapping[str, TableSource] | None = None,
     id: ColumnName | None = None,
     ignore: ColumnNames | None = None,
     categorical: ColumnNames | None = None,
-    features: ArraySource | None = None,
+    features: ArraySource | Mapping[str, ArraySource] | None = None,
     directed: bool = False,
+    bipartite: bool = False,
+    hyperedges: bool = False,
+    merge: str | None = None,
     ends: Sequence[ColumnName] | None = None,
     weight: ColumnName | None = None,
     edge_features: ColumnNames | None = None,
@@ -96,6 +100,8 @@ def fit(
     ensemble: bool = False,
     split: int | str = 0,
     splits: SplitSource | None = None,
+    group: ColumnName | None = None,
+    time: ColumnName | None = None,
     out: Location | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -121,18 +127,26 @@ def fit(
 
     Args:
         path: the graph: a file, a TU folder, a data set's name, a DataFrame or array of edges, a
-            NetworkX graph, a SciPy matrix, or PyG's `Data` or a list or data set of them. By
-            default the DNSD paper's synthetic task G5.
+            NetworkX graph, a SciPy matrix, or PyG's `Data` or a list or data set of them. A
+            typed graph (docs/typed.md) is a folder of tables, a `HeteroData`, or a dict from
+            (source type, name, target type) to edges. By default the paper's synthetic task G5.
         task: `"classification"`, `"regression"`, `"multilabel"` or `"link"`. By default it follows
             from the labels.
         label: the column or columns to predict. By default `label`, `class`, `target` or `y`.
+            In a typed graph, a column of one table is named as `"TYPE.COLUMN"`.
+        relation: the one whose links are learned, where a typed graph has several.
         unlabelled: labels that mean "no label".
-        nodes: the table of nodes that goes with a table of edges.
+        nodes: the table of nodes that goes with a table of edges. With a dict of relations, this
+            and `features` are dicts by type.
         id: its column of ids. By default `id`, or else the first.
         ignore: its columns that are no features.
         categorical: columns that are categories, although they hold numbers or dates.
         features: more features for the nodes: an array, or a JSON, `.npy` or sparse `.npz` file.
         directed: send messages from source to target only, and not both ways.
+        bipartite: the edges' sources and targets are two types of node, each with its own ids.
+        hyperedges: each row of the edges puts a node in a hyperedge.
+        merge: what repeated edges become: one with the `"mean"` or the `"sum"` of their values, or
+            with their `"count"` as its weight. By default the mean, unless `directed`.
         ends: the edges' columns of sources and of targets.
         weight: the edges' column of weights.
         edge_features: the edges' columns of features.
@@ -185,6 +199,8 @@ def fit(
         split: which of the splits, or `"all"`.
         splits: your own: a dict of the rows or ids in `train`, `val` and `test`, a list of such
             folds, or a JSON or `.npz` file of them.
+        group: a column of the nodes or graphs. Those that share its value stay in one part.
+        time: for links, the edges' column of times. The latest are held out.
         out: a folder that keeps the run as it goes.
         resume: go on with the run in `out`.
         overwrite: replace the run in `out`.

@@ -68,8 +68,9 @@ class TypedDnsdLayer(NamedTuple):
     def of(layer: DnsdLayer, stages: Stages) -> "TypedDnsdLayer":
         """That layer, with the types of those stages."""
         assert stages.edge_type is not None and stages.type_rows is not None
-        types = {"edge_type": stages.edge_type, "type_rows": stages.type_rows}
-        return TypedDnsdLayer(**layer._asdict(), **types)
+        return TypedDnsdLayer(
+            **layer._asdict(), edge_type=stages.edge_type, type_rows=stages.type_rows
+        )
 
     def plain(self) -> DnsdLayer:
         """The layer without the types."""

@@ -54,9 +54,8 @@ def run(arguments: argparse.Namespace) -> None:
     if embeddings_path is not None:
         _check_can_write(embeddings_path, START_OF_EMBEDDINGS, arguments)
 
-    dataset = model._read(
-        arguments.path, **{name: getattr(arguments, name) for name in FREE_OPTIONS}
-    )
+    names = (*FREE_OPTIONS, "bipartite", "hyperedges")
+    dataset = model._read(arguments.path, **{name: getattr(arguments, name) for name in names})
     with use_backend(arguments.backend) as backends_that_ran:
         if wants_predictions:
             _write(arguments.out, header, _predictions(model, dataset, query))
@@ -103,8 +102,13 @@ def _predictions(model: TrainedModel, dataset: Dataset, query: Query) -> Iterato
 def _write_embeddings(path: Path | None, model: TrainedModel, dataset: Dataset) -> None:
     states = model._embed(dataset).numpy()
     header = ["id", *(f"h_{number + 1}" for number in range(states.shape[1]))]
-    rows = zip(dataset.ids, states, strict=True)
-    _write(path, header, ([as_text(name), *_figures(state, 6)] for name, state in rows))
+    named = zip(dataset.ids, states, strict=True)
+    rows = ([as_text(name), *_figures(state, 6)] for name, state in named)
+    if dataset.sides is not None:  # an id may be on both
+        types = np.repeat([each.name for each in dataset.encoding.node_types[:2]], dataset.sides)
+        header.append("type")
+        rows = ([*row, as_text(name)] for row, name in zip(rows, types, strict=True))
+    _write(path, header, rows)
 
 
 def _figures(values: np.ndarray, digits: int) -> Row:

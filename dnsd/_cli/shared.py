@@ -15,6 +15,8 @@ def add_table_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     add("--features", metavar="FILE", help="more features: JSON, .npy or sparse .npz")
     add("--graph", metavar="COLUMN", help="each row's graph, where the tables hold many")
     add("--smiles", metavar="COLUMN", help="the path is a table of molecules, in this column")
+    add("--bipartite", action="store_true", help="sources and targets are two types of node")
+    add("--hyperedges", action="store_true", help="each row puts a node in a hyperedge")
     add("--ends", nargs=2, metavar="COLUMN", help="the edges' columns of sources and of targets")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the edge list has one")
     add("--layout", choices=LAYOUTS, help="an edge in each row or column, or an adjacency matrix")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .._data.named import dataset_name
+from .._data.options import MERGES
 from .._data.yaml_file import shipped
 from .._fit import fit
 from .._nn.factory import FLAGS, MODELS
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "path",
         nargs="?",
-        help="a graph's file, a TU folder, a data set's name, or G0 to G10; default: G5",
+        help="a graph's file or folder, a data set's name, or G0 to G10; default: G5",
     )
     add("--task", choices=TASKS, help="default: classification, or what the labels show")
     presets = ", ".join(shipped(PRESETS))
@@ -39,13 +40,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = add_table_flags(parser).add_argument
     several: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "COLUMN"}
-    add("--label", **several, help="its labels (default: label, class, target or y)")
+    add(
+        "--label", **several, help="its labels, or TYPE.COLUMN (default: label, class, target or y)"
+    )
     add("--unlabelled", action="append", metavar="LABEL", help="a label that means none")
     add("--ignore", **several, help="not features")
     add("--categorical", **several, help="categories, although they hold numbers or dates")
     add("--graph-labels", metavar="FILE", help="with --graph, a table with a row for each graph")
     add("--weight", metavar="COLUMN", help="the edges' weights")
     add("--edge-features", **several, help="and their features")
+    add("--merge", choices=MERGES, help="what repeated edges become (default: their mean)")
+    add("--relation", metavar="NAME", help="for links: which of a typed graph's to learn")
 
     add = parser.add_argument_group("model").add_argument
     own = "your own, as FILE.py:CLASS or MODULE:CLASS"
@@ -86,6 +91,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=int, default=1, help="train with this many, from --seed on")
     add("--ensemble", action="store_true", help="average those seeds' models")
     add("--splits", metavar="FILE", help="a JSON or .npz of the rows in each part")
+    add("--group", metavar="COLUMN", help="nodes or graphs that share its value stay in one part")
+    add("--time", metavar="COLUMN", help="for links: hold out the latest edges, not random ones")
     add("--split", default="0", help="which of the file's splits, or all (default: 0)")
 
     add = parser.add_argument_group("a time budget").add_argument

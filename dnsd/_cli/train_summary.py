@@ -1,10 +1,15 @@
 """What `dnsd train` prints of a run's metrics."""
 
 from .._json import JsonObject
-from .._tasks.metrics import WORDS, is_score, score_text
+from .._tasks.metrics import RECOMMENDING, WORDS, is_score, score_text
 
 # The words for a score, by the start of its key.
-_WHOSE = {"majority": "majority class", "baseline": "a trivial guess's {}", "test": "test {}"}
+_WHOSE = {
+    "majority": "majority class",
+    "baseline": "a trivial guess's {}",
+    "popular": "the most popular's {}",
+    "test": "test {}",
+}
 
 
 def summary(metrics: JsonObject) -> str:
@@ -46,4 +51,6 @@ def _score(metrics: JsonObject, key: str) -> str:
     whose, name = key.split("_", 1)
     values = metrics[key], metrics[f"{key}_std"]
     figures = " ± ".join(score_text(value, name) for value in values if value is not None)
+    if whose == "baseline" and name in RECOMMENDING:
+        whose = "popular"
     return f"{_WHOSE[whose].format(WORDS.get(name, name))} {figures}"

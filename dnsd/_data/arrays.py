@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from .dataset import Dataset, Edges, Labels, Name
-from .edges import undirected
 from .encoding import Encoding
 from .files import FileError, Place, warn
 from .label_rules import MOST_CLASSES, infer_form
 from .options import ReadOptions, Target
+from .repeats import Merging, merged
 
 FEATURES_FROM_AN_ID = 128
 
@@ -30,6 +30,7 @@ class Arrays(NamedTuple):
     graph_of_node: np.ndarray | None = None  # if whole graphs are predicted
     ids: Sequence[Name] | None = None  # by default the rows' numbers
     categories: list[list[int]] | None = None  # of a Facebook100 file's columns
+    has_hyperedges: bool = False  # then its edges go from each node to a hyperedge that it is in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,17 +48,31 @@ class Request:
 
 def dataset_from_arrays(place: Place, arrays: Arrays, request: Request) -> Dataset:
     """Works out the task, symmetrises the edges, and makes up features if there are none."""
+    options = request.options
+    edges = arrays.edges._replace(ends=arrays.edges.ends.astype(np.int64, order="C"))
+    merging = Merging(options.how_to_merge, both_ways=not options.directed)
+    edges, of_merging = merged(edges, arrays.num_nodes, merging, place)
+    notes = ["edges as given" if options.directed else "edges symmetrised", *of_merging]
+    return _with_labels(place, arrays._replace(edges=edges), request, notes)
+
+
+def nodes_from_arrays(place: Place, arrays: Arrays, request: Request) -> Dataset:
+    """One type of a typed graph. It needs no features, unless its links are learned."""
+    notes = []
+    if arrays.x is None and not request.options.learns_edges:
+        arrays, notes = arrays._replace(x=torch.zeros(arrays.num_nodes, 0)), ["no features"]
+    return _with_labels(place, arrays._replace(edges=Edges.none()), request, notes)
+
+
+def _with_labels(place: Place, arrays: Arrays, request: Request, notes: list[str]) -> Dataset:
+    """The data set of arrays whose edges are ready."""
     options, graph_of_node = request.options, arrays.graph_of_node
     rows = arrays.num_nodes if graph_of_node is None else int(graph_of_node.max()) + 1
     ids = arrays.ids or range(rows)
     labels, reason = Labels.none(rows, options.target), ""
     if request.wants_labels and arrays.y is not None:
         labels, reason = _labels(place, arrays.y, options)
-
-    edges = arrays.edges._replace(ends=arrays.edges.ends.astype(np.int64, order="C"))
-    if not options.directed:
-        edges = undirected(edges, arrays.num_nodes, place)
-    notes = [arrays.note + reason, "edges as given" if options.directed else "edges symmetrised"]
+    notes = [note for note in (arrays.note, reason, *notes) if note]
 
     x = arrays.x
     if x is None:
@@ -72,11 +87,12 @@ def dataset_from_arrays(place: Place, arrays: Arrays, request: Request) -> Datas
         task=labels.target.task,
         whole_graphs=graph_of_node is not None,
         categories=arrays.categories,
-        has_weights=edges.weight is not None,
+        has_weights=arrays.edges.weight is not None,
+        merge=options.merge,
     )
     return Dataset(
         x,
-        edges,
+        arrays.edges,
         labels.y,
         labels.names,
         ids,
@@ -104,7 +120,7 @@ def stand_in_features(ids: Sequence[Name], must_differ: bool) -> tuple[np.ndarra
 
 
 def _labels(place: Place, given: np.ndarray, options: ReadOptions) -> tuple[Labels, str]:
-    """The labels, and the end of a note on their task if that was inferred."""
+    """The labels, and a note on their task if that was inferred."""
     y = given.reshape(len(given), -1).astype(np.float64)
     for name in options.unlabelled:
         try:
@@ -124,7 +140,7 @@ def _labels(place: Place, given: np.ndarray, options: ReadOptions) -> tuple[Labe
     if target.labels == "multilabel" and not np.isin(present, (0, 1)).all():
         raise FileError(place, "has labels other than 0 and 1, so it is no multilabel task")
     names = ["y"] if y.shape[1] == 1 else [f"y{k}" for k in range(y.shape[1])]
-    return Labels(y, names, target), f"; label y{reason}" if reason else ""
+    return Labels(y, names, target), f"label y{reason}" if reason else ""
 
 
 def _classes(place: Place, y: np.ndarray, target: Target) -> Labels:

@@ -15,12 +15,12 @@ from .arrays import Request, stand_in_features
 from .dataset import Dataset, Edges, Labels, Name
 from .edge_doubts import check_for_non_edges
 from .edge_list import EdgeList
-from .edges import undirected
 from .encoding import Encoding
 from .feature_file import read_features
 from .feature_matrix import Block, as_features, side_by_side
-from .features import FeatureEncoder, NumberReader, notes_on
+from .features import FeatureEncoder, NumberReader, notes_on, origins_of
 from .files import FileError, Place, check_claim, listed
+from .repeats import Merging, merged
 from .table import Table, is_position
 
 
@@ -45,6 +45,8 @@ class Builder:
     Attributes:
         notes: what was inferred, for the summary.
         counts: how often each oddity was met, for the summary too.
+        groups: with --group, a number for each row.
+        origins: those of the edge features, as in `Merging`.
     """
 
     def __init__(self, request: Request) -> None:
@@ -54,6 +56,9 @@ class Builder:
         self.counts: Counter[str] = Counter()
         self.labels: Labels | None = None
         self.masks: np.ndarray | None = None
+        self.groups: np.ndarray | None = None
+        self.origins: np.ndarray | None = None
+        self.times_are_dates = False
         self._stored = request.stored_encoding
         self._encoding = Encoding("tables", self.options.directed)
         self._blocks: list[Block] = []
@@ -65,6 +70,33 @@ class Builder:
     def record(self, **fields: Any) -> None:
         """Sets those fields of the encoding."""
         self._encoding = dataclasses.replace(self._encoding, **fields)
+
+    @property
+    def encoding(self) -> Encoding:
+        return self._encoding
+
+    @property
+    def all_notes(self) -> list[str]:
+        """The notes, and then the counts."""
+        return self.notes + [f"{count:,} {what}" for what, count in self.counts.items() if count]
+
+    def note_ids(self, table: Table, key: int) -> None:
+        """Notes and records that the nodes' ids are at that position."""
+        self.notes.append(f"{table.format}; id {table.names[key]}")
+        self.record(id=table.names[key])
+
+    def add_groups(self, table: Table) -> set[int]:
+        """Reads the column of --group, if any, and returns its position. Each row with an empty
+        cell is a group of its own."""
+        if self.options.group is None:
+            return set()
+        position = table.position(self.options.group)
+        column = table.columns[position]
+        words, groups = column.distinct()
+        is_empty = np.array([column.means_empty(word) for word in words])[groups]
+        self.counts["rows in no group"] = int(is_empty.sum())
+        self.groups = np.where(is_empty, len(words) + np.arange(len(groups)), groups)
+        return {position}
 
     def name_columns(self, table: Table, taken: Collection[int]) -> set[int]:
         """Those of the columns that are not `taken` which only name or count the rows."""
@@ -133,10 +165,15 @@ class Builder:
         if weight_name:
             used.add(position := table.position(weight_name))
             weight = self._weights(table, position)
-        attr = self.edge_features(table, features)
+        found = Edges(edges.ends, weight, self.edge_features(table, features))
+        if self.options.time:
+            used.add(position := table.position(self.options.time))
+            times, self.times_are_dates = self._encoder(table, [position]).times(position)
+            found = found.at_times(times)
+            self.notes.append(f"time {table.names[position]}")
         unused = [k for k in table.used if k not in used and not table.is_index(k)]
         self.notes += listed("edge columns not used:", table.names_of(unused))
-        return Edges(edges.ends, weight, attr)
+        return found
 
     def edge_features(self, table: Table, positions: Sequence[int]) -> np.ndarray | None:
         """Those columns of a table of edges, encoded as the nodes' are; None if there are none."""
@@ -149,6 +186,7 @@ class Builder:
         width = sum(block.shape[1] for block in blocks)
         check_claim(table.place, f"its {width:,} edge features", 8 * len(table) * width)
         self.record(edge_columns=columns)
+        self.origins = origins_of(columns, blocks)
         self.notes += [f"edge features {note}" for note in notes_on(columns)]
         return side_by_side(blocks)
 
@@ -161,20 +199,33 @@ class Builder:
         graph_of_node: np.ndarray | None = None,
     ) -> Dataset:
         """`rows` are the nodes, or with `graph_of_node` the graphs. `place` is the edges'."""
+        options = self.options
+        merging = Merging(options.how_to_merge, not options.directed, self.origins)
+        edges, of_merging = merged(edges, len(node_ids), merging, place)
+        self.notes += ["edges as given" if options.directed else "edges symmetrised", *of_merging]
+        self.record(merge=options.merge)
+        return self._with_features(self._all_blocks(node_ids), edges, rows, graph_of_node)
+
+    def nodes_alone(self, node_ids: Sequence[str], rows: RowIds) -> Dataset:
+        """One type of a typed graph. It needs no features, unless its links are learned."""
+        blocks = self._all_blocks(node_ids, may_be_none=not self.options.learns_edges)
+        return self._with_features(blocks, Edges.none(), rows, None)
+
+    def _with_features(
+        self, blocks: list[Block], edges: Edges, rows: RowIds, graph_of_node: np.ndarray | None
+    ) -> Dataset:
         if self._unmatched_categorical:
             name = self._unmatched_categorical[0]
             raise ValueError(f"--categorical names {name!r}, which is no feature or label column")
-        self.notes.append("edges as given" if self.options.directed else "edges symmetrised")
-        if not self.options.directed:
-            edges = undirected(edges, len(node_ids), place)
-        x = as_features(self._all_blocks(node_ids))
+        if self.groups is not None and self.masks is not None:
+            raise ValueError("--group draws the splits, but the table has its own; --ignore split")
+        x = as_features(blocks)
         found = self.labels or Labels.none(len(rows.text), self.options.target)
         self.record(
             task=found.target.task,
             whole_graphs=graph_of_node is not None,
             label_type=found.own_type,
         )
-        counted = [f"{count:,} {what}" for what, count in self.counts.items() if count]
         return Dataset(
             x,
             edges,
@@ -182,11 +233,13 @@ class Builder:
             found.names,
             rows.text,
             self._encoding,
-            self.notes + counted,
+            self.all_notes,
             masks=self.masks,
             graph_of_node=graph_of_node,
             own_ids=rows.own_values,
+            groups=self.groups,
             row_of_input=rows.row_of_input,
+            group_column=None if self.groups is None else self.options.group,
         )
 
     @property
@@ -214,7 +267,7 @@ class Builder:
         self.notes.append(f"weight {table.names[position]}")
         return weights.astype(np.float32)
 
-    def _all_blocks(self, node_ids: Sequence[str]) -> list[Block]:
+    def _all_blocks(self, node_ids: Sequence[str], may_be_none: bool = False) -> list[Block]:
         """The table's features and those of the file of more; or else made-up ones."""
         blocks = list(self._blocks)
         if self.options.features is not None:
@@ -225,6 +278,9 @@ class Builder:
             self.notes.append(f"{layout.width:,} extra features, read as {layout.kind}")
         if any(block.shape[1] for block in blocks):
             return blocks
+        if may_be_none:
+            self.notes.append("no features")
+            return [np.zeros((len(node_ids), 0), dtype=np.float32)]
         block, note = stand_in_features(node_ids, self.options.learns_edges)
         self.notes.append(note)
         return [block]

@@ -37,6 +37,48 @@ def stratified_groups(
     return stratified(stratum_of_group, seed, turns)[:, groups] & (strata >= 0)
 
 
+def in_whole_groups(
+    groups: np.ndarray, is_labelled: np.ndarray, seed: int, turns: Sequence[int]
+) -> np.ndarray:
+    """Masks [3, rows] in which each group lies in one part, and each part has a group.
+
+    The groups are shuffled, and cut where the parts come nearest to their shares of the turns.
+    """
+    sizes = np.bincount(groups[is_labelled], minlength=groups.max() + 1)
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(sizes))
+    if len(order) < len(PARTS):
+        problem = f"needs labels in {len(PARTS)} groups or more, one for each part of a split"
+        raise ValueError(f"--group {problem}, but there are {len(order)}")
+    first_held_out, first_tested = nearest_cuts(sizes[order], np.bincount(turns) / len(turns))
+    part_of_group = np.full(len(sizes), TRAIN)
+    part_of_group[order[first_held_out:first_tested]] = VALIDATION
+    part_of_group[order[first_tested:]] = TEST
+    return (part_of_group[groups] == np.arange(len(PARTS))[:, None]) & is_labelled
+
+
+def nearest_cuts(
+    sizes: np.ndarray, shares: Sequence[float] | np.ndarray, fewest_to_train: int = 1
+) -> tuple[int, int]:
+    """Where the validation and the test part start in a row of blocks with those sizes, so that
+    each part has a block and comes near its share."""
+    before = np.append(0, sizes.cumsum()) / sizes.sum()  # the share before each block
+
+    def nearest(share: float, first: int, last: int) -> int:
+        return first + int(np.abs(before[first : last + 1] - share).argmin())
+
+    test = nearest(1 - shares[TEST], fewest_to_train + 1, len(sizes) - 1)
+    return nearest(before[test] - shares[VALIDATION], fewest_to_train, test - 1), test
+
+
+def joined_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Groups in which two rows are together if they are in either of those groupings."""
+    from scipy import sparse
+
+    size = first.max() + second.max() + 2
+    pairs = sparse.coo_matrix((np.ones(len(first)), (first, second + first.max() + 1)), (size,) * 2)
+    return np.asarray(sparse.csgraph.connected_components(pairs, directed=False)[1][first])
+
+
 def repeat_groups(keys: Sequence[object]) -> np.ndarray | None:
     """A number for each row, which rows with equal keys share; None if all keys differ."""
     numbers: dict[object, int] = {}

@@ -35,8 +35,8 @@ def warn_of_two_kinds_of_node(edges: EdgeList) -> None:
     if len(shared) and is_number(example := edges.ids[shared[0]].as_py()):
         edges.table.warn(
             f"{len(shared):,} ids, such as {example}, are in both columns {names[0]} and "
-            f"{names[1]}, and each is taken as one node; if these are two kinds of node, give "
-            "one column's ids a prefix"
+            f"{names[1]}, and each is taken as one node; if these are two kinds of node, pass "
+            "--bipartite"
         )
 
 

@@ -38,7 +38,7 @@ def join(edges: Table | Matrix, ids: Cells | None, options: ReadOptions) -> Edge
         raise FileError(table.place, "needs two columns, an edge's source and target")
     if table.header is None:
         table = with_edge_header(table, ids, options)
-    end_columns = _end_columns(table, ids, options)
+    end_columns = end_columns_of(table, ids, options)
     both = table.stacked(end_columns)
     if pc.min(pc.binary_length(both)).as_py() == 0:
         lacks_an_end = np.reshape(pc.equal(both, ""), (2, -1)).any(0)
@@ -48,7 +48,8 @@ def join(edges: Table | Matrix, ids: Cells | None, options: ReadOptions) -> Edge
     return EdgeList(table, end_columns, rows_of(both, ids).reshape(2, -1), ids)
 
 
-def _end_columns(table: Table, ids: Cells | None, options: ReadOptions) -> tuple[int, int]:
+def end_columns_of(table: Table, ids: Cells | None, options: ReadOptions) -> tuple[int, int]:
+    """The positions of the sources and of the targets, in a table under its header."""
     if options.ends:
         source, target = map(table.position, options.ends)
         if source == target:
@@ -60,13 +61,13 @@ def _end_columns(table: Table, ids: Cells | None, options: ReadOptions) -> tuple
         problem = "its first column could be row numbers or each edge's source"
         raise FileError(table.place, f"{problem}; say which with --ends 2 3 or --ends 1 2")
 
-    other_roles = [options.graph, options.weight, *options.edge_features] if table.header else []
-    taken = {table.find(name) for name in other_roles if name}
+    other_roles = [options.graph, options.weight, options.time, *options.edge_features]
+    taken = {table.find(name) for name in other_roles if name and table.header}
     free = [k for k in table.used if k not in taken and not table.is_index(k)]
     if len(free) < 2:
         return 0, 1
     source, target, *others = free
-    if others:
+    if others and not (options.bipartite or options.hyperedges):
         _check_for_triples(table, source, target, others[0])
     if others and table.header:
         names = table.names_of([source, target])

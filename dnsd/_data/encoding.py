@@ -65,6 +65,26 @@ _COLUMN_KINDS: dict[str, type[ColumnEncoding]] = {
 
 
 @dataclasses.dataclass(frozen=True)
+class NodeType:
+    """One type of a typed graph."""
+
+    name: str
+    width: int  # its features, without the constant that follows them
+    encoding: "Encoding"
+
+
+@dataclasses.dataclass(frozen=True)
+class Relation:
+    """One relation of a typed graph, between the names of two types."""
+
+    source: str
+    name: str
+    target: str
+    width: int  # its edge features
+    encoding: "Encoding"
+
+
+@dataclasses.dataclass(frozen=True)
 class Encoding:
     """Two encodings are equal if they make the same features for the same task."""
 
@@ -84,6 +104,13 @@ class Encoding:
 
     categories: list | None = None  # of each column of a Facebook100 file
 
+    merge: str | None = None  # as --merge gave it
+
+    # Of a typed graph, in the order of its numbering. A hypergraph has two types.
+    node_types: tuple[NodeType, ...] = ()
+    relations: tuple[Relation, ...] = ()
+    hyperedges: bool = False
+
     # Formats 1 and 2 did not record these.
     label_type: str | None = dataclasses.field(default=None, compare=False)  # of typed classes
     has_weights: bool | None = dataclasses.field(default=None, compare=False)
@@ -92,11 +119,15 @@ class Encoding:
         """The fields that are not at their defaults, and those that its source always has."""
         always = _REQUIRED.get(self.source, ())
         defaults = {field.name: field.default for field in dataclasses.fields(self)}
-        return {
+        stored = {
             name: value
             for name, value in dataclasses.asdict(self).items()
             if name in always or value != defaults[name]
         }
+        for name in stored.keys() & _PARTS:
+            for part, of_part in zip(getattr(self, name), stored[name], strict=True):
+                of_part["encoding"] = part.encoding.to_json()
+        return stored
 
     @classmethod
     def from_json(cls, stored: JsonObject) -> "Encoding":
@@ -109,9 +140,15 @@ class Encoding:
             fields[name] = tuple(map(_column_from_json, stored.get(name, ())))
         if stored.get("extra") is not None:
             fields["extra"] = _checked_record(ListLayout, stored["extra"])
+        for name, kind in _PARTS.items():
+            fields[name] = tuple(
+                kind(**part | {"encoding": cls.from_json(part["encoding"])})
+                for part in stored.get(name, ())
+            )
         return _checked_record(cls, fields)
 
 
+_PARTS = {"node_types": NodeType, "relations": Relation}
 _REQUIRED = {"tables": ("columns", "extra"), "mat": ("categories",)}
 
 

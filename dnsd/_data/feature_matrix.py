@@ -54,6 +54,16 @@ def as_features(blocks: Sequence[Block], keep_sparse: bool = False) -> Tensor:
     return _csr_tensor(row_starts, columns, torch.from_numpy(joined.data), joined.shape[1])
 
 
+def as_scipy(x: Tensor) -> sparse.csr_matrix:
+    """Dense or CSR features as SciPy's matrix."""
+    from scipy import sparse
+
+    if x.layout == torch.strided:
+        return sparse.csr_matrix(x.numpy())
+    row_starts, columns, values = (part.numpy() for part in feature_arrays(x))
+    return sparse.csr_matrix((values, columns, row_starts), tuple(x.shape))
+
+
 def feature_arrays(x: Tensor) -> list[Tensor]:
     """The dense tensors that hold x. Stored digests depend on their order."""
     return [x] if x.layout == torch.strided else [x.crow_indices(), x.col_indices(), x.values()]

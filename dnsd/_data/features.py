@@ -166,6 +166,17 @@ class FeatureEncoder:
                 blocks[index] = np.nan_to_num(standardised).astype(np.float32)[:, None]
         return blocks, tuple(encodings)
 
+    def times(self, position: int) -> tuple[np.ndarray, bool]:
+        """A column of numbers, or of dates as days, without an empty cell; and whether of dates."""
+        kind = self._table.columns[position].kind
+        are_dates = kind is Kind.DATE
+        if kind not in (Kind.DATE, Kind.NUMBER):
+            words = self._table.text(position)[:1000].to_pylist()
+            are_dates = any(cells.looks_like_a_date(w) and not cells.is_number(w) for w in words)
+        values = self._days(position, None)[0] if are_dates else self._numbers.numbers(position)
+        self._table.refuse(np.isnan(values), "is empty, but --time needs each edge's", position)
+        return values, are_dates
+
     def _unscaled(
         self, position: int, stored: ColumnEncoding | None
     ) -> tuple[Block, ColumnEncoding]:
@@ -330,6 +341,17 @@ class FeatureEncoder:
         is_wrong = np.isnan(values) & ~cells.missing(column.text)
         table.refuse(is_wrong, "is not a date like the others", position)
         return values, order
+
+
+def origins_of(encodings: Sequence[ColumnEncoding], blocks: Sequence[Block]) -> np.ndarray:
+    """For each feature, what standardising has subtracted, in its new unit; NaN for a date."""
+
+    def origin(encoding: ColumnEncoding) -> float:
+        if isinstance(encoding, NumberColumn):
+            return encoding.mean / encoding.scale
+        return np.nan if isinstance(encoding, DateColumn) else 0.0
+
+    return np.repeat(list(map(origin, encodings)), [block.shape[1] for block in blocks])
 
 
 def notes_on(encodings: Sequence[ColumnEncoding]) -> list[str]:

@@ -32,6 +32,8 @@ class Format(NamedTuple):
     read: Callable[[Path, str], Opened]
 
 
+_PARQUET = (".parquet", ".pq")
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SHEET_NAMES = {"edges": ("edges", "links"), "nodes": ("nodes", "vertices")}
 
 
@@ -72,13 +74,17 @@ def _read_graph_file(format: str, path: Path, role: str) -> Opened:
 
 # By a file's ending. A file with any other is delimited text.
 FORMATS = {
-    **dict.fromkeys([".parquet", ".pq"], Format("a Parquet file", _read_parquet)),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], Format("a spreadsheet", _read_spreadsheet)),
+    **dict.fromkeys(_PARQUET, Format("a Parquet file", _read_parquet)),
+    **dict.fromkeys(_SPREADSHEETS, Format("a spreadsheet", _read_spreadsheet)),
     ".mtx": Format("a Matrix Market file", _read_matrix_market),
     ".graphml": Format("GraphML", functools.partial(_read_graph_file, "GraphML")),
     ".gml": Format("GML", functools.partial(_read_graph_file, "GML")),
     ".gexf": Format("GEXF", functools.partial(_read_graph_file, "GEXF")),
 }
+
+
+# The endings by which a table is known among a folder's other files.
+TABLE_ENDINGS = (".csv", ".tsv", ".tab", ".txt", *_PARQUET, *_SPREADSHEETS)
 
 
 def ending_of(path: Path) -> str:

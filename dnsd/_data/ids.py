@@ -44,7 +44,12 @@ def _rows_of_small_numbers(cells: Cells, ids: Cells) -> np.ndarray | None:
 def ids_in_order_of_appearance(sources_then_targets: Cells) -> Cells:
     """The different ids of an edge list, as they appear edge by edge."""
     edge_by_edge = np.arange(len(sources_then_targets)).reshape(2, -1).T.ravel()
-    words = sources_then_targets.take(edge_by_edge).unique()
+    return distinct_ids(sources_then_targets.take(edge_by_edge))
+
+
+def distinct_ids(cells: Cells) -> Cells:
+    """The different ids, as they first appear. If all are whole numbers, 7.0 is 7."""
+    words = cells.unique()
     whole = as_whole(words)
     are_all_whole = pc.all(pc.match_substring_regex(whole, r"^-?\d+$")).as_py()
     return whole.unique() if are_all_whole else words

@@ -57,13 +57,19 @@ def read_many_graphs(source: GraphSource, graph_column: str, request: Request) -
     if options.graph_labels is not None:
         label_names = _add_graph_labels(builder, options.graph_labels, graph_column, graph_ids)
         no_features = {key, graph, *nodes.positions(options.ignore)}
+        if builder.groups is None:
+            no_features |= builder.add_groups(nodes)
+            _move_groups_to_graphs(builder, nodes, graph_of_node)
         others = [name for name in label_names if nodes.find(name) not in no_features]
         no_features |= _copies_of_labels(nodes, others, graph_of_node)
         builder.add_features(nodes, no_features | builder.name_columns(nodes, no_features))
     else:
-        builder.add_features(nodes, builder.add_labels(nodes, {key, graph}, options.ignore))
+        taken = {key, graph, *builder.add_groups(nodes)}
+        builder.add_features(nodes, builder.add_labels(nodes, taken, options.ignore))
         if request.with_labels:
             is_whole = _move_labels_to_graphs(builder, nodes, graph_of_node)
+        if is_whole:
+            _move_groups_to_graphs(builder, nodes, graph_of_node)
     builder.record(graph=nodes.names[graph])
 
     found = builder.edges_of(edges, [] if graph_of_edges is None else [graph_of_edges])
@@ -100,7 +106,10 @@ def _add_graph_labels(
     table = one_row_per_id(table, key, options.keep_first).table
     graph_of_row = rows_of(table.text(key), as_cells(graph_ids))
     table.refuse(graph_of_row < 0, "is a graph without nodes", key)
-    used = builder.add_labels(table, {key})
+    taken = {key}
+    if options.group is not None and table.find(options.group) is not None:
+        taken |= builder.add_groups(table)
+    used = builder.add_labels(table, taken)
     unused = [position for position in table.used if position not in used]
     builder.notes += listed("graph columns not used:", table.names_of(unused))
 
@@ -113,6 +122,10 @@ def _add_graph_labels(
         masks = np.zeros((1, len(PARTS), len(graph_ids)), dtype=bool)
         masks[:, :, graph_of_row] = builder.masks
         builder.masks = masks
+    if builder.groups is not None:
+        groups = builder.groups.max() + 1 + np.arange(len(graph_ids))  # for those without a row
+        groups[graph_of_row] = builder.groups
+        builder.groups = groups
     named = [k for k in used if k != key and not table.is_index(k)] if table.header else []
     return table.names_of(named)
 
@@ -131,6 +144,19 @@ def _copies_of_labels(nodes: Table, label_names: list[str], graph_of_node: np.nd
             )
             copies.add(position)
     return copies
+
+
+def _move_groups_to_graphs(builder: Builder, nodes: Table, graph_of_node: np.ndarray) -> None:
+    """Makes the nodes' groups those of their graphs. A node in no group follows its graph."""
+    if builder.groups is None or builder.options.group is None:
+        return
+    position = nodes.position(builder.options.group)
+    words, _ = nodes.columns[position].distinct()
+    of_graphs = np.full(graph_of_node.max() + 1, builder.groups.max())
+    np.minimum.at(of_graphs, graph_of_node, builder.groups)  # the named groups have the low numbers
+    differs = (builder.groups < len(words)) & (builder.groups != of_graphs[graph_of_node])
+    nodes.refuse(differs, "is not the --group of its graph's other nodes", position)
+    builder.groups = of_graphs
 
 
 def _move_labels_to_graphs(builder: Builder, nodes: Table, graph_of_node: np.ndarray) -> bool:

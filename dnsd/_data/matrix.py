@@ -37,14 +37,23 @@ class Matrix(NamedTuple):
         if names is None:
             assert ids is not None
             names, format = ids, f"{format}, in the order of the table of nodes"
+        return self._edges(names, names, format), names if ids is None else ids
+
+    def as_two_sided_table(self) -> Table:
+        """Its edges, where its rows are one set of nodes and its columns another."""
+        if self.names is not None:
+            return self._edges(self.names, self.names, self.format)
+        numbers = pa.array(np.arange(max(self.entries.shape)) + self.first_id).cast(TEXT)
+        return self._edges(numbers, numbers, self.format)
+
+    def _edges(self, row_names: Cells, column_names: Cells, format: str) -> Table:
         is_edge = self.entries.data != 0
-        sources = Column(names.take(self.entries.row[is_edge]))
-        targets = Column(names.take(self.entries.col[is_edge]))
+        sources = Column(row_names.take(self.entries.row[is_edge]))
+        targets = Column(column_names.take(self.entries.col[is_edge]))
         weights = FrameColumn.of(pd.Series(self.entries.data[is_edge] + 0))  # True becomes 1
-        table = Table.of(
+        return Table.of(
             self.place, format, [sources, targets, weights], ["source", "target", "weight"]
         )
-        return table, names if ids is None else ids
 
     def _row_numbers(self, ids: Cells | None) -> Cells | None:
         """The rows' numbers as their names, from 0 or from 1; None if those are not the ids."""

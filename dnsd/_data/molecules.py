@@ -16,7 +16,7 @@ from .builder import Builder, RowIds
 from .cells import as_cells
 from .column import CodedColumn, Column
 from .dataset import Dataset, Edges
-from .drawn_splits import repeat_groups
+from .drawn_splits import joined_groups, repeat_groups
 from .files import Place, listed, reading
 from .formats import ending_of, open_table
 from .node_table import with_header
@@ -67,7 +67,7 @@ def read_molecules(source: GraphSource, smiles_column: str, request: Request) ->
     key = table.position(options.id) if options.id else position
     builder.notes.append(f"{table.format}; SMILES {table.names[position]}")
     builder.record(smiles=table.names[position])
-    used = builder.add_labels(table, {position, key})
+    used = builder.add_labels(table, {position, key, *builder.add_groups(table)})
     unused = [k for k in table.used if k not in used and not table.is_index(k)]
     builder.notes += listed("columns not used:", table.names_of(unused))
 
@@ -78,7 +78,10 @@ def read_molecules(source: GraphSource, smiles_column: str, request: Request) ->
     graph_of_node = np.repeat(np.arange(len(table)), molecules.sizes)
     rows = RowIds.of(table, key, row_of_input)
     dataset = builder.dataset(table.place, edges, [""] * len(graph_of_node), rows, graph_of_node)
-    dataset.groups = repeat_groups(molecules.identities)
+    if (repeats := repeat_groups(molecules.identities)) is not None:
+        dataset.groups = (
+            repeats if builder.groups is None else joined_groups(builder.groups, repeats)
+        )
     return dataset
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -122,6 +122,24 @@ def _is_unlike_the_nodes(
     if not ids_below or form(row[0]) in map(form, ids_below) or has_edges(row[0]):
         return False
     return 2 * sum(map(has_edges, ids_below)) > len(ids_below)
+
+
+def likeliest_id_column(
+    nodes: Table, lost_edges: Callable[[int], float] | None, graph: int | None = None
+) -> int:
+    """The first column. If that has row names, the next wins where it fits the edges as well.
+
+    Args:
+        lost_edges: how many would have an unknown end, with the ids at some position.
+        graph: the position of the column that names each node's graph.
+    """
+    first, *others = [position for position in nodes.used if position != graph] or [0]
+    following = next((position for position in others if not nodes.is_index(position)), None)
+    if following is None or not nodes.is_index(first) or lost_edges is None:
+        return first
+    if graph is None and 2 * len(nodes.text(following).unique()) <= len(nodes):
+        return first
+    return min([following, first], key=lost_edges)
 
 
 def is_distinct(cells: Cells) -> bool:

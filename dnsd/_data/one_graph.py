@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +16,7 @@ from .edge_list import EdgeList, join
 from .files import FileError, listed
 from .formats import open_edges, open_table
 from .matrix import Matrix
-from .node_table import ID_NAMES, is_distinct, one_row_per_id, with_header
+from .node_table import ID_NAMES, is_distinct, likeliest_id_column, one_row_per_id, with_header
 from .options import GraphSource, ReadOptions, TableSource, as_path, flag
 from .table import Table
 
@@ -39,7 +40,8 @@ def read_one_graph(source: GraphSource, request: Request) -> Dataset:
         rows = RowIds.of(nodes, key, row_of_input)
         if str(rows.text[-1]).lower().rstrip(":") in _TOTALS:
             nodes.warn(f"its last row, {rows.text[-1]!r}, is read as a node")
-        builder.add_features(nodes, builder.add_labels(nodes, {key}, options.ignore))
+        taken = {key, *builder.add_groups(nodes)}
+        builder.add_features(nodes, builder.add_labels(nodes, taken, options.ignore))
         edges = with_known_ends(edges, nodes, key, builder)
     if edges.table.header:
         builder.notes += listed("ends", edges.table.names_of(edges.end_columns))
@@ -49,7 +51,7 @@ def read_one_graph(source: GraphSource, request: Request) -> Dataset:
 
 
 def _refuse_options_of_nodes(options: ReadOptions) -> None:
-    for name in ("id", "label", "unlabelled", "ignore"):
+    for name in ("id", "label", "unlabelled", "ignore", "group"):
         if name in options.given():
             problem = f"{flag(name)} is about the table of --nodes, which is missing"
             raise ValueError(f"{problem}; a table of molecules needs --smiles COLUMN")
@@ -69,7 +71,7 @@ def open_tables(source: GraphSource, request: Request) -> tuple[Table | Matrix, 
     if stored:
         expected = [*(column.name for column in stored.columns), options.id or stored.id]
     elif options.graph_labels is None:
-        expected = [*options.label, *options.ignore, options.id]
+        expected = [*options.label, *options.ignore, options.id, options.group]
     else:
         expected = [options.id]
     expected.append(options.graph)
@@ -85,22 +87,13 @@ def id_column(nodes: Table, edges: Table | Matrix, builder: Builder) -> int:
     name = options.id or (stored.id if stored else None)
     key = nodes.position(name) if name else nodes.first_of(ID_NAMES)
     if key is None:
-        key = _likeliest_id_column(nodes, edges, options)
-    builder.notes.append(f"{nodes.format}; id {nodes.names[key]}")
-    builder.record(id=nodes.names[key])
+        lost_edges = None
+        if isinstance(edges, Table):
+            lost_edges = functools.partial(_lost_edges, edges, nodes, options=options)
+        graph = nodes.position(options.graph) if options.graph else None
+        key = likeliest_id_column(nodes, lost_edges, graph)
+    builder.note_ids(nodes, key)
     return key
-
-
-def _likeliest_id_column(nodes: Table, edges: Table | Matrix, options: ReadOptions) -> int:
-    """The first column. If that has row names, the next wins where it fits the edges as well."""
-    graph = nodes.position(options.graph) if options.graph else None
-    first, *others = [position for position in nodes.used if position != graph] or [0]
-    following = next((position for position in others if not nodes.is_index(position)), None)
-    if following is None or not nodes.is_index(first) or isinstance(edges, Matrix):
-        return first
-    if not options.graph and 2 * len(nodes.text(following).unique()) <= len(nodes):
-        return first
-    return min([following, first], key=lambda key: _lost_edges(edges, nodes, key, options))
 
 
 def _lost_edges(edges: Table, nodes: Table, key: int, options: ReadOptions) -> float:

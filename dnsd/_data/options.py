@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 Location: TypeAlias = "str | PathLike[str]"
 ArraySource: TypeAlias = "Location | np.ndarray | Tensor | sparse.spmatrix | pd.DataFrame"
 TableSource: TypeAlias = "ArraySource | nx.Graph | Sequence[Sequence[object]]"
-GraphSource: TypeAlias = "TableSource | pyg.Data | pyg.Dataset | Sequence[pyg.Data]"
+Relations: TypeAlias = "Mapping[tuple[str, str, str], TableSource] | pyg.HeteroData"
+GraphSource: TypeAlias = "TableSource | Relations | pyg.Data | pyg.Dataset | Sequence[pyg.Data]"
 Fold: TypeAlias = "dict[str, Any]"
 SplitSource: TypeAlias = "Location | Fold | Sequence[Fold]"
 ColumnName: TypeAlias = "str | int"  # a name, or a number from 1 or back from -1
@@ -33,10 +34,19 @@ ColumnNames: TypeAlias = "ColumnName | Sequence[ColumnName]"
 LabelForm = Literal["classification", "regression", "multilabel"]
 
 LAYOUTS = ("list", "columns", "matrix")
+MERGES = ("mean", "sum", "count")
 PATHS = ("nodes", "features", "graph_labels", "split_file")
-FLAGS = ("header", "directed", "skip_unknown", "skip_invalid", "keep_first")
+FLAGS = (
+    "header",
+    "directed",
+    "skip_unknown",
+    "skip_invalid",
+    "keep_first",
+    "bipartite",
+    "hyperedges",
+)
 _LISTS = ("label", "unlabelled", "ignore", "categorical", "edge_features", "ends")
-_CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy"), "layout": LAYOUTS}
+_CHOICES = {"decimal": (".", ","), "dates": ("dmy", "mdy"), "layout": LAYOUTS, "merge": MERGES}
 
 
 class Target(NamedTuple):
@@ -77,6 +87,12 @@ class ReadOptions:
     graph_labels: TableSource | None = None
     smiles: str | None = None
     skip_invalid: bool = False
+    bipartite: bool = False
+    hyperedges: bool = False
+    relation: str | None = None
+    merge: str | None = None
+    time: str | None = None
+    group: str | None = None
 
     # These two are not the user's keywords.
     target: Target | None = None  # None: it follows from the labels
@@ -89,7 +105,24 @@ class ReadOptions:
         parsed = {name: _parsed(name, value) for name, value in given.items() if value is not None}
         if len(parsed.get("ends", ())) not in (0, 2):
             raise ValueError(f"ends must be two columns, source and target, not {parsed['ends']}")
-        return cls(**parsed, target=target)
+        options = cls(**parsed, target=target)
+        options._check_they_go_together()
+        return options
+
+    def _check_they_go_together(self) -> None:
+        if self.bipartite and self.hyperedges:
+            raise ValueError("--bipartite and --hyperedges exclude each other")
+        if self.group is not None and self.learns_edges:
+            raise ValueError(
+                "--group splits nodes or graphs; links are split at random or by --time"
+            )
+        if self.group is not None and self.split_file is not None:
+            raise ValueError("--group draws the splits, so it takes no --splits")
+
+    @property
+    def how_to_merge(self) -> str | None:
+        """What repeated edges become. By default directed ones stay as they are."""
+        return self.merge or (None if self.directed else "mean")
 
     @property
     def label_form(self) -> LabelForm | None:
@@ -145,4 +178,6 @@ def _parsed(name: str, value: object) -> Any:  # noqa: ANN401 (each option has i
     if name in _LISTS:
         is_one = isinstance(value, (str, Integral)) or not isinstance(value, Iterable)
         return (str(value),) if is_one else tuple(map(str, value))  # type: ignore[call-overload]
+    if name == "relation" and isinstance(value, tuple):
+        return ".".join(map(str, value))
     return str(value)

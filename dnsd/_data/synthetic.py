@@ -40,6 +40,7 @@ class Communities:
     split_count = 1
     num_features = CENTRES.shape[1]
     edge_dim = None
+    type_counts = 0, 0
 
     @classmethod
     def named(cls, name: str) -> Communities | None:

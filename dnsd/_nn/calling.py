@@ -32,6 +32,16 @@ class Inputs(NamedTuple):
     batch: Tensor | None = None  # each node's graph, where whole graphs are predicted
     num_graphs: int = 0
     made: dict[Hashable, Any] | None = None  # see `lasting`
+    edge_type: Tensor | None = None
+    node_type: Tensor | None = None
+    is_hypergraph: bool = False  # its hyperedges are the nodes of type 1
+
+    def with_types_of(self, data: object) -> "Inputs":
+        """With the `edge_type` and `node_type` that the data has, if they are tensors."""
+        types = {name: getattr(data, name, None) for name in ("edge_type", "node_type")}
+        device = self.x.device
+        moved = {name: t.to(device) for name, t in types.items() if isinstance(t, Tensor)}
+        return self._replace(**moved)  # type: ignore[arg-type]
 
     def lasting(self) -> "Inputs":
         """The same, for an owner that uses it in many calls and never changes it. What a model
@@ -53,17 +63,34 @@ class Inputs(NamedTuple):
             edge_index=edge_index,
             edge_weight=None,
             edge_attr=None if self.edge_attr is None else self.edge_attr[:0],
+            edge_type=None if self.edge_type is None else self.edge_type[:0],
         ).lasting()
+
+    def as_members(self) -> "Inputs":
+        """A hypergraph's edges as a `hyperedge_index`, in which a hyperedge has its row's number.
+
+        Each node also gets a hyperedge of its own, so that one in no other keeps its features.
+        """
+        assert self.edge_type is not None and self.node_type is not None
+        members = self.graph.edge_index[:, self.edge_type == 0]
+        alone = (self.node_type == 0).nonzero().flatten().expand(2, -1)
+        index = torch.cat([members, alone], dim=1)
+        return Inputs(self.x, Graph(index, self.x.shape[0]), index).lasting()
 
 
 def call(model: nn.Module, inputs: Inputs, as_logits: bool = False) -> Tensor:
     """The model's output, with two dimensions. `as_logits` uses its `logits` method, if any."""
     if isinstance(model, BuiltInModel) and not model._sees_edges:
         inputs = inputs.made_once("no edges", inputs.without_edges)
+    if inputs.is_hypergraph and takes(model, "hyperedge_index"):
+        inputs = inputs.made_once("members", inputs.as_members)
     optional = {
         "edge_weight": inputs.edge_weight,
         "edge_attr": inputs.edge_attr,
         "batch": inputs.batch,
+        # PyG names these in the singular, and `sheaf_mpnn` in the plural.
+        **dict.fromkeys(("edge_type", "edge_types"), inputs.edge_type),
+        **dict.fromkeys(("node_type", "node_types"), inputs.node_type),
     }
     keywords = {
         name: value for name, value in optional.items() if value is not None and takes(model, name)

@@ -199,7 +199,8 @@ class Diffusion(nn.Module):
                 linear.bias = nn.Parameter(bias, requires_grad=False)
         if self.options.num_edge_types is not None:
             shape = len(self.type_weight), self.W1.shape[0], self.options.num_edge_types
-            self.type_weight = new_type_weight(*shape, like=self.W1).requires_grad_(False)
+            self.type_weight = new_type_weight(*shape, like=self.W1)
+            self.type_weight.requires_grad_(False)
 
     def maps_of(
         self,

@@ -21,6 +21,12 @@ class Shape:
     pool: str | None = None
     are_classes: bool = True
     is_scaled: bool = False  # the outputs are standardised values
+    node_types: int = 0  # of a typed graph
+    edge_types: int = 0
+
+    @property
+    def type_counts(self) -> tuple[int, int]:
+        return self.node_types, self.edge_types
 
     @property
     def wants_states(self) -> bool:

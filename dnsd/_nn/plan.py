@@ -21,6 +21,8 @@ from .network import BodyOutput, Network, Shape, body_of
 # For a model that does not declare `num_layers`.
 ASSUMED_LAYERS = 2
 
+TypeCounts = tuple[int, int]  # of the nodes and of the edges; both 0 unless the graph is typed
+
 
 class ModelPlan(abc.ABC):
     """Before `network` is called, a plan is completed in two steps: `for_data`, so that its
@@ -49,8 +51,10 @@ class ModelPlan(abc.ABC):
         """The names of its parts, at any depth, that have the sheaf's own weight decay."""
         return ()
 
-    def for_data(self, inputs: int, outputs: int, edge_dim: int | None) -> "ModelPlan":
-        """The plan for data with that many features, classes or labels, and edge features."""
+    def for_data(
+        self, inputs: int, outputs: int, edge_dim: int | None, types: TypeCounts
+    ) -> "ModelPlan":
+        """The plan for data with that many features, classes or labels, edge features and types."""
         return self
 
     def tried_on(self, shape: Shape, example: Inputs, first_seed: int) -> "ModelPlan":
@@ -122,9 +126,13 @@ class NamedPlan(ModelPlan):
         shares = self.options.get("share_layers")
         return not shares and "layers" not in self.model_class._ignored_options
 
-    def build(self, inputs: int, outputs: int, edge_dim: int | None = None) -> BuiltInModel:
+    def build(
+        self, inputs: int, outputs: int, edge_dim: int | None = None, types: TypeCounts = (0, 0)
+    ) -> BuiltInModel:
         """The model alone, with the flags on that the options do not turn off."""
         options: dict[str, Any] = dict.fromkeys(FLAGS if self.model_class._has_flags else (), True)
+        if any(types):
+            options |= self.model_class._options_for_types(*types)
         options |= {ALIASES.get(name, name): value for name, value in self.options.items()}
         if edge_dim:
             options["edge_dim"] = edge_dim
@@ -137,8 +145,9 @@ class NamedPlan(ModelPlan):
     def network(self, shape: Shape, seed: int = 0) -> nn.Module:
         """For the classes of nodes that is the model itself, with its published checkpoint keys."""
         _check_edge_dim(self.options, shape.edge_dim)
+        _check_type_counts(self.options, shape.type_counts)
         width = self.hidden if shape.wants_states else shape.outputs
-        body = self.build(shape.inputs, width, shape.edge_dim)
+        body = self.build(shape.inputs, width, shape.edge_dim, shape.type_counts)
         if self.control is not None:
             make_control(body, self.control)
         if shape.is_node_classes:
@@ -189,9 +198,15 @@ class ClassPlan(ModelPlan):
     def num_layers(self) -> int:
         return _declared_layers(self.sample)
 
-    def build(self, inputs: int, outputs: int, edge_dim: int | None) -> nn.Module:
-        """A new instance. It gets `edge_dim` if there are edge features and its class names it."""
+    def build(
+        self, inputs: int, outputs: int, edge_dim: int | None, types: TypeCounts
+    ) -> nn.Module:
+        """A new instance. It gets `edge_dim` and the types' counts if its class names them."""
         options = dict(self.options)
+        for name, count in zip(_TYPE_COUNTS, types, strict=True):
+            if count and _has_parameter(self.model_class, name):
+                _check_type_counts(options, types)
+                options[name] = count
         if edge_dim and _has_parameter(self.model_class, "edge_dim"):
             _check_edge_dim(options, edge_dim)
             options["edge_dim"] = edge_dim
@@ -203,25 +218,31 @@ class ClassPlan(ModelPlan):
             attempt = f"{self.model_class.__name__}({spelled})"
             raise ValueError(f"{attempt} cannot be built: {described_error(error)}") from error
 
-    def for_data(self, inputs: int, outputs: int, edge_dim: int | None) -> "ClassPlan":
-        return dataclasses.replace(self, sample=self.build(inputs, outputs, edge_dim))
+    def for_data(
+        self, inputs: int, outputs: int, edge_dim: int | None, types: TypeCounts
+    ) -> "ClassPlan":
+        return dataclasses.replace(self, sample=self.build(inputs, outputs, edge_dim, types))
 
     def tried_on(self, shape: Shape, example: Inputs, first_seed: int) -> "ClassPlan":
         """A model that pools by itself is asked for the predictions, and any other for states."""
         width = shape.outputs
-        body = self.build(shape.inputs, width, shape.edge_dim)
+        body = self.build(shape.inputs, width, shape.edge_dim, shape.type_counts)
         output = _output_of(body, shape, example)
         if shape.wants_states and not output.is_pooled:
             width = self.hidden
-            body = self.build(shape.inputs, width, shape.edge_dim)
+            body = self.build(shape.inputs, width, shape.edge_dim, shape.type_counts)
             output = dataclasses.replace(_output_of(body, shape, example), is_state=True)
-        _check_weights_are_all(body, self.build(shape.inputs, width, shape.edge_dim), example)
+        _check_weights_are_all(
+            body, self.build(shape.inputs, width, shape.edge_dim, shape.type_counts), example
+        )
         return dataclasses.replace(self, output=output)
 
     def network(self, shape: Shape, seed: int = 0) -> nn.Module:
         assert self.output is not None, "the plan has not been tried on a task"
         width = self.hidden if self.output.is_state else shape.outputs
-        return Network.around(self.build(shape.inputs, width, shape.edge_dim), shape, self.output)
+        return Network.around(
+            self.build(shape.inputs, width, shape.edge_dim, shape.type_counts), shape, self.output
+        )
 
     def described(self) -> JsonObject:
         assert self.output is not None, "the plan has not been tried on a task"
@@ -289,6 +310,15 @@ class InstancePlan(ModelPlan):
     def as_in_format_2(self) -> "InstancePlan":
         output = self.output and dataclasses.replace(self.output, as_logits=False)
         return dataclasses.replace(self, output=output, heeds_declaration=False)
+
+
+_TYPE_COUNTS = ("num_node_types", "num_edge_types")
+
+
+def _check_type_counts(options: JsonObject, types: TypeCounts) -> None:
+    for name, count in zip(_TYPE_COUNTS, types, strict=True):
+        if (options.get(name, count) or 0) != count:
+            raise ValueError(f"{name} follows from the data, which has {count or 'no'} such types")
 
 
 def _check_edge_dim(options: JsonObject, edge_dim: int | None) -> None:

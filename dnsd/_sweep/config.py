@@ -11,7 +11,7 @@ from typing import Any
 
 from .._checks import check_count, check_options
 from .._data.files import FileError
-from .._data.load import is_tu
+from .._data.load import is_own_folder
 from .._data.options import FLAGS, OPTIONS, PATHS, ReadOptions
 from .._data.yaml_file import locate, read_yaml
 from .._json import JsonObject
@@ -196,7 +196,7 @@ def _found(location: str, folders: list[Path]) -> str:
     stem = location.replace("-", "_")
     for folder in folders:
         for name in (location, f"{stem}.npz", f"{stem}.mat", f"{stem.capitalize()}.mat"):
-            if (path := folder / Path(name).expanduser()).is_file() or is_tu(path):
+            if (path := folder / Path(name).expanduser()).is_file() or is_own_folder(path):
                 return str(path)
     return location
 

@@ -35,5 +35,6 @@ class KeptModel(NamedTuple):
     @classmethod
     def read(cls, path: Path) -> KeptModel:
         tensors, notes = stored_files.read_tensors(path)
-        outputs = Outputs(tensors["outputs/validation"], tensors.get("outputs/test"))
+        others = tensors.get("outputs/test"), tensors.get("outputs/factors")
+        outputs = Outputs(tensors["outputs/validation"], *others)
         return cls(unprefixed("weights", tensors), outputs, notes["curves"], notes["shape"])

@@ -99,7 +99,15 @@ class Feeder:
             return self._moved(every if edges is None else every[edges])
 
         weight, attr = of_edges(self.dataset.edges.weight), of_edges(self.dataset.edges.attr)
-        return Inputs(x, Graph(edge_index, x.shape[0]), edge_index, weight, attr)
+        inputs = Inputs(x, Graph(edge_index, x.shape[0]), edge_index, weight, attr)
+        if self.dataset.edges.type is None:
+            return inputs
+        edge_type, node_type = torch.from_numpy(self.dataset.edges.type), self._node_type
+        return inputs._replace(
+            edge_type=(edge_type if edges is None else edge_type[edges]).to(self.device),
+            node_type=(node_type if nodes is None else node_type[nodes]).to(self.device),
+            is_hypergraph=self.dataset.encoding.hyperedges,
+        )
 
     def all_inputs(self) -> Iterator[Inputs]:
         """The one graph; or all of many, in batches and in order."""
@@ -133,6 +141,10 @@ class Feeder:
     @functools.cached_property
     def _all_features(self) -> Tensor:
         return self._moved(self.dataset.x)
+
+    @functools.cached_property
+    def _node_type(self) -> Tensor:
+        return torch.as_tensor(self.dataset.node_type)
 
     @property
     def _graph_of_node(self) -> np.ndarray:

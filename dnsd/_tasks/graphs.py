@@ -61,7 +61,7 @@ class Graphs(ScoredTask):
         super().__init__(
             goal, {part: self._labels(graphs) for part, graphs in self._graphs.items()}
         )
-        self.shape = self._shape(dataset.num_features, dataset.edge_dim, "graphs", pool)
+        self.shape = self._shape(dataset.num_features, dataset.edge_dim, "graphs", pool=pool)
         self._feeder = feeder
         self._batch_size = batch_size
         self._trained_on: list[Part] = []  # in the last epoch

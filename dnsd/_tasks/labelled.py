@@ -51,8 +51,8 @@ class LabelledKind(TaskKind):
             raise ValueError(
                 f"training needs labels, with two classes or more, but found "
                 f"{len(dataset.classes)} ({dataset.inferred}); a table needs --label COLUMN, an "
-                "edge list also --nodes FILE, molecules --smiles COLUMN, and --task link needs "
-                "neither"
+                "edge list also --nodes FILE, a typed graph --label TYPE.COLUMN, molecules "
+                "--smiles COLUMN, and --task link needs none"
             )
 
     def summary(self, dataset: Dataset) -> str:
@@ -60,6 +60,10 @@ class LabelledKind(TaskKind):
         rows = f"{len(dataset.y):,} nodes {unlabelled}"
         if dataset.has_whole_graphs:
             rows = f"{len(dataset.y):,} graphs {unlabelled} with {dataset.num_nodes:,} nodes"
+        if dataset.types is not None:
+            name = dataset.encoding.node_types[0].name
+            rows = f"{dataset.num_nodes:,} nodes, of which {len(dataset.y):,} of the type {name} "
+            rows += f"are predicted {unlabelled}"
         count = len(dataset.classes)
         aim = f"{self.name} of {count} label{'s' * (count > 1)}"
         if self.objective.ARE_CLASSES:
@@ -70,7 +74,10 @@ class LabelledKind(TaskKind):
         if dataset.masks is not None:
             return "the file's splits"
         drawn = "stratified" if self.objective.ARE_CLASSES else "random"
-        words = f"{drawn} {'80/10/10' if dataset.has_whole_graphs else '60/20/20'} splits"
+        shares = "80/10/10" if dataset.has_whole_graphs else "60/20/20"
+        if dataset.group_column is not None:
+            return f"splits near {shares}, which keep each {dataset.group_column} in one part"
+        words = f"{drawn} {shares} splits"
         if dataset.groups is None:
             return words
         repeats = len(dataset.groups) - dataset.groups.max() - 1
@@ -85,6 +92,7 @@ class LabelledKind(TaskKind):
             batch_size = sampling.batch_size or len(feeder.dataset.ids)
             return Graphs(feeder, setup.split, setup.goal, batch_size, setup.pool or "sum")
         graph = LabelledGraph.of(feeder.to_pyg(setup.split), feeder.device, self.objective)
+        graph = graph.with_types_of(feeder.dataset)
         if sampling.batch_size is None:
             return Nodes(graph, setup.goal)
         return SampledNodes(graph, setup.goal, Subgraphs(feeder, sampling))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from .._data.dataset import Dataset
 from .._data.drawn_splits import PARTS
 from .._data.feature_matrix import feature_arrays
 from .._graph import whole_graph
@@ -33,6 +34,7 @@ class LabelledGraph:
     total_edges: int
     ranks: Processes = ONE_PROCESS
     whole_digest: str = ""  # for a share, which cannot work it out
+    type_counts: tuple[int, int] = (0, 0)  # as in a `Dataset`
 
     @classmethod
     def of(
@@ -59,8 +61,13 @@ class LabelledGraph:
             weight = weight.to(device, x.dtype)
         if attr is not None:
             attr = (attr.unsqueeze(1) if attr.dim() == 1 else attr).to(device, x.dtype)
-        inputs = Inputs(x, graph, edge_index, weight, attr).lasting()
+        inputs = Inputs(x, graph, edge_index, weight, attr).with_types_of(data).lasting()
         return cls(inputs, y, nodes, size, graph.num_edges)
+
+    def with_types_of(self, dataset: Dataset) -> LabelledGraph:
+        """With what that data set knows of its types, and a `Data` of it does not show."""
+        inputs = self.inputs._replace(is_hypergraph=dataset.encoding.hyperedges)
+        return dataclasses.replace(self, inputs=inputs, type_counts=dataset.type_counts)
 
     @functools.cached_property
     def labels(self) -> dict[str, Tensor]:
@@ -83,7 +90,11 @@ class LabelledGraph:
             return self.whole_digest
         inputs = self.inputs
         rows = inputs.graph._incidence("target_to_source").by_receiver
-        edge_values = [part for part in (inputs.edge_weight, inputs.edge_attr) if part is not None]
+        edge_values = [
+            part
+            for part in (inputs.edge_weight, inputs.edge_attr, inputs.edge_type)
+            if part is not None
+        ]
         digest = hashlib.sha256()
         for tensor in (
             *feature_arrays(inputs.x),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from .._data.dataset import Sides
 from .._nn.calling import Inputs
 from .._nn.network import BodyOutput, Network, Shape
 from .._progress import progress_bar
@@ -20,36 +21,43 @@ class PairScorer:
 
     def pair_logits(self, states: Tensor, pairs: Tensor) -> Tensor:
         """[n, 1], for pairs [2, n]."""
-        return self._logits(self._as_sources(states), states, pairs)
+        return self._logits(self.as_sources(states), states, pairs)
 
     def probabilities(self, states: Tensor, pairs: Tensor) -> Tensor:
         """[n], for any number of pairs [2, n], in bounded memory."""
-        sources = self._as_sources(states)
+        sources = self.as_sources(states)
         parts = pairs.to(states.device).split(NUMBERS_AT_A_TIME // states.shape[1] + 1, dim=1)
         logits = torch.cat([self._logits(sources, states, part)[:, 0] for part in parts])
         return logits.double().sigmoid().cpu()
 
-    def likeliest_pairs(self, states: Tensor, edges: Tensor, count: int) -> Tensor:
-        """For each node in turn, the `count` likeliest targets to which it has no edge yet."""
-        num_nodes, sources = len(states), self._as_sources(states)
+    def likeliest_pairs(
+        self, states: Tensor, edges: Tensor, count: int, sides: Sides | None
+    ) -> Tensor:
+        """For each source in turn, the `count` likeliest targets to which it has no edge yet.
+        Without `sides`, every node is both."""
+        first_target = 0 if sides is None else sides.sources
+        sources = self.as_sources(states if sides is None else states[:first_target])
+        candidates = states[first_target:]
+        edges = edges[:, edges[0] < len(sources)]
         edges = edges[:, edges[0].argsort()].contiguous().to(states.device)
-        step = NUMBERS_AT_A_TIME // num_nodes + 1
+        step = NUMBERS_AT_A_TIME // len(candidates) + 1
         found = []
-        with progress_bar(True, total=num_nodes, unit="node", delay=0.5) as bar:
-            for start in range(0, num_nodes, step):
-                nodes = torch.arange(start, min(start + step, num_nodes), device=states.device)
-                scores = sources[nodes] @ states.T
+        with progress_bar(True, total=len(sources), unit="node", delay=0.5) as bar:
+            for start in range(0, len(sources), step):
+                nodes = torch.arange(start, min(start + step, len(sources)), device=states.device)
+                scores = sources[nodes] @ candidates.T
                 first, last = torch.searchsorted(edges[0], nodes.new_tensor([start, start + step]))
                 known_sources, known_targets = edges[:, first:last]
-                scores[known_sources - start, known_targets] = -torch.inf
-                scores[nodes - start, nodes] = -torch.inf
-                best, targets = scores.topk(min(count, num_nodes))
-                pairs = torch.stack([nodes[:, None].expand_as(targets), targets])
+                scores[known_sources - start, known_targets - first_target] = -torch.inf
+                if sides is None:
+                    scores[nodes - start, nodes] = -torch.inf
+                best, targets = scores.topk(min(count, len(candidates)))
+                pairs = torch.stack([nodes[:, None].expand_as(targets), targets + first_target])
                 found.append(pairs[:, best.isfinite()])
                 bar.update(len(nodes))
         return torch.cat(found, dim=1).cpu()
 
-    def _as_sources(self, states: Tensor) -> Tensor:
+    def as_sources(self, states: Tensor) -> Tensor:
         """The states under the weights, so that a pair's logit is a plain product plus the bias."""
         raise NotImplementedError
 
@@ -83,7 +91,7 @@ class LinkNetwork(Network, PairScorer, of=[UNDIRECTED, DIRECTED]):
         """That of a state."""
         return self.head.in_features if isinstance(self.head, nn.Linear) else len(self.weights)
 
-    def _as_sources(self, states: Tensor) -> Tensor:
+    def as_sources(self, states: Tensor) -> Tensor:
         return states * self.weights if self.head is None else self.head(states)
 
 
@@ -95,10 +103,10 @@ class AveragedPairs(nn.Module, PairScorer):
         self._members = list(zip(networks, shares, strict=True))
         self.bias = torch.stack([share * network.bias for network, share in self._members]).sum()
 
-    def _as_sources(self, states: Tensor) -> Tensor:
+    def as_sources(self, states: Tensor) -> Tensor:
         parts = states.split([network.width for network, _ in self._members], dim=1)
         weighted = [
-            share * network._as_sources(part)
+            share * network.as_sources(part)
             for (network, share), part in zip(self._members, parts, strict=True)
         ]
         return torch.cat(weighted, dim=1)

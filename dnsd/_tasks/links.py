@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +19,7 @@ from .._checks import check_count
 from .._data.arrays import Request
 from .._data.dataset import Dataset, Name
 from .._data.load import read_dataset
-from .._data.options import ReadOptions
+from .._data.options import ReadOptions, TableSource
 from .._declaration import logits_method
 from .._nn.calling import Inputs, ends_in_log_softmax
 from .._nn.draws import in_each_draw
@@ -25,17 +27,17 @@ from .._nn.network import BodyOutput, run_in_evaluation
 from .feeder import Feeder
 from .kind import Defaults, ModuleTraining, Query, Setup, TaskKind, describe_size
 from .link_network import DIRECTED, UNDIRECTED, AveragedPairs, LinkNetwork, PairScorer
-from .link_split import LinkSplit
+from .link_split import split_links
 from .multilabel import YesOrNo
 from .objective import Objective, Scores, as_number
 from .predictions import AnyPredictions, LinkPredictions, Naming
+from .recommendations import Recommendations
 from .subgraphs import Subgraph, Subgraphs
-from .task import Evaluation, Goal, Outputs, Part, ScoredTask
+from .task import Evaluation, Goal, Outputs, Part, ScoredTask, mean_of_products
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
 
-HIDDEN_SHARE = 0.3  # of the training pairs, in each step
 TOP = 10  # new links for each node, where a user asks for no number
 
 
@@ -63,15 +65,18 @@ class Links(ScoredTask):
     def __init__(self, feeder: Feeder, split: int, goal: Goal, subgraphs: Subgraphs | None) -> None:
         dataset = feeder.dataset
         self._feeder = feeder
-        self._split = LinkSplit(feeder.ends, dataset.num_nodes, dataset.encoding.directed, split)
+        self._split = split_links(dataset, split)
         self._questions = {part: self._asked(*pairs) for part, pairs in self._split.scored.items()}
         super().__init__(goal, {part: asked.y for part, asked in self._questions.items()})
         of = DIRECTED if dataset.encoding.directed else UNDIRECTED
-        self.shape = self._shape(dataset.num_features, dataset.edge_dim, of)
+        self.shape = self._shape(dataset.num_features, dataset.edge_dim, of, dataset.type_counts)
+        self._is_timed = dataset.edges.time is not None
+        self._trained_on: Part | None = None  # in the last step
 
         edges = self._split.training_edges
         whole = Subgraph(None, feeder.ends[:, edges], edges)
-        self._inputs = feeder.inputs(whole.ends, edges).lasting()
+        passing = self._split.passing_edges()
+        self._inputs = feeder.inputs(feeder.ends[:, passing], passing).lasting()
         self._sample = lambda: iter([whole])
         if subgraphs is not None:
             self.varies = "it trains on sampled subgraphs"
@@ -81,30 +86,51 @@ class Links(ScoredTask):
     def losses(self, model: nn.Module, output: Tensor | None) -> Iterator[Tensor]:
         assert isinstance(model, LinkNetwork)
         for nodes, ends, edges, _ in self._sample():
-            is_hidden = self._hidden_edges(ends, edges)
-            if not is_hidden.any():
+            passes, is_asked = self._split.step(edges)
+            if not is_asked.any():
                 continue
-            joined = self._split.distinct_links(ends[:, is_hidden])
+            joined = self._split.distinct_links(ends[:, is_asked], nodes)
             asked = self._asked(joined, self._split.non_edges_for_training(joined.shape[1], nodes))
-            states = model(self._feeder.inputs(ends[:, ~is_hidden], edges[~is_hidden], nodes))
-            yield self.objective.loss(model.pair_logits(states, asked.pairs), asked.y)
+            states = model(self._feeder.inputs(ends[:, passes], edges[passes], nodes))
+            logits = model.pair_logits(states, asked.pairs)
+            self._trained_on = Part(logits.detach(), asked.y)
+            yield self.objective.loss(logits, asked.y)
 
     def evaluate(self, model: nn.Module, one_pass: bool) -> Evaluation:
         tests = self.goal.testing == "always"
         parts = [part for part in self._questions if part != "test" or tests]
-        return self._evaluation(self._answers(model, parts))
+        answers = self._answers(model, self._states_of_draws(model), parts)
+        if self._is_timed and self._trained_on is not None:
+            answers["train"] = self._trained_on  # which, unlike that part's sample, saw no future
+        return self._evaluation(answers)
 
     def outputs(self, model: nn.Module) -> Outputs:
-        answers = self._answers(model, ["val", "test"] if self._is_tested else ["val"])
-        return Outputs(answers["val"].out, answers["test"].out if self._is_tested else None)
+        draws = self._states_of_draws(model)
+        answers = self._answers(model, draws, ["val", "test"] if self._is_tested else ["val"])
+        if not self._is_tested:
+            return Outputs(answers["val"].out, None)
+        factors = None
+        if self._recommendations is not None:
+            assert isinstance(model, LinkNetwork)
+            with torch.no_grad():
+                of_draws = [self._recommendations.factors(model, states) for states in draws]
+            factors = mean_of_products(of_draws, [1 / len(draws)] * len(draws))
+        return Outputs(answers["val"].out, answers["test"].out, factors)
+
+    @functools.cached_property
+    def _recommendations(self) -> Recommendations | None:
+        sides, split = self._feeder.dataset.sides, self._split
+        if sides is None:
+            return None
+        return Recommendations(sides, split.scored["test"][0], split.known_pairs(), split.degrees())
 
     def predicted(self, model: nn.Module, inputs: Inputs) -> Tensor:
         """The nodes' states. Those of several draws have no mean, so these are the first one's."""
         return in_each_draw(model, lambda: run_in_evaluation(model, inputs), count=1)[0]
 
-    def test_scores(self, out: Tensor | None) -> Scores:
-        if out is None:
-            return super().test_scores(out)
+    def test_scores(self, outputs: Outputs) -> Scores:
+        if (out := outputs.test) is None:
+            return super().test_scores(outputs)
         y = self._questions["test"].y
         scores = {
             "test_roc_auc": self.objective.score("roc_auc", out, y),
@@ -113,14 +139,17 @@ class Links(ScoredTask):
         }
         if self.reported_metric == "accuracy":
             scores["test_accuracy"] = self.objective.score("accuracy", out, y)
-        return {name: as_number(score) for name, score in scores.items()}
+        numbers = {name: as_number(score) for name, score in scores.items()}
+        if self._recommendations is None or outputs.factors is None:
+            return numbers
+        return numbers | self._recommendations.scores(outputs.factors)
 
     def _trivial_guesses(self, out: Tensor) -> list[Tensor]:
         return [*super()._trivial_guesses(out), self._degree_products()]
 
     def _degree_products(self) -> Tensor:
         """The product of the two ends' degrees, for each pair of the test part."""
-        degrees = self._inputs.graph.edge_index.flatten().bincount(minlength=len(self._inputs.x))
+        degrees = self._split.degrees().to(self.device)
         return degrees[self._questions["test"].pairs].prod(0)[:, None].double()
 
     def example(self) -> Inputs:
@@ -133,26 +162,18 @@ class Links(ScoredTask):
     def digest(self) -> str:
         return self._feeder.dataset.digest()
 
-    def _hidden_edges(self, ends: Tensor, edges: Tensor) -> Tensor:
-        """A mask of the edges of a random share of these edges' pairs. It never has a loop."""
-        is_no_loop = ends[0] != ends[1]
-        pairs, pair_of_edge = self._split.pair_of_edge[edges[is_no_loop]].unique(
-            return_inverse=True
-        )
-        is_pair_hidden = torch.randperm(len(pairs)) < HIDDEN_SHARE * len(pairs)
-        is_hidden = torch.zeros_like(is_no_loop)
-        is_hidden[is_no_loop] = is_pair_hidden[pair_of_edge]
-        return is_hidden
-
     def _asked(self, joined: Tensor, apart: Tensor) -> Questions:
         pairs = torch.cat([joined, apart], dim=1).to(self._feeder.device)
         is_joined = torch.arange(pairs.shape[1], device=pairs.device) < joined.shape[1]
         return Questions(pairs, is_joined.double().unsqueeze(1))
 
     @torch.no_grad()
-    def _answers(self, model: nn.Module, parts: list[str]) -> dict[str, Part]:
+    def _states_of_draws(self, model: nn.Module) -> list[Tensor]:
+        return in_each_draw(model, lambda: run_in_evaluation(model, self._inputs))
+
+    @torch.no_grad()
+    def _answers(self, model: nn.Module, draws: list[Tensor], parts: list[str]) -> dict[str, Part]:
         assert isinstance(model, LinkNetwork)
-        draws = in_each_draw(model, lambda: run_in_evaluation(model, self._inputs))
         answers = {}
         for part in parts:
             pairs, y = self._questions[part]
@@ -174,7 +195,13 @@ class LinkPrediction(TaskKind):
 
     def summary(self, dataset: Dataset) -> str:
         rows = f"{dataset.num_nodes:,} nodes"
-        return describe_size(dataset, rows, "links to learn", "85/5/10 splits of the edges")
+        aim, splits = "links to learn", "85/5/10 splits of the edges"
+        if dataset.types is not None:
+            learned = dataset.encoding.relations[0]
+            aim = f"links from {learned.source} to {learned.target} to learn"
+        if dataset.edges.time is not None:
+            splits = "an 85/5/10 split of the edges by time"
+        return describe_size(dataset, rows, aim, splits)
 
     def defaults(self, dataset: Dataset) -> Defaults:
         return Defaults(
@@ -194,15 +221,14 @@ class LinkPrediction(TaskKind):
         self, network: nn.Module, out: Tensor, dataset: Dataset, query: Query
     ) -> LinkPredictions:
         """Scores the query's pairs, or else lists each node's likeliest new links."""
-        from .._data.one_graph import read_pairs
-
         assert isinstance(network, PairScorer)
         if query.pairs is None:
             count = TOP if query.top is None else query.top
             check_count("--top", count)
-            pairs = network.likeliest_pairs(out, torch.from_numpy(dataset.edges.ends), count)
+            edges = dataset.edges.ends[:, dataset.is_of_relation(0, or_reverse=True)]
+            pairs = network.likeliest_pairs(out, torch.from_numpy(edges), count, dataset.sides)
         elif query.top is None:
-            pairs = torch.from_numpy(read_pairs(query.pairs, dataset.ids))
+            pairs = torch.from_numpy(_read_pairs(query.pairs, dataset))
         else:
             raise ValueError("--pairs and --top exclude each other")
         sources, targets = ([dataset.ids[node] for node in ends] for ends in pairs.tolist())
@@ -213,9 +239,10 @@ class LinkPrediction(TaskKind):
         self, network: nn.Module, out: Tensor, dataset: Dataset, predicted: AnyPredictions
     ) -> Tensor:
         assert isinstance(network, PairScorer) and isinstance(predicted, LinkPredictions)
-        row_of = {name: row for row, name in enumerate(dataset.ids)}
-        rows = [[row_of[name] for name in ends] for ends in (predicted.sources, predicted.targets)]
-        return network.probabilities(out, torch.tensor(rows, dtype=torch.int64))
+        pairs = torch.tensor(predicted._rows(), dtype=torch.int64)
+        if dataset.sides is not None:
+            pairs[1] += dataset.sides.sources
+        return network.probabilities(out, pairs)
 
     def joint_output(self, outputs: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
         """The members' states, side by side."""
@@ -247,3 +274,16 @@ class LinkPrediction(TaskKind):
 
     def module_predictions(self, out: Tensor, data: Data) -> Tensor:
         return out
+
+
+def _read_pairs(source: TableSource, dataset: Dataset) -> np.ndarray:
+    """The pairs in a table like an edge list, as numbers of the data set's nodes, [2, n]."""
+    from .._data.one_graph import read_pairs
+    from .._data.two_sided import read_two_sided_pairs
+
+    if dataset.sides is None or dataset.types is None:
+        return read_pairs(source, dataset.ids)
+    names = [each.name for each in dataset.encoding.node_types[:2]]
+    pairs = read_two_sided_pairs(source, names, dataset.types.ids[:2])
+    pairs[1] += dataset.sides.sources
+    return pairs

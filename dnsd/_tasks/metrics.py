@@ -16,9 +16,12 @@ WORDS = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
+    "recall_at_10": "recall@10",
+    "ndcg_at_10": "NDCG@10",
 }
 ERRORS = ("loss", "rmse", "mae")  # of which less is better
-FRACTIONS = ("accuracy", "roc_auc", "average_precision")  # which are shown in percent
+RECOMMENDING = ("recall_at_10", "ndcg_at_10")  # whose trivial guess is the most popular
+FRACTIONS = ("accuracy", "roc_auc", "average_precision", *RECOMMENDING)  # are shown in percent
 
 
 def is_score(key: str) -> bool:

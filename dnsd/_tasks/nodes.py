@@ -40,7 +40,7 @@ class Nodes(ScoredTask):
         self._test_labels = self.tested.labels.get("test")
         attr = data.inputs.edge_attr
         edge_dim = None if attr is None else attr.shape[1]
-        self.shape = self._shape(data.inputs.x.shape[-1], edge_dim, "nodes")
+        self.shape = self._shape(data.inputs.x.shape[-1], edge_dim, "nodes", data.type_counts)
 
     def losses(self, model: nn.Module, output: Tensor | None) -> Iterator[Tensor]:
         out = run(model, self.data.inputs) if output is None else output

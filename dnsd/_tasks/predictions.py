@@ -28,9 +28,13 @@ class Naming:
     own_ids: pd.Series | Sequence[object] | None = None
     classes: Sequence[Name] = ()
     class_type: str | None = None
+    of_targets: Naming | None = None  # of links between two types; the ids above are the sources'
 
     @classmethod
     def of(cls, dataset: Dataset, columns: list[str]) -> Naming:
+        if dataset.sides is not None and (types := dataset.types) is not None:
+            of_targets = cls(columns, types.ids[1], types.own_ids[1])
+            return cls(columns, types.ids[0], types.own_ids[0], of_targets=of_targets)
         return cls(
             columns, dataset.ids, dataset.own_ids, dataset.classes, dataset.encoding.label_type
         )
@@ -153,14 +157,24 @@ class LinkPredictions(_LinkFields, _WithNaming):
 
     def to_frame(self) -> pd.DataFrame:
         """The columns of `dnsd predict`, with ids in the types that the data gave them."""
-        naming = self._known_naming()
-        own_ids = naming.all_own_ids()
-        row_of = {name: row for row, name in enumerate(naming.ids)}
         ends: list[object] = [
-            own_ids.iloc[[row_of[name] for name in names]].reset_index(drop=True)
-            for names in (self.sources, self.targets)
+            naming.all_own_ids().iloc[rows].reset_index(drop=True)
+            for naming, rows in zip(self._namings(), self._rows(), strict=True)
         ]
         return self._frame(ends, self.scores)
+
+    def _namings(self) -> tuple[Naming, Naming]:
+        """That of the sources, and that of the targets."""
+        naming = self._known_naming()
+        return naming, naming.of_targets or naming
+
+    def _rows(self) -> list[list[int]]:
+        """Where the sources are among their naming's ids, and the targets among theirs."""
+        rows = []
+        for naming, names in zip(self._namings(), (self.sources, self.targets), strict=True):
+            row_of = {name: row for row, name in enumerate(naming.ids)}
+            rows.append([row_of[name] for name in names])
+        return rows
 
 
 AnyPredictions = Predictions | ValuePredictions | LinkPredictions

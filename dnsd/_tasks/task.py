@@ -34,11 +34,17 @@ class Outputs(NamedTuple):
 
     validation: Tensor
     test: Tensor | None
+    # Rows whose products score more pairs than could be listed; see `Recommendations.factors`.
+    factors: Tensor | None = None
 
     def to(self, device: torch.device) -> "Outputs":
-        return Outputs(
-            self.validation.to(device), None if self.test is None else self.test.to(device)
-        )
+        others = (None if part is None else part.to(device) for part in self[1:])
+        return Outputs(self.validation.to(device), *others)
+
+
+def mean_of_products(factors: Sequence[Tensor], shares: Sequence[float]) -> Tensor:
+    """Factors whose products are the weighted mean of those of several."""
+    return torch.cat([share**0.5 * each for each, share in zip(factors, shares, strict=True)], 1)
 
 
 class Task(Protocol):
@@ -72,7 +78,7 @@ class Task(Protocol):
 
     def validation_loss(self, out: Tensor) -> Tensor: ...
 
-    def test_scores(self, out: Tensor | None) -> Scores:
+    def test_scores(self, outputs: Outputs) -> Scores:
         """The scores on the test part, beside those of a trivial guess."""
 
     def beats_guess(self, out: Tensor | None) -> bool | None:
@@ -156,8 +162,8 @@ class ScoredTask:
     def validation_loss(self, out: Tensor) -> Tensor:
         return self.objective.score("loss", out, self._validation_labels)
 
-    def test_scores(self, out: Tensor | None) -> Scores:
-        if out is None or self._test_labels is None:
+    def test_scores(self, outputs: Outputs) -> Scores:
+        if (out := outputs.test) is None or self._test_labels is None:
             return dict.fromkeys(self.objective.SCORES)
         scores = self.objective.test(out, self._test_labels)
         if (
@@ -192,7 +198,14 @@ class ScoredTask:
     def _is_tested(self) -> bool:
         return self.goal.testing != "never" and self._test_labels is not None
 
-    def _shape(self, inputs: int, edge_dim: int | None, of: str, pool: str | None = None) -> Shape:
+    def _shape(
+        self,
+        inputs: int,
+        edge_dim: int | None,
+        of: str,
+        types: tuple[int, int] = (0, 0),
+        pool: str | None = None,
+    ) -> Shape:
         return Shape(
             inputs,
             len(self.objective.names),
@@ -201,6 +214,8 @@ class ScoredTask:
             pool,
             are_classes=self.objective.ARE_CLASSES,
             is_scaled=self.unit is not None,
+            node_types=types[0],
+            edge_types=types[1],
         )
 
     def _evaluation(self, parts: dict[str, Part], output: Tensor | None = None) -> Evaluation:

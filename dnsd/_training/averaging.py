@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .._json import JsonObject
-from .._tasks.task import Outputs, Task
+from .._tasks.task import Outputs, Task, mean_of_products
 from .results import best_of, validation_score
 
 MOST_CANDIDATES = 16  # the best on validation, from which the members are drawn
@@ -62,12 +62,14 @@ def averaged(
     validation = average([outputs[position].validation for position in shares])
     test = average([outputs[position].test for position in shares])
     assert validation is not None
+    of_members = [part for k in shares if (part := outputs[k].factors) is not None]
+    factors = mean_of_products(of_members, list(shares.values())) if of_members else None
     backends = {name for member in members for name in member["backend"].split("+")}
     rows = [record | {"share": shares.get(k, 0.0)} for k, record in enumerate(records)]
     record = {
         "seed": records[0]["seed"],
         "split": records[0]["split"],
-        **task.test_scores(test),
+        **task.test_scores(Outputs(validation, test, factors)),
         "beats_guess": task.beats_guess(test),
         "validation": float(task.validation_score(validation)),
         "epochs": members[0]["epochs"],

@@ -4,7 +4,6 @@ import contextlib
 import warnings
 
 from .._data.dataset import Dataset
-from .._data.preparation import are_like_word_counts
 from .._nn.factory import has_flags
 from .._nn.model_code import ModelCode
 from .._nn.plan import ClassPlan
@@ -61,7 +60,7 @@ def _decided_by_the_data(settings: Settings, dataset: Dataset) -> Settings:
     if settings.get("metric") == AUTO:
         decided["metric"] = kind_of_task(dataset.task).better_metric(dataset)
     if settings.get("normalize") == AUTO:
-        decided["normalize"] = "rows" if are_like_word_counts(dataset.x) else None
+        decided["normalize"] = "rows" if dataset.has_word_counts else None
     return decided
 
 

@@ -40,18 +40,20 @@ class Ensemble(TrainedModel):
         *,
         edge_attr: Tensor | None = None,
         batch: Tensor | None = None,
+        edge_type: Tensor | None = None,
+        node_type: Tensor | None = None,
     ) -> Tensor:
         """As for one model. Each member gets the edge weights and features if it takes them."""
         if edge_weight is not None and not self._declaration.supports_edge_weight:
             raise ValueError("no model of this ensemble takes edge_weight")
         if edge_attr is not None and not self._declaration.supports_edge_attr:
             raise ValueError("no model of this ensemble takes edge_attr")
-        outputs = []
+        outputs, shared = [], {"batch": batch, "edge_type": edge_type, "node_type": node_type}
         for member in self._members:
             declared = member._declaration
             weight = edge_weight if declared.supports_edge_weight else None
             attr = edge_attr if declared.supports_edge_attr else None
-            outputs.append(member(x, edge_index, weight, edge_attr=attr, batch=batch))
+            outputs.append(member(x, edge_index, weight, edge_attr=attr, **shared))
         return self._kind.joint_output(outputs, self._shares)
 
     @property

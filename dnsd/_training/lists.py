@@ -7,7 +7,6 @@ The likelier recipes come first, since a later one is dropped once it cannot cat
 from typing import NamedTuple
 
 from .._data.dataset import Dataset
-from .._data.preparation import are_like_word_counts
 from .._tasks.table import kind_of_task
 from .source import Source
 
@@ -63,7 +62,7 @@ def lists_for(source: Source) -> Lists:
         return SPARSE_GRAPH
     if source.has_whole_graphs or kind_of_task(source.task).label_form is None:
         return GRAPHS_OR_LINKS
-    if are_like_word_counts(source.x):
+    if source.has_word_counts:
         return WORD_COUNTS
     is_dense = source.edges.num_edges >= DENSE_DEGREE * source.num_nodes
     return DENSE_GRAPH if is_dense else SPARSE_GRAPH

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from .._data.arrays import Request
@@ -19,18 +19,18 @@ from .._data.options import (
 from .source import read_options
 
 if TYPE_CHECKING:
-    from torch_geometric.data import Data
+    from torch_geometric.data import Data, HeteroData
 
 
 def load_graph(
     path: GraphSource,
     *,
-    nodes: TableSource | None = None,
+    nodes: TableSource | Mapping[str, TableSource] | None = None,
     id: ColumnName | None = None,
     label: ColumnNames | None = None,
     ignore: ColumnNames = (),
     categorical: ColumnNames = (),
-    features: ArraySource | None = None,
+    features: ArraySource | Mapping[str, ArraySource] | None = None,
     directed: bool = False,
     split: int = 0,
     skip_unknown: bool = False,
@@ -45,12 +45,20 @@ def load_graph(
     layout: str | None = None,
     task: str | None = None,
     splits: SplitSource | None = None,
-) -> Data:
+    group: ColumnName | None = None,
+    merge: str | None = None,
+    bipartite: bool = False,
+    hyperedges: bool = False,
+    relation: str | tuple[str, str, str] | None = None,
+) -> Data | HeteroData:
     """Reads a graph as a `torch_geometric.data.Data`. docs/files.md describes the formats.
 
     The result has `x` (a sparse CSR tensor where that saves much memory), `edge_index`, `y` (-1
     for no label), `train_mask`, `val_mask` and `test_mask`; and `node_ids` and `classes`, which
     give the file's names for each node and class.
+
+    A typed graph (docs/typed.md) comes as a `HeteroData` with those for each type, and with each
+    relation's reverse as `rev_NAME`. A hypergraph has `hyperedge_index` in place of `edge_index`.
 
     Args:
         path: an `.npz`, a Facebook100 `.mat`, the name of a PyG data set, an edge list, or a
@@ -80,7 +88,13 @@ def load_graph(
         task: by default it follows from the labels. For `"regression"` and `"multilabel"`, `y` is
             [N, labels] with NaN for an empty cell, and `classes` names its columns.
         splits: the nodes in each part, as for `fit`.
+        group: as for `fit`, and so are `merge`, `bipartite`, `hyperedges` and `relation`.
     """
     given = {name: value for name, value in locals().items() if name in OPTIONS}
     options = read_options(task, **given, split_file=splits)
-    return read_dataset(path, Request(options)).to_pyg(split)
+    dataset = read_dataset(path, Request(options))
+    if dataset.types is None:
+        return dataset.to_pyg(split)
+    from .._data.typed_pyg import as_pyg
+
+    return as_pyg(dataset, split)

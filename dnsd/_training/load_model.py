@@ -74,7 +74,7 @@ def _own_plan(run: RunDescription, model: OwnModel) -> ModelPlan:
         hidden = described.get("hidden", output.width)
         plan = ClassPlan(model_class, described["name"], hidden, described.get("options", {}))
         width = hidden if output.is_state or "class" not in described else shape.outputs
-        model = plan.build(shape.inputs, width, shape.edge_dim)
+        model = plan.build(shape.inputs, width, shape.edge_dim, shape.type_counts)
     own = InstancePlan(model, output=output)
     return own.as_in_format_2() if run.is_of_an_earlier_release else own
 

@@ -81,6 +81,8 @@ def shared_tasks(
 ) -> TaskMaker:
     """The maker of this rank's tasks. It keeps no reference to a whole graph that was read."""
     _check_spans_ranks(recipe)
+    if isinstance(source, Dataset) and source.types is not None:
+        raise ValueError("typed graphs and hypergraphs train in one process, not under torchrun")
     goal = goal_of(source, recipe, "always")
     first_seed, first_split = trials[0]
     if isinstance(source, Communities):

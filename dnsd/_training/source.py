@@ -79,7 +79,8 @@ def _warn_of_repeats_across_parts(dataset: Dataset) -> None:
 def completed_for(source: Source, recipe: Recipe) -> Recipe:
     """The recipe once a user's class has been built for this data, so that it can be read."""
     outputs = max(len(source.classes), 1)
-    return recipe.with_plan(recipe.plan.for_data(source.num_features, outputs, source.edge_dim))
+    sizes = source.num_features, outputs, source.edge_dim, source.type_counts
+    return recipe.with_plan(recipe.plan.for_data(*sizes))
 
 
 def check_recipe_fits(source: Source, recipe: Recipe) -> None:
@@ -105,8 +106,19 @@ def check_recipe_fits(source: Source, recipe: Recipe) -> None:
         raise ValueError(f"{model} takes no negative edge weights; the dnsd_* models do")
     if edges.attr is not None and not declared.supports_edge_attr:
         warnings.warn(f"{model} takes no edge features, so they are not used", stacklevel=1)
+    if _relations_share_their_types(source) and not declared.supports_edge_type:
+        problem = "so it cannot tell apart the edges of several kinds that join the same types"
+        warnings.warn(f"{model} takes no edge types, {problem}", stacklevel=1)
     if not declared.supports_loops and (loops := edges.is_loop.sum()):
         warnings.warn(f"{model} takes no loops, so {loops:,} are left out", stacklevel=1)
+
+
+def _relations_share_their_types(dataset: Dataset) -> bool:
+    """Whether an edge's type says more than those of its two nodes do."""
+    ends = [(each.source, each.target) for each in dataset.encoding.relations]
+    if not dataset.encoding.directed:
+        ends += [pair[::-1] for pair in ends]
+    return len(set(ends)) < len(ends)
 
 
 def goal_of(source: Source, recipe: Recipe, testing: Testing) -> Goal:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from .._declaration import takes
+from .._declaration import Declaration
 from .._json import JsonObject
 from .._tasks.table import kind_of_task
 from .devices import default_device
@@ -44,8 +44,9 @@ def train_model(
 
     Args:
         data: a PyG `Data` with `x`, `edge_index`, `y` and `train_mask`, and optionally `val_mask`
-            and `test_mask`. A negative class or NaN is no label. `edge_weight` and `edge_attr` go
-            to a model that takes them, and `edge_index` as it is. For whole graphs, use `fit`.
+            and `test_mask`. A negative class or NaN is no label. `edge_weight`, `edge_attr`,
+            `edge_type` and `node_type` go to a model that takes them, and `edge_index` as it is.
+            For whole graphs, use `fit`.
         seed: for dropout. Training starts from the model's weights as they are, and leaves the
             random generators as they were.
         verbose: show a progress bar on a terminal.
@@ -97,8 +98,10 @@ def _device_for(model: nn.Module) -> torch.device:
 
 
 def _warn_of_unused_edge_values(model: nn.Module, data: Data) -> None:
-    for name in ("edge_weight", "edge_attr"):
-        if getattr(data, name, None) is not None and not takes(model, name):
-            unless = ", unless built with edge_dim" if name == "edge_attr" else ""
+    declared = Declaration.of(model)
+    for name in ("edge_weight", "edge_attr", "edge_type"):
+        if getattr(data, name, None) is not None and not getattr(declared, f"supports_{name}"):
+            size = {"edge_attr": "edge_dim", "edge_type": "num_edge_types"}.get(name)
+            unless = f", unless built with {size}" if size else ""
             problem = f"{type(model).__name__} takes no {name}{unless}, so data.{name} is not used"
             warnings.warn(problem, stacklevel=3)

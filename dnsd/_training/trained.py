@@ -103,11 +103,14 @@ class TrainedModel(nn.Module):
         *,
         edge_attr: Tensor | None = None,
         batch: Tensor | None = None,
+        edge_type: Tensor | None = None,
+        node_type: Tensor | None = None,
     ) -> Tensor:
         """Logits; for a regression, values in the labels' units; for links, the nodes' states.
 
         It takes what `encode` gives. Messages go from `edge_index[0]` to `edge_index[1]`, whichever
-        the model. For whole graphs, `batch` has each node's graph; by default they are one.
+        the model. For whole graphs, `batch` has each node's graph; by default they are one. A model
+        of a typed graph or a hypergraph needs both kinds of types, and gives a row for every node.
         """
         name = type(body_of(self.model)).__name__
         given = {"edge_weight": edge_weight, "edge_attr": edge_attr}
@@ -116,13 +119,20 @@ class TrainedModel(nn.Module):
             if not takes(body_of(self.model), argument):
                 raise ValueError(f"this {name} takes no {argument}")
         x = self._preparation.normalized(x)
-        if not isinstance(self.model, Network) and self._takes_loops and not self._flips:
+        is_typed = bool(self._encoding.node_types)
+        if is_typed and (edge_type is None or node_type is None):
+            raise ValueError("a model of a typed graph needs edge_type and node_type; see `encode`")
+        if not is_typed and (edge_type is not None or node_type is not None):
+            raise ValueError("this model was trained without types, so it takes none")
+        is_bare = not isinstance(self.model, Network) and not is_typed
+        if is_bare and self._takes_loops and not self._flips:
             return self.model(x, edge_index, **given)
 
         graph, edge_weight = weighted_graph(edge_index, x, edge_weight)
         if edge_weight is not None and not takes(body_of(self.model), "edge_weight"):
             raise ValueError(f"{name} takes no weights, but the adjacency has them")
-        inputs = self._as_the_model_takes(x, graph, edge_weight, edge_attr)
+        inputs = self._as_the_model_takes(x, graph, edge_weight, edge_attr, edge_type)
+        inputs = inputs._replace(node_type=node_type, is_hypergraph=self._encoding.hyperedges)
         if self._encoding.whole_graphs:
             if batch is None:
                 batch = torch.zeros(len(x), dtype=torch.int64, device=x.device)
@@ -157,7 +167,8 @@ class TrainedModel(nn.Module):
         return self._predict(self._read(path, **options), Query(pairs, top))
 
     def embed(self, path: GraphSource, **options: object) -> Tensor:
-        """The last hidden state, with a row for each node or graph in the order of `predict`."""
+        """The last hidden state, with a row for each node or graph in the order of `predict`. For
+        links between two types, the rows of all sources are followed by those of all targets."""
         return self._embed(self._read(path, **options))
 
     def encode(self, path: GraphSource, **options: object) -> Data:
@@ -200,23 +211,32 @@ class TrainedModel(nn.Module):
         )
 
     def _as_the_model_takes(
-        self, x: Tensor, graph: Graph, weight: Tensor | None, attr: Tensor | None
+        self,
+        x: Tensor,
+        graph: Graph,
+        weight: Tensor | None,
+        attr: Tensor | None,
+        types: Tensor | None,
     ) -> Inputs:
         """The inputs with edges in the model's direction, and without loops if it takes none."""
         if self._takes_loops and not self._flips:
             edges = graph if takes_graph(body_of(self.model)) else graph.edge_index
-            return Inputs(x, graph, edges, weight, attr)
+            return Inputs(x, graph, edges, weight, attr, edge_type=types)
         receivers_first = edge_ends(graph, x)
         edge_index = receivers_first if self._flips else receivers_first.flip(0)
         if not self._takes_loops:
             is_kept = edge_index[0] != edge_index[1]
             edge_index = edge_index[:, is_kept]
-            weight, attr = (None if part is None else part[is_kept] for part in (weight, attr))
-        return Inputs(x, Graph(edge_index, x.shape[0]), edge_index, weight, attr)
+            weight, attr, types = (None if v is None else v[is_kept] for v in (weight, attr, types))
+        return Inputs(x, Graph(edge_index, x.shape[0]), edge_index, weight, attr, edge_type=types)
 
     def _read(self, path: GraphSource, **given: Any) -> Dataset:
         """Reads data to predict, with the run's encoding and under the run's classes."""
         decided = [name for name in read_options(**given).given() if name not in FREE_OPTIONS]
+        # Scripts pass one set of keywords to `fit` and to `predict`.
+        if self._encoding.node_types:
+            form = "hyperedges" if self._encoding.hyperedges else "bipartite"
+            decided = [name for name in decided if name != form]
         if given.get("task") is not None:
             decided.append("task")
         if decided:
@@ -224,7 +244,9 @@ class TrainedModel(nn.Module):
                 f"the run decides {', '.join(decided)}, so that is not used", stacklevel=3
             )
         free = {name: value for name, value in given.items() if name in FREE_OPTIONS}
-        options = read_options(self.task, directed=self._encoding.directed, **free)
+        options = read_options(
+            self.task, directed=self._encoding.directed, merge=self._encoding.merge, **free
+        )
         if self._run is None or self._run.is_of_an_earlier_release:
             options = dataclasses.replace(options, all_as_text=True)
         dataset = read_dataset(path, Request(options, self._encoding, with_labels=False))
@@ -283,6 +305,7 @@ class TrainedModel(nn.Module):
             out = torch.cat([compute(self.model, part) for part in feeder.all_inputs()])
         finally:
             self.train(was_training)
+        out = out[: len(dataset.ids)]  # the other types of a typed graph follow
         if not out.isfinite().all():
             raise FloatingPointError("the model gave NaN; look for features far outside training's")
         return out

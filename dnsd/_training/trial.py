@@ -55,7 +55,7 @@ def run_trial(
         trainer.run(progress, watch, cutoff)
         outputs = task.outputs(model)
     record: JsonObject = {
-        **task.test_scores(outputs.test),
+        **task.test_scores(outputs),
         "validation": trainer.best_score if trainer.best_epoch else None,
         "epochs": trainer.epoch,
         "best_epoch": trainer.best_epoch,

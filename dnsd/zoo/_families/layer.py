@@ -63,7 +63,7 @@ class SheafConv(nn.Module):
         """Gives the first `Linear` of each of its map generators a term for each type."""
         self.num_edge_types = count
         for generator in getattr(self, "map_generators", None) or [self.map_generator]:
-            generator[0].add_edge_types(count)  # type: ignore[index, union-attr]
+            generator[0].add_edge_types(count)
 
     def _graph(
         self, x_stalk: Tensor, edge_index: Tensor | ops.Graph, edge_type: Tensor | None = None

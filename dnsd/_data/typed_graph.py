@@ -1,0 +1,349 @@
+"""Joins the types and relations of a typed graph into one `Dataset`, whatever they were read from.
+
+The nodes are numbered type by type, and those that are predicted come first. Each type has its own
+columns of the features, the last of which is constant. So any model's first layer is an encoder for
+each type. Relation r has the edge type 2r, and its reverse 2r + 1; without reverses it has r.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from .._checks import suggestion
+from .arrays import Request
+from .dataset import Dataset, Edges, NodeTypes, Sides
+from .encoding import Encoding, NodeType, Relation
+from .feature_matrix import as_features, as_scipy
+from .files import FileError, Place, check_claim, listed, warn
+from .preparation import are_like_word_counts
+from .repeats import Merging, merged
+from .table import plain
+
+# Another relation gives a link away if their pairs overlap by this share of both.
+SAME_PAIRS = 0.9
+
+
+class Triple(NamedTuple):
+    """A relation's name, between those of its two types."""
+
+    source: str
+    name: str
+    target: str
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """What it is known by, whatever its letter case."""
+        return tuple(map(plain, self))
+
+    @property
+    def full_name(self) -> str:
+        return ".".join(self)
+
+
+class ReadRelation(NamedTuple):
+    """A relation's edges, with each end numbered within its type."""
+
+    triple: Triple
+    edges: Edges
+    encoding: Encoding
+    place: Place
+    notes: Sequence[str] = ()
+    origins: np.ndarray | None = None  # see `Merging`
+
+
+def stored_types(
+    names: Sequence[str], request: Request, place: Place
+) -> dict[str, NodeType | None]:
+    """The types to read, each with the run's if there is one. No two may be named alike."""
+    by_key = {plain(name): name for name in names}
+    for name in names:
+        if by_key[plain(name)] != name:
+            raise FileError(
+                place, f"has the types {name!r} and {by_key[plain(name)]!r}; rename one"
+            )
+    if request.stored_encoding is None:
+        return dict.fromkeys(names)
+    found: dict[str, NodeType | None] = {}
+    for stored in request.stored_encoding.node_types:
+        if plain(stored.name) not in by_key:
+            problem = f"lacks the run's type {stored.name!r}; its types are {', '.join(names)}"
+            raise FileError(place, problem)
+        found[by_key[plain(stored.name)]] = stored
+    for name in names:
+        if name not in found:
+            warn(place, f"the run had no type {name!r}, so that is not used")
+    return found
+
+
+def relations_to_read(
+    ends: Mapping[Triple, np.ndarray], request: Request, place: Place, notes: list[str]
+) -> dict[Triple, Relation | None]:
+    """Those of the relations that count, each with the run's if there is one.
+
+    One that is only another's reverse is left out, as each gets its own. For links, the one that is
+    predicted comes first.
+    """
+    options, stored = request.options, request.stored_encoding
+    if options.relation is not None and not options.learns_edges:
+        raise ValueError("--relation names the links to learn, so it needs --task link")
+    chosen: dict[Triple, Relation | None] = {}
+    if stored is not None:
+        chosen = {
+            _match(each, stored.relations, list(ends), place): each for each in stored.relations
+        }
+    elif options.relation is not None:
+        chosen[_named(options.relation, list(ends), place)] = None
+
+    keeps_reverses = options.directed and not options.learns_edges and stored is None
+    # PyG starts the name of a reverse like this.
+    for triple in sorted(ends, key=lambda each: (each.name.startswith("rev_"), each.key)):
+        if triple in chosen:
+            continue
+        original = next((other for other in chosen if _is_reverse(triple, other, ends)), None)
+        if original is not None and not keeps_reverses:
+            notes.append(f"{triple.name} is the reverse of {original.name}, and is left out")
+        elif stored is not None:
+            warn(place, f"the run had no relation {triple.full_name}, so that is not used")
+        else:
+            chosen[triple] = None
+
+    if options.learns_edges and stored is None:
+        if options.relation is None and len(chosen) > 1:
+            names = ", ".join(_shortest_name(triple, list(ends)) for triple in chosen)
+            raise FileError(place, f"has the relations {names}; say which to learn with --relation")
+        _warn_of_copies(*chosen, ends=ends, place=place)
+    return chosen
+
+
+def _shortest_name(triple: Triple, every: Sequence[Triple]) -> str:
+    is_unique = sum(plain(other.name) == plain(triple.name) for other in every) == 1
+    return triple.name if is_unique else triple.full_name
+
+
+def _named(name: str, every: Sequence[Triple], place: Place) -> Triple:
+    found = [each for each in every if plain(name) in (plain(each.name), plain(each.full_name))]
+    if len(found) == 1:
+        return found[0]
+    names = [_shortest_name(triple, every) for triple in found or every]
+    problem = f"has {len(found) or 'no'} relation{'s' * bool(found)} called {name!r}"
+    advice = "" if found else suggestion(name, names)
+    raise FileError(place, f"{problem}; --relation takes {', '.join(names)}.{advice}")
+
+
+def _match(
+    stored: Relation, all_stored: Sequence[Relation], given: Sequence[Triple], place: Place
+) -> Triple:
+    """The given relation that is the run's: by its name, or as the only one between its types."""
+    wanted = Triple(stored.source, stored.name, stored.target)
+    alike = [each for each in given if each.key[::2] == wanted.key[::2]]
+    rivals = [r for r in all_stored if (r.source, r.target) == (stored.source, stored.target)]
+    for triple in alike:
+        if triple.key == wanted.key or len(alike) == len(rivals) == 1:
+            return triple
+    names = ", ".join(triple.full_name for triple in given)
+    raise FileError(place, f"lacks the run's relation {wanted.full_name}; it has {names}")
+
+
+def _pair_keys(ends: np.ndarray) -> np.ndarray:
+    return np.unique(ends[0].astype(np.int64) << 32 | ends[1])
+
+
+def _is_reverse(triple: Triple, other: Triple, ends: Mapping[Triple, np.ndarray]) -> bool:
+    if (triple.source, triple.target) != (other.target, other.source):
+        return False
+    if not 0 < ends[triple].size == ends[other].size:
+        return False
+    reversed_pairs = _pair_keys(ends[other][::-1])
+    is_its_own = other.source == other.target and np.array_equal(
+        reversed_pairs, _pair_keys(ends[other])
+    )
+    return not is_its_own and np.array_equal(_pair_keys(ends[triple]), reversed_pairs)
+
+
+def _warn_of_copies(
+    learned: Triple, *others: Triple, ends: Mapping[Triple, np.ndarray], place: Place
+) -> None:
+    """Only the learned relation's edges are held out, so a copy of it would give them away."""
+    pairs = _pair_keys(ends[learned])
+    for other in others:
+        for step in (1, -1):
+            if (other.source, other.target)[::step] != (learned.source, learned.target):
+                continue
+            theirs = _pair_keys(ends[other][::step])
+            if len(np.intersect1d(pairs, theirs)) > SAME_PAIRS * max(len(pairs), len(theirs)):
+                problem = f"{other.name} joins nearly the same pairs as {learned.name}"
+                warn(place, f"{problem}, and none is held out of it; if it is a copy, leave it out")
+                break
+
+
+def joined(
+    node_sets: Mapping[str, Dataset],
+    relations: Sequence[ReadRelation],
+    labelled: str | None,
+    request: Request,
+    notes: Sequence[str],
+) -> Dataset:
+    """One data set from each type's, which has no edges, and from the relations in their order.
+
+    Args:
+        labelled: the type whose nodes are predicted, if any is known to be.
+    """
+    options = request.options
+    names = _in_order(list(node_sets), relations[0].triple, labelled, request)
+    sets = [node_sets[name] for name in names]
+    starts = np.cumsum([0, *(each.num_nodes for each in sets)])
+    parts, of_relations = _edges_of(relations, dict(zip(names, starts, strict=False)), request)
+    edges = _as_one(parts, relations[0].place, options.directed)
+
+    first = sets[0]
+    encoding = Encoding(
+        source=first.encoding.source,
+        directed=options.directed,
+        task=first.task,
+        label_type=first.encoding.label_type,
+        has_weights=edges.weight is not None,
+        merge=options.merge,
+        hyperedges=options.hyperedges,
+        node_types=tuple(
+            NodeType(name, each.num_features, each.encoding)
+            for name, each in zip(names, sets, strict=True)
+        ),
+        relations=tuple(
+            Relation(*each.triple, _width(each.edges), each.encoding) for each in relations
+        ),
+    )
+    richest = max(sets, key=lambda each: each.num_nodes * each.num_features)
+    types = NodeTypes(
+        starts,
+        [each.ids for each in sets],
+        [each.own_ids for each in sets],
+        are_like_word_counts(richest.x),
+    )
+    of_types = [
+        _note(name, f"{each.num_nodes:,} nodes", each.notes)
+        for name, each in zip(names, sets, strict=True)
+    ]
+    direction = "edges as given" if options.directed else "each relation also goes backwards"
+    dataset = dataclasses.replace(
+        first,
+        x=_block_diagonal(sets),
+        edges=edges,
+        encoding=encoding,
+        notes=[*of_types, *of_relations, *notes, direction],
+        types=types,
+    )
+    learned = relations[0].triple
+    if not options.learns_edges or learned.source == learned.target:
+        return dataset
+    sides = Sides(sets[0].num_nodes, sets[1].num_nodes)
+    ids = [*sets[0].ids, *sets[1].ids]
+    return dataclasses.replace(dataset, ids=ids, own_ids=None, y=np.full(len(ids), -1), sides=sides)
+
+
+def _in_order(names: list[str], first: Triple, labelled: str | None, request: Request) -> list[str]:
+    """The predicted types, and then the others by name."""
+    if request.stored_encoding is not None:
+        return names
+    predicted = [first.source, first.target]
+    if not request.options.learns_edges:
+        predicted = [labelled or first.source]
+    return list(dict.fromkeys([*predicted, *sorted(names, key=plain)]))
+
+
+def _note(name: str, size: str, details: Sequence[str]) -> str:
+    return f"{name}: {size}" + (f" ({'; '.join(details)})" if details else "")
+
+
+def _width(edges: Edges) -> int:
+    return 0 if edges.attr is None else edges.attr.shape[1]
+
+
+def _edges_of(
+    relations: Sequence[ReadRelation], starts: Mapping[str, int], request: Request
+) -> tuple[list[Edges], list[str]]:
+    """Each relation's edges in the common numbering, with their repeats merged; and its note."""
+    parts, notes = [], []
+    for triple, edges, _, place, of_reading, origins in relations:
+        merging = Merging(request.options.how_to_merge, False, origins)
+        span = int(edges.ends[1].max(initial=0)) + 1
+        edges, of_merging = merged(edges, span, merging, place)
+        shifts = np.array([[starts[triple.source]], [starts[triple.target]]])
+        parts.append(edges._replace(ends=edges.ends + shifts))
+        size = f"{edges.num_edges:,} edges from {triple.source} to {triple.target}"
+        notes.append(_note(triple.name, size, [*of_reading, *of_merging]))
+    return parts, notes
+
+
+def _as_one(parts: Sequence[Edges], place: Place, is_directed: bool) -> Edges:
+    """All relations' edges and their reverses. Each relation has its own columns of the features.
+    One that lacks weights has 1, and one that lacks times was always there."""
+    has_weights = any(part.weight is not None for part in parts)
+    has_times = any(part.time is not None for part in parts)
+    columns = np.cumsum([0, *map(_width, parts)])
+    stored = sum(part.num_edges for part in parts) * (1 if is_directed else 2)
+    check_claim(place, f"the {columns[-1]:,} edge features", 4 * stored * int(columns[-1]))
+
+    typed: list[Edges] = []
+    for number, part in enumerate(parts):
+        count = part.num_edges
+        if has_weights and part.weight is None:
+            part = part._replace(weight=np.ones(count, dtype=np.float32))
+        if has_times and part.time is None:
+            part = part.at_times(np.full(count, -np.inf))
+        if columns[-1]:
+            attr = np.zeros((count, columns[-1]), dtype=np.float32)
+            if part.attr is not None:
+                attr[:, columns[number] : columns[number + 1]] = part.attr
+            part = part._replace(attr=attr)
+        for ends in [part.ends] if is_directed else [part.ends, part.ends[::-1]]:
+            typed.append(part._replace(ends=ends, type=np.full(count, len(typed), dtype=np.int64)))
+    return Edges.joined(typed)
+
+
+def _block_diagonal(sets: Sequence[Dataset]) -> torch.Tensor:
+    """Each type's features and a constant, in its own rows and columns."""
+    blocks = [
+        sparse.hstack([as_scipy(each.x), sparse.csr_matrix(np.ones((each.num_nodes, 1)))])
+        for each in sets
+    ]
+    return as_features([sparse.block_diag(blocks, "csr", np.float32)])
+
+
+def hypergraph(nodes: Dataset, members: Edges, place: Place, request: Request) -> Dataset:
+    """Those nodes in hyperedges, which become nodes of a second type. `members` goes from each node
+    to the number of a hyperedge that it is in."""
+    options = request.options
+    check_hypergraph(request)
+    numbers, compact = np.unique(members.ends[1], return_inverse=True)
+    encoding = Encoding(nodes.encoding.source, options.directed)
+    hyperedges = Dataset(
+        torch.zeros(len(numbers), 0),
+        Edges.none(),
+        np.full(len(numbers), -1),
+        [],
+        numbers.tolist(),
+        encoding,
+    )
+    edges = members._replace(ends=np.stack([members.ends[0], compact]).astype(np.int64))
+    relation = ReadRelation(Triple("node", "member", "hyperedge"), edges, encoding, place)
+    as_hypergraph = dataclasses.replace(options, hyperedges=True)
+    request = dataclasses.replace(request, options=as_hypergraph)
+    alone = nodes.num_nodes - len(np.unique(members.ends[0]))
+    notes = listed(f"{alone:,} nodes are in no", ["hyperedge"] * bool(alone))
+    return joined({"node": nodes, "hyperedge": hyperedges}, [relation], "node", request, notes)
+
+
+def check_hypergraph(request: Request) -> None:
+    """Refuses the options that mean nothing for hyperedges."""
+    if request.options.learns_edges:
+        raise ValueError(
+            "--task link does not learn hyperedges; --bipartite reads their members as links"
+        )
+    if request.options.directed:
+        raise ValueError("a hyperedge has no direction, so --directed does not apply")
