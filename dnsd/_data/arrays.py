@@ -57,11 +57,9 @@ def dataset_from_arrays(place: Place, arrays: Arrays, request: Request) -> Datas
 
 
 def nodes_from_arrays(place: Place, arrays: Arrays, request: Request) -> Dataset:
-    """One type of a typed graph. It needs no features, unless its links are learned."""
-    notes = []
-    if arrays.x is None and not request.options.learns_edges:
-        arrays, notes = arrays._replace(x=torch.zeros(arrays.num_nodes, 0)), ["no features"]
-    return _with_labels(place, arrays._replace(edges=Edges.none()), request, notes)
+    """One type of a typed graph. It may have no features."""
+    x = torch.zeros(arrays.num_nodes, 0) if arrays.x is None else arrays.x
+    return _with_labels(place, arrays._replace(x=x, edges=Edges.none()), request, [])
 
 
 def _with_labels(place: Place, arrays: Arrays, request: Request, notes: list[str]) -> Dataset:

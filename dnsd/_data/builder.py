@@ -82,7 +82,8 @@ class Builder:
 
     def note_ids(self, table: Table, key: int) -> None:
         """Notes and records that the nodes' ids are at that position."""
-        self.notes.append(f"{table.format}; id {table.names[key]}")
+        format = f"{table.format}; " if table.width > 1 else ""  # one column shows no separator
+        self.notes.append(f"{format}id {table.names[key]}")
         self.record(id=table.names[key])
 
     def add_groups(self, table: Table) -> set[int]:
@@ -204,11 +205,15 @@ class Builder:
         edges, of_merging = merged(edges, len(node_ids), merging, place)
         self.notes += ["edges as given" if options.directed else "edges symmetrised", *of_merging]
         self.record(merge=options.merge)
-        return self._with_features(self._all_blocks(node_ids), edges, rows, graph_of_node)
+        if not (blocks := self._given_blocks(node_ids)):
+            block, note = stand_in_features(node_ids, options.learns_edges)
+            blocks = [block]
+            self.notes.append(note)
+        return self._with_features(blocks, edges, rows, graph_of_node)
 
     def nodes_alone(self, node_ids: Sequence[str], rows: RowIds) -> Dataset:
-        """One type of a typed graph. It needs no features, unless its links are learned."""
-        blocks = self._all_blocks(node_ids, may_be_none=not self.options.learns_edges)
+        """One type of a typed graph. It may have no features."""
+        blocks = self._given_blocks(node_ids) or [np.zeros((len(node_ids), 0), dtype=np.float32)]
         return self._with_features(blocks, Edges.none(), rows, None)
 
     def _with_features(
@@ -267,8 +272,8 @@ class Builder:
         self.notes.append(f"weight {table.names[position]}")
         return weights.astype(np.float32)
 
-    def _all_blocks(self, node_ids: Sequence[str], may_be_none: bool = False) -> list[Block]:
-        """The table's features and those of the file of more; or else made-up ones."""
+    def _given_blocks(self, node_ids: Sequence[str]) -> list[Block]:
+        """The table's features and those of the file of more; no block if there are none."""
         blocks = list(self._blocks)
         if self.options.features is not None:
             stored = self._stored.extra if self._stored else None
@@ -276,11 +281,4 @@ class Builder:
             blocks.append(block)
             self.record(extra=layout)
             self.notes.append(f"{layout.width:,} extra features, read as {layout.kind}")
-        if any(block.shape[1] for block in blocks):
-            return blocks
-        if may_be_none:
-            self.notes.append("no features")
-            return [np.zeros((len(node_ids), 0), dtype=np.float32)]
-        block, note = stand_in_features(node_ids, self.options.learns_edges)
-        self.notes.append(note)
-        return [block]
+        return blocks if any(block.shape[1] for block in blocks) else []

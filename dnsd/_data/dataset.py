@@ -94,7 +94,7 @@ class NodeTypes(NamedTuple):
     starts: np.ndarray  # [types + 1]: the number of each type's first node
     ids: Sequence[Sequence[Name]]
     own_ids: Sequence[pd.Series | Sequence[object] | None]  # see `Dataset`
-    has_word_counts: bool  # of the type that has the most features in all
+    has_word_counts: bool  # of the type with the most features of its own, if any has some
 
 
 class Sides(NamedTuple):
@@ -152,7 +152,8 @@ class Dataset:
     def type_counts(self) -> tuple[int, int]:
         """The numbers of the types of nodes and of edges. Without types, both are 0."""
         directions = 1 if self.encoding.directed else 2
-        return len(self.encoding.node_types), directions * len(self.encoding.relations)
+        of_relations = directions * len(self.encoding.relations)
+        return len(self.encoding.node_types), of_relations + self.encoding.hyperedges  # its loops
 
     @property
     def node_type(self) -> np.ndarray | None:

@@ -110,6 +110,7 @@ class Encoding:
     node_types: tuple[NodeType, ...] = ()
     relations: tuple[Relation, ...] = ()
     hyperedges: bool = False
+    one_hot_ids: list | None = None  # of one type, if it has no features but these
 
     # Formats 1 and 2 did not record these.
     label_type: str | None = dataclasses.field(default=None, compare=False)  # of typed classes

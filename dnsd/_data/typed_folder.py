@@ -149,9 +149,10 @@ def _head_of(table: Table, types: set[str]) -> _Head | None:
             first, second = positions
             found = type_of(cells[first]), type_of(cells[second])
             heads.append(_Head(number, cells, (first, second), found))
-        if len(cells) == table.width and all(cells[1:]) and not cells[0].startswith(("#", "%")):
-            if table.width > 2 or number or (heads and heads[-1].known):
-                break  # it is the header, or a row of data
+        is_whole = len(cells) == table.width and all(cells[1:]) and not cells[0].startswith("#")
+        may_be_a_title = number == 0 and not (heads and heads[-1].known)
+        if is_whole and not may_be_a_title:
+            break  # further down, a type's name would be a value
     return max((head for head in heads if head.known), key=lambda head: head.known, default=None)
 
 

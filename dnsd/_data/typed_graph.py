@@ -3,6 +3,9 @@
 The nodes are numbered type by type, and those that are predicted come first. Each type has its own
 columns of the features, the last of which is constant. So any model's first layer is an encoder for
 each type. Relation r has the edge type 2r, and its reverse 2r + 1; without reverses it has r.
+
+A hypergraph is its nodes, its hyperedges as a second type, and one relation between them. Each node
+also has a loop, of edge type 2. That is a hyperedge of its own, by which it keeps its features.
 """
 
 from __future__ import annotations
@@ -17,10 +20,12 @@ from scipy import sparse
 
 from .._checks import suggestion
 from .arrays import Request
+from .cells import as_cells
 from .dataset import Dataset, Edges, NodeTypes, Sides
 from .encoding import Encoding, NodeType, Relation
-from .feature_matrix import as_features, as_scipy
-from .files import FileError, Place, check_claim, listed, warn
+from .feature_matrix import as_features, as_scipy, one_hot
+from .files import FileError, Place, check_claim, warn
+from .ids import rows_of
 from .preparation import are_like_word_counts
 from .repeats import Merging, merged
 from .table import plain
@@ -196,12 +201,17 @@ def joined(
     """
     options = request.options
     names = _in_order(list(node_sets), relations[0].triple, labelled, request)
-    sets = [node_sets[name] for name in names]
+    sets = _with_some_features(names, [node_sets[name] for name in names], request)
     starts = np.cumsum([0, *(each.num_nodes for each in sets)])
     parts, of_relations = _edges_of(relations, dict(zip(names, starts, strict=False)), request)
     edges = _as_one(parts, relations[0].place, options.directed)
-
     first = sets[0]
+    direction = "edges as given" if options.directed else "each relation also goes backwards"
+    if options.hyperedges:
+        alone = first.num_nodes - len(np.unique(parts[0].ends[0]))
+        direction = f"each node also gets a hyperedge of its own, and {alone:,} have no other"
+        edges = _with_loops(edges, first.num_nodes)
+
     encoding = Encoding(
         source=first.encoding.source,
         directed=options.directed,
@@ -218,7 +228,8 @@ def joined(
             Relation(*each.triple, _width(each.edges), each.encoding) for each in relations
         ),
     )
-    richest = max(sets, key=lambda each: each.num_nodes * each.num_features)
+    with_own_features = [s for s in sets if s.num_features and s.encoding.one_hot_ids is None]
+    richest = max(with_own_features, key=lambda each: each.x.numel(), default=first)
     types = NodeTypes(
         starts,
         [each.ids for each in sets],
@@ -229,7 +240,6 @@ def joined(
         _note(name, f"{each.num_nodes:,} nodes", each.notes)
         for name, each in zip(names, sets, strict=True)
     ]
-    direction = "edges as given" if options.directed else "each relation also goes backwards"
     dataset = dataclasses.replace(
         first,
         x=_block_diagonal(sets),
@@ -254,6 +264,38 @@ def _in_order(names: list[str], first: Triple, labelled: str | None, request: Re
     if not request.options.learns_edges:
         predicted = [labelled or first.source]
     return list(dict.fromkeys([*predicted, *sorted(names, key=plain)]))
+
+
+def _with_some_features(names: list[str], sets: list[Dataset], request: Request) -> list[Dataset]:
+    """A type without features gets one for each id. A hyperedge is known by its members alone."""
+    stored, completed = request.stored_encoding, []
+    for number, (name, nodes) in enumerate(zip(names, sets, strict=True)):
+        is_of_hyperedges = request.options.hyperedges and number == 1
+        if stored is None:
+            needs_ids = not nodes.num_features and not is_of_hyperedges
+            known = list(map(str, nodes.ids)) if needs_ids else None
+        else:
+            known = stored.node_types[number].encoding.one_hot_ids
+            width = stored.node_types[number].width if known is None else 0
+            if nodes.num_features != width:
+                raise ValueError(
+                    f"{name} has {nodes.num_features} features, but the run had {width}"
+                )
+        completed.append(nodes if known is None else _with_one_hot_ids(nodes, known))
+    return completed
+
+
+def _with_one_hot_ids(nodes: Dataset, known: list[str]) -> Dataset:
+    codes = rows_of(as_cells(map(str, nodes.ids)), as_cells(known))
+    notes = ["no features, so one for each id"]
+    if unseen := int((codes < 0).sum()):
+        notes.append(f"{unseen:,} ids that training never saw")
+    return dataclasses.replace(
+        nodes,
+        x=as_features([one_hot(codes, len(known))], keep_sparse=True),
+        encoding=dataclasses.replace(nodes.encoding, one_hot_ids=known),
+        notes=nodes.notes + notes,
+    )
 
 
 def _note(name: str, size: str, details: Sequence[str]) -> str:
@@ -306,6 +348,17 @@ def _as_one(parts: Sequence[Edges], place: Place, is_directed: bool) -> Edges:
     return Edges.joined(typed)
 
 
+def _with_loops(edges: Edges, count: int) -> Edges:
+    """A hypergraph's edges, and then a loop at each of its first `count` nodes."""
+    loops = Edges(
+        np.tile(np.arange(count), (2, 1)),
+        None if edges.weight is None else np.ones(count, dtype=np.float32),
+        None if edges.attr is None else np.zeros((count, _width(edges)), dtype=np.float32),
+        np.full(count, 2),
+    )
+    return Edges.joined([edges, loops])
+
+
 def _block_diagonal(sets: Sequence[Dataset]) -> torch.Tensor:
     """Each type's features and a constant, in its own rows and columns."""
     blocks = [
@@ -334,9 +387,7 @@ def hypergraph(nodes: Dataset, members: Edges, place: Place, request: Request) -
     relation = ReadRelation(Triple("node", "member", "hyperedge"), edges, encoding, place)
     as_hypergraph = dataclasses.replace(options, hyperedges=True)
     request = dataclasses.replace(request, options=as_hypergraph)
-    alone = nodes.num_nodes - len(np.unique(members.ends[0]))
-    notes = listed(f"{alone:,} nodes are in no", ["hyperedge"] * bool(alone))
-    return joined({"node": nodes, "hyperedge": hyperedges}, [relation], "node", request, notes)
+    return joined({"node": nodes, "hyperedge": hyperedges}, [relation], "node", request, [])
 
 
 def check_hypergraph(request: Request) -> None:

@@ -12,7 +12,7 @@ import torch
 from .arrays import Arrays, Request, nodes_from_arrays
 from .dataset import Dataset, Edges
 from .drawn_splits import PARTS
-from .encoding import Encoding, NodeType
+from .encoding import Encoding
 from .feature_matrix import as_features, as_scipy
 from .files import FileError
 from .pyg import PLACE, edge_table, edge_values, finite, joined_attribute, stacked_masks
@@ -40,11 +40,10 @@ def read_hetero(data: HeteroData, request: Request) -> Dataset:
     labelled = _labelled_type(data, request)
 
     node_sets = {}
-    for name, stored in of_the_run.items():
+    for name in of_the_run:
         store = data[name] if name in data.node_types else {}
         own = dataclasses.replace(request, with_labels=name == labelled)
         node_sets[name] = _node_set(f"{PLACE}, type {name}", store, _size(name, store, ends), own)
-        _check_width(name, node_sets[name], stored)
 
     relations: list[ReadRelation] = []
     for triple, stored_relation in relations_to_read(ends, request, PLACE, notes).items():
@@ -133,12 +132,6 @@ def _node_set(place: str, store: NodeStorage | Data, size: int, request: Request
     return dataset
 
 
-def _check_width(name: str, nodes: Dataset, stored: NodeType | None) -> None:
-    if stored is not None and nodes.num_features != stored.width:
-        problem = f"has {nodes.num_features} features of {name}, but the run had {stored.width}"
-        raise FileError(PLACE, problem)
-
-
 def as_pyg(dataset: Dataset, split: int) -> Data | HeteroData:
     """A typed data set as `load_graph` returns it: a `HeteroData`, or a `Data` of a hypergraph."""
     from torch_geometric.data import Data, HeteroData
@@ -147,11 +140,12 @@ def as_pyg(dataset: Dataset, split: int) -> Data | HeteroData:
     assert types is not None
     data, features = HeteroData(), as_scipy(dataset.x)
     first_nodes, first_column = {}, 0
-    for number, (name, width) in enumerate((each.name, each.width) for each in encoding.node_types):
+    for number, node_type in enumerate(encoding.node_types):
+        name, width = node_type.name, node_type.width
         first_nodes[name], end = types.starts[number : number + 2]
         data[name].num_nodes = int(end - first_nodes[name])
         data[name].node_ids = list(types.ids[number])
-        if width:
+        if width and node_type.encoding.one_hot_ids is None:
             block = features[first_nodes[name] : end, first_column : first_column + width]
             data[name].x = as_features([block])
         first_column += width + 1

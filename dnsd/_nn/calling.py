@@ -20,6 +20,8 @@ from ..ops import Graph
 
 Made = TypeVar("Made")
 
+FROM_A_HYPEREDGE = 1  # the type of a hypergraph's edges that go back to its nodes
+
 
 class Inputs(NamedTuple):
     """All that a model may be given of one graph, or of one batch of graphs."""
@@ -34,7 +36,7 @@ class Inputs(NamedTuple):
     made: dict[Hashable, Any] | None = None  # see `lasting`
     edge_type: Tensor | None = None
     node_type: Tensor | None = None
-    is_hypergraph: bool = False  # its hyperedges are the nodes of type 1
+    is_hypergraph: bool = False  # its hyperedges are nodes too, of a second type
 
     def with_types_of(self, data: object) -> "Inputs":
         """With the `edge_type` and `node_type` that the data has, if they are tensors."""
@@ -68,13 +70,9 @@ class Inputs(NamedTuple):
 
     def as_members(self) -> "Inputs":
         """A hypergraph's edges as a `hyperedge_index`, in which a hyperedge has its row's number.
-
-        Each node also gets a hyperedge of its own, so that one in no other keeps its features.
-        """
-        assert self.edge_type is not None and self.node_type is not None
-        members = self.graph.edge_index[:, self.edge_type == 0]
-        alone = (self.node_type == 0).nonzero().flatten().expand(2, -1)
-        index = torch.cat([members, alone], dim=1)
+        A node's loop so becomes a hyperedge of its own."""
+        assert self.edge_type is not None
+        index = self.graph.edge_index[:, self.edge_type != FROM_A_HYPEREDGE]
         return Inputs(self.x, Graph(index, self.x.shape[0]), index).lasting()
 
 

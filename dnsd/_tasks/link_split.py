@@ -3,6 +3,7 @@
 The unit of the split is a pair of nodes, so an edge, its reverse and its repeats stay together.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from .._data.drawn_splits import PARTS, TEST, TRAIN, VALIDATION, nearest_cuts
 VALIDATION_SHARE, TEST_SHARE = 0.05, 0.1
 HIDDEN_SHARE = 0.3  # of the training pairs, in each step
 FEWEST_PAIRS = 10
+MOST_DRAWS = 64  # of a target that its source is not joined to
 # In place of a part or of a pair. A loop, and an edge of another relation, is never asked about.
 NOT_ASKED = -1
 
@@ -36,7 +38,8 @@ class LinkSplit:
     Attributes:
         training_edges: those of the training pairs, and those that are never asked about.
         scored: for each part, its joined pairs [2, n] and as many pairs that no edge joins.
-            The training part's are a sample, for its curve.
+            The training part's are a sample, for its curve. Between two types, and with times, each
+            of the latter has the source of one of the former.
     """
 
     def __init__(self, dataset: Dataset, number: int) -> None:
@@ -45,6 +48,8 @@ class LinkSplit:
         self._sides = dataset.sides
         # Between two types an edge's reverse is no link of its own.
         self._is_directed = dataset.encoding.directed and self._sides is None
+        # Otherwise a model would gain by telling which sources are active, or have yet to appear.
+        self._keeps_sources = self._sides is not None or dataset.edges.time is not None
         self._is_learned = torch.from_numpy(dataset.is_of_relation(0, or_reverse=True))
         is_asked = self._is_learned & (ends[0] != ends[1])
         keys = pair_keys(ends[:, is_asked], self._num_nodes)
@@ -63,8 +68,12 @@ class LinkSplit:
         joined = [self.distinct_links(ends[:, part_of_edge == part]) for part in range(len(PARTS))]
         sample = torch.randperm(joined[TRAIN].shape[1], generator=generator)
         joined[TRAIN] = joined[TRAIN][:, sample[: joined[TEST].shape[1]]]
-        counts = [pairs.shape[1] for pairs in joined]
-        apart = self._distinct_non_edges(sum(counts), generator).split(counts, dim=1)
+        apart: Sequence[Tensor]
+        if self._keeps_sources:
+            apart = [self._non_edges_from_sources(pairs, generator) for pairs in joined]
+        else:
+            counts = [pairs.shape[1] for pairs in joined]
+            apart = self._distinct_non_edges(sum(counts), generator).split(counts, dim=1)
         self.scored = dict(zip(PARTS, zip(joined, apart, strict=True), strict=True))
 
     def passing_edges(self) -> Tensor:
@@ -101,13 +110,20 @@ class LinkSplit:
         keys = (ends[0] * size + ends[1]).unique()
         return torch.stack([keys // size, keys % size])
 
-    def non_edges_for_training(self, count: int, nodes: Tensor | None) -> Tensor:
-        """Up to `count` random pairs of the `nodes` (or of all) that no training edge joins.
+    def non_edges_for_training(self, joined: Tensor, nodes: Tensor | None) -> Tensor:
+        """For most of the `joined` pairs of the `nodes` (or of all), a random one that no training
+        edge joins.
 
         A held-out edge is as likely among them as any other pair. If they avoided those too, a
         model could learn which pairs it is never told are apart, and so find the test edges.
         """
-        pairs = self._random_pairs(count) if nodes is None else self._pairs_among(nodes, count)
+        if self._keeps_sources:
+            pairs = self._with_random_targets(joined, nodes)
+        elif nodes is None:
+            pairs = torch.randint(self._num_nodes, joined.shape)
+        else:
+            candidates = (nodes < self._num_nodes).nonzero().flatten()
+            pairs = candidates[torch.randint(len(candidates), joined.shape)]
         in_whole_graph = pairs if nodes is None else nodes[pairs]
         return pairs[:, self._is_apart(in_whole_graph, self._training_keys)]
 
@@ -134,35 +150,41 @@ class LinkSplit:
         """A mask of the `training_edges`."""
         return (part_of_edge == TRAIN) | (part_of_edge == NOT_ASKED)
 
-    def _random_pairs(self, count: int, generator: torch.Generator | None = None) -> Tensor:
-        """[2, count], of the nodes that a link could join."""
-        if self._sides is None:
-            return torch.randint(self._num_nodes, (2, count), generator=generator)
-        sources = torch.randint(self._sides.sources, (count,), generator=generator)
-        targets = torch.randint(self._sides.sources, self._num_nodes, (count,), generator=generator)
+    def _with_random_targets(
+        self, joined: Tensor, nodes: Tensor | None, generator: torch.Generator | None = None
+    ) -> Tensor:
+        """Each pair's source with any node that could be its target. Without a direction or sides,
+        either end is the source. Pairs are indices among the `nodes`, or among all."""
+        count, first_target = joined.shape[1], self._sides.sources if self._sides else 0
+        sources = joined[0]
+        if self._sides is None and not self._is_directed:
+            sources = torch.where(torch.rand(count, generator=generator) < 0.5, *joined)
+        if nodes is None:
+            targets = torch.randint(first_target, self._num_nodes, (count,), generator=generator)
+        else:
+            candidates = ((nodes >= first_target) & (nodes < self._num_nodes)).nonzero().flatten()
+            targets = candidates[torch.randint(len(candidates), (count,), generator=generator)]
         return torch.stack([sources, targets])
 
-    def _pairs_among(self, nodes: Tensor, count: int) -> Tensor:
-        """`_random_pairs`, as indices among nodes of which some pair is joined."""
-        can_be_joined = nodes < self._num_nodes
-        if self._sides is None:
-            candidates = can_be_joined.nonzero().flatten()
-            return candidates[torch.randint(len(candidates), (2, count))]
-        is_source = nodes < self._sides.sources
-        sides = (mask.nonzero().flatten() for mask in (is_source, can_be_joined & ~is_source))
-        return torch.stack([side[torch.randint(len(side), (count,))] for side in sides])
+    def _non_edges_from_sources(self, joined: Tensor, generator: torch.Generator) -> Tensor:
+        """For each joined pair, one from its source that no edge of the whole graph joins. A source
+        that is joined to nearly all targets may get none."""
+        found = []
+        for _ in range(MOST_DRAWS):
+            drawn = self._with_random_targets(joined, None, generator)
+            is_apart = self._is_apart(drawn, self._all_keys)
+            found.append(drawn[:, is_apart])
+            joined = joined[:, ~is_apart]
+        return torch.cat(found, dim=1)
 
     def _distinct_non_edges(self, count: int, generator: torch.Generator) -> Tensor:
-        """That many different pairs that no edge of the whole graph joins. Within one type, each is
-        in either order."""
+        """That many different pairs that no edge of the whole graph joins, each in either order."""
         keys = self._all_keys[:0]
-        while len(keys) < count:  # at least half of all pairs are apart, and no more are needed
-            drawn = self._random_pairs(2 * count, generator)
+        while len(keys) < count:  # at least half of all pairs are apart, and under half are needed
+            drawn = torch.randint(self._num_nodes, (2, 2 * count), generator=generator)
             drawn = drawn[:, self._is_apart(drawn, self._all_keys)]
             keys = torch.cat([keys, pair_keys(drawn, self._num_nodes)]).unique()
         pairs = self._pairs_of(keys[torch.randperm(len(keys), generator=generator)[:count]])
-        if self._sides is not None:
-            return pairs
         keeps_its_order = torch.rand(count, generator=generator) < 0.5
         return torch.where(keeps_its_order, pairs, pairs.flip(0))
 

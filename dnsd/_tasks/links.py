@@ -90,7 +90,7 @@ class Links(ScoredTask):
             if not is_asked.any():
                 continue
             joined = self._split.distinct_links(ends[:, is_asked], nodes)
-            asked = self._asked(joined, self._split.non_edges_for_training(joined.shape[1], nodes))
+            asked = self._asked(joined, self._split.non_edges_for_training(joined, nodes))
             states = model(self._feeder.inputs(ends[:, passes], edges[passes], nodes))
             logits = model.pair_logits(states, asked.pairs)
             self._trained_on = Part(logits.detach(), asked.y)
@@ -148,8 +148,11 @@ class Links(ScoredTask):
         return [*super()._trivial_guesses(out), self._degree_products()]
 
     def _degree_products(self) -> Tensor:
-        """The product of the two ends' degrees, for each pair of the test part."""
+        """The product of the two ends' degrees, for each pair of the test part. Between two types,
+        where pairs are compared for one source, it is the target's alone."""
         degrees = self._split.degrees().to(self.device)
+        if (sides := self._feeder.dataset.sides) is not None:
+            degrees[: sides.sources] = 1
         return degrees[self._questions["test"].pairs].prod(0)[:, None].double()
 
     def example(self) -> Inputs:

@@ -109,7 +109,9 @@ def check_recipe_fits(source: Source, recipe: Recipe) -> None:
     if _relations_share_their_types(source) and not declared.supports_edge_type:
         problem = "so it cannot tell apart the edges of several kinds that join the same types"
         warnings.warn(f"{model} takes no edge types, {problem}", stacklevel=1)
-    if not declared.supports_loops and (loops := edges.is_loop.sum()):
+    if not (declared.supports_loops or source.encoding.hyperedges) and (
+        loops := edges.is_loop.sum()
+    ):
         warnings.warn(f"{model} takes no loops, so {loops:,} are left out", stacklevel=1)
 
 

@@ -74,7 +74,7 @@ class ConnectionModel(FamilyModel):
         """This model's `ConnectionGraph` for those features and edges. Pass it for `edge_index`."""
         return ConnectionGraph(x, edge_index, self.stalk_dim, self.add_self_loops, batch)
 
-    def forward(
+    def forward(  # type: ignore[override]
         self,
         x: Tensor,
         edge_index: Tensor | ops.Graph | ConnectionGraph,
