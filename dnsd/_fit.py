@@ -134,8 +134,8 @@ def fit(
             from the labels.
         label: the column or columns to predict. By default `label`, `class`, `target` or `y`.
             In a typed graph, a column of one table is named as `"TYPE.COLUMN"`.
-        relation: the one whose links are learned, where a typed graph has several.
         unlabelled: labels that mean "no label".
+        relation: the one whose links are learned, where a typed graph has several.
         nodes: the table of nodes that goes with a table of edges. With a dict of relations, this
             and `features` are dicts by type.
         id: its column of ids. By default `id`, or else the first.

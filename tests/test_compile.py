@@ -187,6 +187,10 @@ def test_opcheck_on_every_op(monkeypatch):
         for name in ("dnsd", "dnsd streamed", "nsd general"):
             step(with_edge_dim(name, 2), x, edge_index, attr)
         step(with_edge_dim("dnsd", 2), x, edge_index, attr.detach())
+        types = torch.randint(3, (40,))
+        for more, features in ({}, {}), ({"edge_dim": 2}, {"edge_attr": attr}):
+            typed = dnsd.DNSDConv(12, num_stalks=3, num_edge_types=3, **more)
+            typed(x, edge_index, edge_type=types, **features).sum().backward()
         every_stage_op(x.detach().requires_grad_(), edge_index).sum().backward()
         # The layers then take a GPU's routes, whose ops still run in C++.
         too_wide = {"hip": SimpleNamespace(nsd_fits=lambda *sizes: False)}

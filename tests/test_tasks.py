@@ -143,7 +143,7 @@ def test_held_out_links_pass_no_messages(directed, batch_size):
     assert passed == every - joined["val"] - joined["test"] and not joined["val"] & joined["test"]
     assert [len(joined[n]) for n in ("val", "test")] == [round(s * len(every)) for s in (0.05, 0.1)]
     assert not every & set().union(*apart.values())
-    for_training = keys(task._split.non_edges_for_training(200_000, None))
+    for_training = keys(task._split.non_edges_for_training(torch.zeros(2, 200_000), None))
     assert not for_training & passed and for_training >= joined["val"] | joined["test"]
     assert not apart["val"] & apart["test"]
 
@@ -367,7 +367,7 @@ def test_weights_and_edge_features_are_used(model):
         (TASKS["graphs"] | {"nodes": FEATURES.assign(g=A > 0, label=1)}, "joins two graphs"),
         ({"task": "link", "splits": {"train": [0]}}, "links are split by their edges"),
         ({"task": "link", "model": GCN(2, 2, 1)}, "built already, so it takes no hidden"),
-        ({}, "--task link needs neither"),
+        ({}, "--task link needs none"),
     ],
 )
 def test_mistakes(options, message):

@@ -65,7 +65,7 @@ class Edges(NamedTuple):
         joined = (None if each[0] is None else np.concatenate(each) for each in values)
         return cls(np.ascontiguousarray(np.concatenate(ends, axis=1)), *joined)
 
-    def only(self, chosen: np.ndarray) -> Edges:
+    def only(self, chosen: np.ndarray | slice) -> Edges:
         """The edges that a mask or some indices choose."""
         values = (None if part is None else part[chosen] for part in self[1:])
         return Edges(self.ends[:, chosen], *values)

@@ -33,19 +33,19 @@ def merged(edges: Edges, num_nodes: int, merging: Merging, place: Place) -> tupl
         return edges, []
     if merging.how == "count" and edges.weight is not None:
         warn(place, "with --merge count an edge's weight is its count, so its own is not used")
-    notes, given = [], edges.num_edges
+    is_doubled = merging.both_ways and _is_listed_both_ways(edges, num_nodes)
+    one_way = edges.ends[0] <= edges.ends[1] if is_doubled else slice(None)
     if merging.both_ways and merging.how == "mean" and edges.time is None:
         result = undirected(edges, num_nodes, place)
-        distinct = (result.num_edges + int(result.is_loop.sum())) // 2
-        repeats = 0 if result.num_edges == given else given - distinct
+        repeats = len(edges.ends[0, one_way]) - (result.num_edges + int(result.is_loop.sum())) // 2
     else:
-        if merging.both_ways and _is_listed_both_ways(edges):
-            edges = edges.only(edges.ends[0] <= edges.ends[1])
-            notes.append("each edge is listed both ways, and counts once")
-        result, repeats = _running_totals(edges, num_nodes, merging)
+        result, repeats = _running_totals(edges.only(one_way), num_nodes, merging)
         if merging.both_ways:
             result = _with_reverses(result)
-    return result, notes + _note_on(repeats, edges, merging)
+    notes = _note_on(repeats, edges, merging)
+    if is_doubled and merging.how != "mean":
+        notes.append("each edge is listed both ways, which is no repeat")
+    return result, notes
 
 
 def _note_on(repeats: int, given: Edges, merging: Merging) -> list[str]:
@@ -62,18 +62,20 @@ def _note_on(repeats: int, given: Edges, merging: Merging) -> list[str]:
     return [f"{edges} merged, and each edge's count is its weight"]
 
 
-def _is_listed_both_ways(edges: Edges) -> bool:
+def _is_listed_both_ways(edges: Edges, num_nodes: int) -> bool:
     """Whether the list stores an undirected graph, in which each reverse is the same edge again."""
-    values = [part for part in (edges.weight, edges.attr, edges.time) if part is not None]
-
-    def in_order(chosen: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        rows = np.column_stack([ends.T[chosen], *(part[chosen] for part in values)])
-        return rows[np.lexsort(rows.T)]
-
-    goes_up, goes_down = edges.ends[0] < edges.ends[1], edges.ends[0] > edges.ends[1]
-    if not 0 < goes_up.sum() == goes_down.sum():
+    sources, targets = edges.ends
+    if not 0 < np.count_nonzero(sources < targets) == np.count_nonzero(sources > targets):
         return False
-    return np.array_equal(in_order(goes_up, edges.ends), in_order(goes_down, edges.ends[::-1]))
+    keys = sources * num_nodes + targets, targets * num_nodes + sources
+    if not np.array_equal(*map(np.sort, keys)):
+        return False
+    given = [part for part in (edges.weight, edges.attr, edges.time) if part is not None]
+    if not given:
+        return True
+    values = np.column_stack(given)
+    forward, backward = (values[np.lexsort([*values.T, each])] for each in keys)
+    return np.array_equal(forward, backward)
 
 
 def _running_totals(edges: Edges, num_nodes: int, merging: Merging) -> tuple[Edges, int]:

@@ -60,6 +60,15 @@ def lists_for(source: Source) -> Lists:
     """The lists for that data. The synthetic graphs are sparse."""
     if not isinstance(source, Dataset):
         return SPARSE_GRAPH
+    lists = _lists_without_types(source)
+    if source.types is None:
+        return lists
+    published = "hyper-sheaf" if source.encoding.hyperedges else "typed-nsd"
+    first, *others = lists.budget
+    return lists._replace(budget=(first, published, *others))
+
+
+def _lists_without_types(source: Dataset) -> Lists:
     if source.has_whole_graphs or kind_of_task(source.task).label_form is None:
         return GRAPHS_OR_LINKS
     if source.has_word_counts:

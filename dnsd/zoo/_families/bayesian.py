@@ -155,6 +155,7 @@ class BSNNModel(FamilyModel, BayesianModel):
     """
 
     _has_elu = True
+    supports_edge_type = False
     _sheaf_parts = ("sheaf_learner",)
     _map_parts = ("sheaf_learner",)
     _last_pass: _Pass | None = None
