@@ -20,6 +20,7 @@ import dnsd
 
 SMALL = ("texas", "wisconsin", "cornell", "chameleon_filtered", "squirrel_filtered", "actor")
 LARGE = ("minesweeper", "tolokers")
+HYPERGRAPHS = ("coauthorship_cora", "cocitation_cora")
 PRESETS = {
     "texas": "nsd-texas",
     "wisconsin": "nsd-wisconsin",
@@ -55,6 +56,10 @@ def runs(graphs: Path) -> dict[str, dict[str, Any]]:
     for graph, preset in PRESETS.items():
         add("preset", graph, preset=preset, split=0 if graph in LARGE else "all")
     found["preset/minesweeper"]["epochs"] = 500  # of its 2,000, which take an hour
+
+    add("default", "acm", path=graphs / "acm", seeds=5)
+    for graph in HYPERGRAPHS:
+        add("default", graph, path=graphs / "hypergraphs" / f"{graph}.npz", split="all")
 
     peptides = {
         "path": graphs / "peptides_func" / "peptide_multi_class_dataset.csv.gz",

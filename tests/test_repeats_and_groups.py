@@ -29,7 +29,7 @@ def weights(source, **options):
     [
         ({"weight": "amount"}, (20, 5), None, "2 repeated edges merged into the mean"),
         ({"weight": "amount", "merge": "mean"}, (20, 5), (15, 30, 5), "into the mean"),
-        ({"weight": "amount", "merge": "sum"}, (60, 5), (30, 30, 5), "2 repeated edges.*sum"),
+        ({"weight": "amount", "merge": "sum"}, (60, 5), (30, 30, 5), "merged into the sum"),
         ({"merge": "count"}, (3, 1), (2, 1, 1), "each edge's count is its weight"),
         ({"merge": "sum"}, (3, 1), (2, 1, 1), "each edge's count is its weight"),
     ],

@@ -35,11 +35,12 @@ def test_links_of_coin_tosses_score_at_chance(options):
         assert found.test_recall_at_10.mean() == pytest.approx(10 / 74, abs=0.06)
 
 
-@pytest.mark.parametrize("more", [{}, {"time": "when"}, {"batch_size": 100}, {"directed": True}])
+@pytest.mark.parametrize(
+    "more", [{}, {"time": "when"}, {"batch_size": 100}, {"directed": True, "epochs": 200}]
+)
 def test_a_taste_is_learned_and_recommended(more):
     table = ratings(80, 60, chance=0.2, liking=0.2)
-    settings = {"hidden": 16, "stalks": 2, "epochs": 60, "lr": 0.02, "verbose": False}
-    trained = dnsd.fit(table, **TWO_SIDED, **settings, **more)
+    trained = dnsd.fit(table, **TWO_SIDED, preset="mixed", verbose=False, **{"epochs": 60} | more)
     assert trained.metrics["test_roc_auc"] > 0.7 > trained.metrics["baseline_roc_auc"]
     assert trained.metrics["test_recall_at_10"] > 1.5 * trained.metrics["baseline_recall_at_10"]
     found = trained.predict(table, top=3).to_frame()

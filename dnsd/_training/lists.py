@@ -1,6 +1,6 @@
 """The ordered lists of presets that a run tries when it is given no settings, or a time budget.
 
-Which list applies follows from the task, the kind of features and the mean degree alone.
+Which list applies follows from the task, the kinds of graph and of features, and the mean degree.
 The likelier recipes come first, since a later one is dropped once it cannot catch up with them.
 """
 
@@ -34,6 +34,13 @@ WORD_COUNTS = Lists(
         *(*_OTHER_FAMILIES, "wide"),
     ),
 )
+TYPED_WORD_COUNTS = Lists(
+    default=("typed", "warm", "shallow"), budget=("typed", *WORD_COUNTS.budget)
+)
+HYPERGRAPH_WORD_COUNTS = Lists(
+    default=("hyper", "hyper-deep", "shallow"),
+    budget=("hyper", "hyper-deep", *WORD_COUNTS.budget),
+)
 SPARSE_GRAPH = Lists(
     default=("deep", "wide", "smooth", "shallow"),
     budget=(
@@ -63,7 +70,10 @@ def lists_for(source: Source) -> Lists:
     lists = _lists_without_types(source)
     if source.types is None:
         return lists
-    published = "hyper-sheaf" if source.encoding.hyperedges else "typed-nsd"
+    has_hyperedges = source.encoding.hyperedges
+    if lists is WORD_COUNTS:
+        lists = HYPERGRAPH_WORD_COUNTS if has_hyperedges else TYPED_WORD_COUNTS
+    published = "hyper-sheaf" if has_hyperedges else "typed-nsd"
     first, *others = lists.budget
     return lists._replace(budget=(first, published, *others))
 

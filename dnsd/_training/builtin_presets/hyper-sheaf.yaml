@@ -6,13 +6,13 @@ layers: 2
 options:
   degree_regularization: 0.1
   dropout: 0.2
-  input_dropout: 0.7
+  input_dropout: 0.8
   residual: true
-epochs: 200
-lr: 0.005
-weight_decay: 0.0002
-schedule: constant
-patience: 60
+epochs: 150
+lr: 0.01
+weight_decay: 0.0005
+schedule: cosine
+patience: 0
 normalize: auto
 metric: auto
 sparse: true
