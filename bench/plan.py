@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from . import families, messages
+from . import families, messages, typed
 from .prices import BOUNDS, DROPOUT_MODELS, NSD_LAYERS, STACK_BOUNDS, name_of
 from .workloads import FAMILIES
 from .zoo import MODELS as ZOO
@@ -86,6 +86,12 @@ SPEED = [
         Group(families.name_of(name), "minesweeper", (OURS, GCN), turns=5)
         for name in families.MODELS
     ),
+    *(
+        Group(typed.workload_of(*layer), graph, (typed.TYPED, OURS), turns=5)
+        for layer in typed.LAYERS
+        for graph in REAL
+    ),
+    Group("typed epoch", "acm", (OURS, typed.SAGE, typed.SPARSE_SAGE), turns=5),
 ]
 MEMORY = [
     *(Group("1-layer step", graph, (OURS, SLOW)) for graph in SIZES),
@@ -108,6 +114,7 @@ def quick(groups: list[Group]) -> list[Group]:
     """Most workloads once, on a tiny graph and without the compiler: a smoke test."""
     neighbours = [messages.name_of(m, *s) for m in messages.MODELS for s in messages.SHAPES[1:]]
     neighbours += [families.name_of(name) for name in families.MODELS if name not in families.QUICK]
+    neighbours += [typed.workload_of(*layer) for layer in typed.LAYERS[1:-1]]
     first = {g.workload: g for g in reversed(groups) if g.workload not in neighbours}
     return [
         Group(name, "tiny", tuple(c for c in group.contenders if "compiled" not in c), turns=1)
@@ -182,5 +189,14 @@ TARGETS = [
         Target(families.name_of(name), "minesweeper", OURS, GCN, entry.bound, most=True)
         for name, entry in families.MODELS.items()
         if entry.bound is not None
+    ),
+    *(
+        Target(typed.workload_of(*layer), graph, typed.TYPED, OURS, 1.3, most=True)
+        for layer in typed.LAYERS
+        for graph in REAL
+    ),
+    *(
+        Target("typed epoch", "acm", OURS, name, 0.5, most=True)
+        for name in (typed.SAGE, typed.SPARSE_SAGE)
     ),
 ]

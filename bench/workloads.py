@@ -16,7 +16,7 @@ from dnsd._backends.interface import ADJACENCY, OWN, Aggregate, Update, UpdateFo
 from dnsd._nn.inputs import encode
 from dnsd.ops import Maps
 
-from . import baselines, families, messages, prices, zoo
+from . import baselines, families, messages, prices, typed, zoo
 from .checks import (
     Contender,
     Contenders,
@@ -260,6 +260,7 @@ WORKLOADS: dict[str, Callable[[BenchGraph], Contenders]] = {
     **zoo.WORKLOADS,
     **messages.WORKLOADS,
     **families.WORKLOADS,
+    **typed.WORKLOADS,
     "4 layers": lambda graph: model_contenders(paper_model(4), graph),
     "full-map layer": lambda graph: model_contenders(paper_model(1, "dnsd_full"), graph),
     "operators": operators,

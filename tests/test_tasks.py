@@ -483,7 +483,11 @@ def test_public_graphs(name, flags, size, capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    ["links", *(case(name, tier="full") for name in ("regression", "multilabel", "whole_graphs"))],
+    [
+        "links",
+        *(case(name, tier="full") for name in ("regression", "multilabel", "whole_graphs")),
+        *(case(name, tier="full") for name in ("typed_graph", "recommendations", "hypergraph")),
+    ],
 )
 def test_examples(name):
     done = python(ROOT / "examples" / f"{name}.py", OMP_NUM_THREADS="1")
