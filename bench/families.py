@@ -53,6 +53,8 @@ MODELS = {
     "connection propagation": entry(zoo.ConnectionLaplacianNSPModel, 4),
     "joint": entry(zoo.JointDiffusionModel, 30),
     "rotation invariant": entry(zoo.RotationInvariantModel, 30),
+    "heterogeneous": entry(zoo.HetNSDModel, None),
+    "hypergraph": entry(zoo.HSNNModel, None),  # with a hyperedge for each node's neighbours
     # For the table in docs/zoo.md. messages.py has its other rows.
     "discrete diagonal": Entry(lambda: built_in("DiscreteDiagSheafDiffusion", D, F), None),
     "discrete general": Entry(lambda: built_in("DiscreteGeneralSheafDiffusion", D, F), None),
@@ -83,6 +85,8 @@ def prepared(name: str, graph: BenchGraph) -> tuple[nn.Module, Tensor, object]:
     if isinstance(model, (zoo.ConnectionLaplacianNSDModel, zoo.ConnectionLaplacianNSPModel)):
         return model, x, model.connection(x, graph.edge_index)
     built = dnsd.Graph(graph.edge_index, graph.num_nodes)
+    if isinstance(model, zoo.HSNNModel):
+        return model, x, model._own_graph(x, built, None)
     return WithKL(model) if isinstance(model, zoo.BSNNModel) else model, x, built
 
 
