@@ -6,8 +6,15 @@
 namespace dnsd::DNSD_ISA {
 namespace {
 
-// The first two promise factored tables and no edge weights, and the first no terms of the edges.
-enum class Form { plain, with_terms, any };
+// All but the last promise factored tables and no edge weights. With types alone the loop looks
+// their terms up, which hides the wait for them. Any other terms are in `BlockFeatures`.
+enum class Form { plain, with_types, with_terms, any };
+
+template <class V>
+Form form_of(const WalkView<Scalar<V>>& view) {
+  if (!kSingle<V> || !view.factored || view.edge_weight) return Form::any;
+  return view.edge_dim ? Form::with_terms : view.types ? Form::with_types : Form::plain;
+}
 
 // One group of stalks, at `table_at` in a table's row, and N vectors of the states from `state_at`
 // on. N = 0 sums the degree. It `continues` if earlier vectors of the group have had their loop.
@@ -29,6 +36,7 @@ __attribute__((noinline)) void run_chunk(const WalkView<Scalar<V>>& shared, Bloc
   const bool has_terms = F == Form::with_terms || (!quick && view.has_terms());
   const V* const terms = features.terms;
   V* const grad_terms = features.grad_terms;
+  T* const type_sums = sends && F == Form::with_types ? view.type_sums(block.shared_sums) : nullptr;
   const Index first = block.first->begin;
 
   for (const Piece<T> piece : block) {
@@ -49,7 +57,9 @@ __attribute__((noinline)) void run_chunk(const WalkView<Scalar<V>>& shared, Bloc
 
       const V theirs = load<V>(far_table + far * pitch);
       V p = sends ? theirs : mine, q = sends ? mine : theirs, maps;
+      const Index of_type = F == Form::with_types ? view.type_row(e) + table_at : 0;
       if (quick || view.factored) {
+        if (F == Form::with_types) q *= load<V>(view.type_table + of_type);
         if (has_terms) q *= terms[e - first];
         maps = (q - p) / (q + p);
       } else {
@@ -79,6 +89,8 @@ __attribute__((noinline)) void run_chunk(const WalkView<Scalar<V>>& shared, Bloc
         grad_raw += by_raw;
         if (sends && has_terms)
           grad_terms[e - first] = continues ? grad_terms[e - first] + by_raw : by_raw;
+        if (sends && F == Form::with_types)
+          store(type_sums + of_type, load<V>(type_sums + of_type) + by_raw);
         if (far_sums) store(far_sums + far * pitch, load<V>(far_sums + far * pitch) + by_raw);
         if (!quick && sends && view.grad_edge_weight)
           view.grad_edge_weight[view.rows.edge[e]] += scale / 2 * sum_lanes(maps * partner * dot);
@@ -103,20 +115,24 @@ class DiagonalKernel {
 
  public:
   explicit DiagonalKernel(const WalkView<T>& view)
-      : view_(view), packing_(view.map.d, view.f), features_(view, packing_.vectors <= kChunk) {}
+      : view_(view),
+        form_(form_of<V>(view)),
+        packing_(view.map.d, view.f),
+        features_(view, packing_.vectors <= kChunk) {}
 
   void run(Block<T> block) const {
     const Index vectors = view_.sum == Sum::degree ? 0 : packing_.vectors;
+    const bool has_terms = view_.has_terms() && form_ != Form::with_types;
     for (Index group = 0; group < packing_.groups; ++group) {
       const Index table_at = group * kLanes<V>;
-      if (view_.has_terms()) features_.fill(block, table_at);
+      if (has_terms) features_.fill(block, table_at);
       if (view_.sum == Sum::degree) run_vectors(0, block, table_at, table_at);
       for (Index done = 0, chunks = parts_of(vectors, kChunk); chunks > 0; --chunks) {
         const Index n = (vectors - done) / chunks;
         run_vectors(n, block, table_at, (group * vectors + done) * kLanes<V>);
         done += n;
       }
-      if (block.shared_sums) features_.backward(block, table_at);
+      if (has_terms && block.shared_sums) features_.backward(block, table_at);
     }
   }
 
@@ -133,15 +149,17 @@ class DiagonalKernel {
   template <Walk S, int N>
   void run_walk(Block<T> block, Index table_at, Index state_at) const {
     auto* loop = run_chunk<V, S, Form::any, N>;
-    if constexpr (kSingle<V>)
-      if (view_.factored && !view_.edge_weight)
-        loop = view_.has_terms() ? run_chunk<V, S, Form::with_terms, N>
-                                 : run_chunk<V, S, Form::plain, N>;
+    if constexpr (kSingle<V>) {
+      if (form_ == Form::plain) loop = run_chunk<V, S, Form::plain, N>;
+      if (form_ == Form::with_types) loop = run_chunk<V, S, Form::with_types, N>;
+      if (form_ == Form::with_terms) loop = run_chunk<V, S, Form::with_terms, N>;
+    }
     const bool continues = N > 0 && state_at > table_at * packing_.vectors;
     loop(view_, block, features_, table_at, state_at, continues);
   }
 
   const WalkView<T>& view_;
+  const Form form_;
   const Packing<V> packing_;
   const BlockFeatures<V> features_;
 };

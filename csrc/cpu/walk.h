@@ -42,7 +42,7 @@ struct WalkView : EdgeJob<T> {
   // Where the row for that edge's type starts in the types' table. One walk of two meets the types
   // out of order, so a later one is fetched.
   DNSD_INLINE Index type_row(Index e) const {
-    __builtin_prefetch(this->edge_type + rows.edge[smaller(e + 64, edges - 1)]);
+    __builtin_prefetch(this->edge_type + rows.edge[smaller(e + 64, edges - 1)], 0, 2);
     return this->edge_type[rows.edge[e]] * this->pitch;
   }
 
