@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 import dnsd
 from dnsd._cli.main import main
@@ -42,6 +42,24 @@ def test_the_list_follows_from_the_kind_of_data():
     assert lists_of(one_hot[:, :12], cycle(70)) is lists.SPARSE_GRAPH
     assert lists_of(-one_hot, cycle(70)) is lists.SPARSE_GRAPH
     assert lists_of(-one_hot, complete) is lists.DENSE_GRAPH
+
+
+@pytest.mark.parametrize(
+    ("has_hyperedges", "sign", "expected", "published"),
+    [
+        (False, 1, lists.TYPED_WORD_COUNTS, "typed-nsd"),
+        (False, -1, lists.SPARSE_GRAPH, "typed-nsd"),
+        (True, 1, lists.HYPERGRAPH_WORD_COUNTS, "hyper-sheaf"),
+        (True, -1, lists.SPARSE_GRAPH, "hyper-sheaf"),
+    ],
+)
+def test_the_lists_of_typed_data(has_hyperedges, sign, expected, published):
+    """The other type's made-up features look like word counts, but do not count as such."""
+    data = Data(sign * torch.eye(70), y=torch.arange(70) % 2, hyperedge_index=cycle(70))
+    if not has_hyperedges:
+        data = HeteroData(a={"x": data.x, "y": data.y}, a__in__b={"edge_index": cycle(70)})
+    found = lists.lists_for(open_source(data, read_options()))
+    assert found.default == expected.default and published in found.budget
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -16,7 +16,10 @@ from . import stand_in
 from .layers import inputs, make
 from .support import ROOT, case, python
 
-STOOD_IN = ("golden", "kernels", "stage_kernels", "edge_features", "bipartite", "gpu_layers", "hip")
+STOOD_IN = (
+    *("golden", "kernels", "stage_kernels", "edge_features", "edge_types", "bipartite"),
+    *("gpu_layers", "hip"),
+)
 # For each stack: the compiler, the target, and what its report says of each kernel's spills.
 STACKS = {
     "hip": ("hipcc", "gfx90a", r"ScratchSize \[bytes/lane\]: (\d+)(?s:.*?)VGPRs Spill: (\d+)"),

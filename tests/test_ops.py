@@ -234,3 +234,9 @@ def test_the_docs_examples(page):
     exec("".join(blocks) if page == "ops.md" else blocks[-1], names)
     trained = names.get("builder") or names.get("layer") or names["model"]
     assert all(parameter.grad.abs().sum() > 0 for parameter in trained.parameters())
+
+
+def test_the_docs_example_of_edge_types():
+    page, names = (ROOT / "docs" / "typed.md").read_text(), {}
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], names)
+    assert names["conv"].num_edge_types == names["model"].num_edge_types == 6

@@ -9,6 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from torch_geometric.data import Data
 
 import dnsd
+from dnsd import ops
 from dnsd._data.preparation import Preparation
 from dnsd._data.yaml_file import shipped
 from dnsd._nn.factory import MODELS
@@ -66,6 +67,24 @@ def test_sparse_features_give_the_dense_gradients_without_a_dense_copy(name, mon
     expected, sparse = gradients(x), x.to_sparse_csr()
     monkeypatch.setattr(torch.Tensor, "to_dense", lambda *given: pytest.fail("a dense copy"))
     torch.testing.assert_close(gradients(sparse), expected)
+
+
+@pytest.mark.parametrize("chance", [0.5, 0.9, 1.0])
+@pytest.mark.parametrize("index_type", [torch.int32, torch.int64])
+def test_leaving_out_the_dropped_entries_changes_no_bit(chance, index_type):
+    given, linear = (torch.randn(40, 70).relu() * torch.rand(40, 1).round()), torch.nn.Linear(70, 5)
+    rows = given.to_sparse_csr()
+    indices = rows.crow_indices().to(index_type), rows.col_indices().to(index_type)
+    x = torch.sparse_csr_tensor(*indices, rows.values(), rows.shape, check_invariants=True)
+
+    def passes(first_layer):
+        torch.manual_seed(0)
+        out = first_layer()
+        return out, *torch.autograd.grad(out.sin().sum(), linear.weight)
+
+    found = passes(lambda: ops.encode(linear, x, chance))
+    whole = passes(lambda: ops.sparse_linear(ops.dropout(x, chance), linear.weight) + linear.bias)
+    assert all(map(torch.equal, found, whole))
 
 
 def test_the_sparse_first_layer_has_a_second_derivative():

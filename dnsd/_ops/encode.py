@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from .group import group_rows
 from .operator import needs_dispatcher
 
 MOST_GROUPED = 2**31 - 1  # entries, rows or columns: `group_rows` counts in int32
+OFTEN_DROPPED = 0.5  # from this dropout on, leaving its zeros out saves more than it costs
 
 
 def encode(linear: Callable[[Tensor], Tensor], x: Tensor, dropout: float = 0.0) -> Tensor:
@@ -28,12 +30,16 @@ def encode(linear: Callable[[Tensor], Tensor], x: Tensor, dropout: float = 0.0) 
         warn_called("the input layer", "on a dense copy of the sparse features")
         return linear(dropping.dropout(x.to_dense(), dropout))
     weight, bias = weight_and_bias(linear)
-    product = sparse_linear(dropping.dropout(x, dropout), weight)
+    product = _sparse_product(dropping.dropout(x, dropout), weight, dropout >= OFTEN_DROPPED)
     return product if bias is None else product + bias
 
 
 def sparse_linear(x: Tensor, weight: Tensor) -> Tensor:
     """x Wᵀ, for sparse features [N, inputs] without a gradient and a weight [outputs, inputs]."""
+    return _sparse_product(x, weight, skips_zeros=False)
+
+
+def _sparse_product(x: Tensor, weight: Tensor, skips_zeros: bool) -> Tensor:
     check_tensor("weight", weight, "outputs", "inputs")
     check_tensor("x", x, "N", weight.shape[1], sparse=True)
     if x.requires_grad:
@@ -46,8 +52,19 @@ def sparse_linear(x: Tensor, weight: Tensor) -> Tensor:
     )
     is_eager = not needs_dispatcher([weight]) and not choice.is_transformed()
     if is_eager and weight.is_cpu and max(len(values), *x.shape) <= MOST_GROUPED:
+        if skips_zeros:
+            starts, columns, values = _without_zeros(starts, columns, values)
         return _SparseProduct.apply(weight, starts, columns, values)
     return _weighted_sums(weight.T, starts, columns, values)
+
+
+def _without_zeros(
+    starts: Tensor, columns: Tensor, values: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The same CSR matrix, without the zeros that it stores."""
+    kept = torch.from_numpy(np.flatnonzero(values.bool().numpy()))  # torch's is far slower
+    new_starts = torch.searchsorted(kept, starts).to(starts.dtype)
+    return new_starts, columns.index_select(0, kept), values.index_select(0, kept)
 
 
 def _weighted_sums(table: Tensor, starts: Tensor, chosen: Tensor, factors: Tensor) -> Tensor:
