@@ -88,6 +88,30 @@ def test_ids_with_spaces_in_a_table_of_one_column(tmp_path):
     assert read(write_folder(tmp_path, tables)).types.ids[1] == list(tables["b"].id)
 
 
+@pytest.mark.parametrize("top", [["sep=,"], ["Venues of 2024", ""], ["Venues, all"], ["venue"]])
+def test_a_title_above_a_table_of_one_column(folder, top):
+    expected = read(folder)
+    write_lines(folder / "venue.csv", *top, "id", "0", "1", "2", "3")
+    assert read_quietly(folder).digest() == expected.digest()
+
+
+@pytest.mark.parametrize("row", [",6", "6,"])
+@pytest.mark.parametrize("options", [{"bipartite": True}, {}])
+def test_a_first_edge_without_an_end_is_no_header(tmp_path, row, options):
+    write_lines(tmp_path / "edges.csv", "person,club", row, "1,5", "2,4", "3,3")
+    with pytest.raises(ValueError, match="line 2 does not have both ends"):
+        read(tmp_path / "edges.csv", "link", **options)
+
+
+def test_members_whose_columns_seem_swapped():
+    members, people = clubs()
+    given = {"hyperedges": True, "nodes": people, "label": "kind"}
+    read_quietly(members, **given)
+    with pytest.warns(UserWarning, match="if person has the nodes, say so with --ends"):
+        read(members[["club", "person"]], **given)
+    read_quietly(members[["club", "person"]], **given, ends=("person", "club"))
+
+
 def test_every_form_gives_one_graph(folder):
     relations, nodes = as_dict(TABLES)
     expected = read(folder)

@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 
-from .cells import is_number
+from .cells import Cells, is_number
 from .edge_list import EdgeList
 from .files import FileError
+from .ids import rows_of
 from .labels import TRUTHS
 from .table import plain
 
@@ -37,6 +38,17 @@ def warn_of_two_kinds_of_node(edges: EdgeList) -> None:
             f"{len(shared):,} ids, such as {example}, are in both columns {names[0]} and "
             f"{names[1]}, and each is taken as one node; if these are two kinds of node, pass "
             "--bipartite"
+        )
+
+
+def warn_of_swapped_members(members: EdgeList, hyperedge_ids: Cells) -> None:
+    """Warns where the hyperedges could all be nodes, and far outnumber the nodes that they hold."""
+    held = len(np.unique(members.ends[0]))
+    if len(hyperedge_ids) > 2 * held and (rows_of(hyperedge_ids, members.ids) >= 0).all():
+        first, second = members.table.names_of(members.end_columns)
+        members.table.warn(
+            f"its column {first} is read as {held:,} nodes, and {second} as their "
+            f"{len(hyperedge_ids):,} hyperedges; if {second} has the nodes, say so with --ends"
         )
 
 

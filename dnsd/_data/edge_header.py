@@ -131,7 +131,8 @@ class _StartFinder:
         below = self._top[index + 1] if index + 1 < len(self._top) else []
         filled = [cell for cell in row if cell]
         if len(filled) < 2 or len(row) != self._table.width:
-            return index if filled and self._is_id(filled[0]) else None
+            is_an_edge = filled and (self._is_id(filled[0]) or self._lacks_one_end(index))
+            return index if is_an_edge else None
         if not row[0] and below and below[0]:
             return index + 1  # it is above a column of row names
         if below and row == list(map(str, range(self._table.width))):
@@ -143,6 +144,12 @@ class _StartFinder:
         if self._ids is None:
             return index + self._is_worded_header(index, row, below)
         return index + 1 if below and (index or any(map(self._is_id, below))) else None
+
+    def _lacks_one_end(self, index: int) -> bool:
+        """Whether that row has a number and an empty cell, just below a whole row of words."""
+        row, above = self._top[index], self._top[index - 1] if index else []
+        has_every_cell = len(row) == len(above) == self._table.width
+        return has_every_cell and all(above) and any(map(is_number, row[:2]))
 
     def _are_column_numbers(self, index: int, below: Row) -> bool:
         """Whether the row 0,1 is the header that pandas writes, and not an edge."""

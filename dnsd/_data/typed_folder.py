@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import re
 import warnings
 from pathlib import Path
@@ -122,15 +123,26 @@ def read_typed_folder(folder: Path, request: Request) -> Dataset:
 
 
 def _open(path: Path, options: ReadOptions) -> Table:
-    """A table of ids alone shows no separator, so spaces in its ids must not count as one."""
+    """A table of ids alone shows no separator, so what is in its ids or its title is none."""
     name = plain(_name_of(path))
     table = open_table(path, name, options)
-    if table.format.startswith("space") and len(table):
-        first_row = table.rows(slice(1))[0]
-        if len(first_row) == 1 and plain(first_row[0]) in (name, *map(plain, ID_NAMES)):
-            with reading(path, "a text table"):
-                return read_delimited(path, separator=",")
-    return table
+    if not table.format.endswith("separated") or (row := _lone_header(table, name)) is None:
+        return table
+    if not table.format.startswith("space") and (table.widths[row:] > 1).any():
+        return table
+    with reading(path, "a text table"):
+        ids = read_delimited(path, separator="\t")
+    return ids.only(ids.lines >= table.lines[row])
+
+
+def _lone_header(table: Table, name: str) -> int | None:
+    """The first of the top rows that has nothing but a name for that type's ids. A title may be
+    such a name too, so the next row must not look like a header of several columns."""
+    names, rows = {name, *map(plain, ID_NAMES)}, table.rows()
+    for number, (row, below) in enumerate(itertools.pairwise(rows)):
+        if len(row) == 1 and plain(row[0]) in names and plain(below[0]) not in names:
+            return number
+    return None
 
 
 def _head_of(table: Table, types: set[str]) -> _Head | None:

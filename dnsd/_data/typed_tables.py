@@ -16,6 +16,7 @@ from .arrays import Request
 from .builder import Builder, RowIds
 from .cells import TEXT, Cells
 from .dataset import Dataset
+from .edge_doubts import warn_of_swapped_members
 from .edge_list import EdgeList
 from .encoding import NodeType, Relation
 from .files import FileError, Place
@@ -66,6 +67,9 @@ def read_typed_tables(
     edge_lists = {t: _with_known_ends(t, found, nodes, options) for t, found in relations.items()}
     ends = {triple: edges.ends for triple, edges in edge_lists.items()}
     chosen = relations_to_read(ends, request, place, notes)
+    if options.hyperedges and not options.ends and request.stored_encoding is None:
+        ((triple, members),) = edge_lists.items()
+        warn_of_swapped_members(members, nodes[triple.target].ids)
 
     node_tables = {name: found.table for name, found in nodes.items() if found.table is not None}
     edge_tables = {triple: edge_lists[triple].table for triple in chosen}
