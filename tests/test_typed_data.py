@@ -255,6 +255,91 @@ def test_hetero_data():
         read(data, label="paper")
 
 
+def there_and_back(of_rates=("stars",), of_reverse=()):
+    table = ratings()
+    reverse = table[["film", "user", *of_reverse]][::-1]
+    rates = table[["user", "film", *of_rates]]
+    return {("user", "rates", "film"): rates, ("film", "is rated by", "user"): reverse}
+
+
+def names_of(dataset):
+    return [each.name for each in dataset.encoding.relations]
+
+
+def test_of_a_relation_and_its_reverse_no_values_are_lost():
+    users = {"nodes": {"user": pd.DataFrame({"id": range(40), "label": np.arange(40) % 2})}}
+    dataset = read(there_and_back(), weight="stars", **users)
+    assert names_of(dataset) == ["rates"] and dataset.edges.weight.max() == 5
+    assert len(names_of(read(there_and_back(of_reverse=["stars"]), **users))) == 1
+    differing = there_and_back(of_reverse=["stars"])
+    differing["film", "is rated by", "user"] = differing["film", "is rated by", "user"].assign(
+        stars=1
+    )
+    assert names_of(read(differing, **users)) == ["is rated by", "rates"]
+
+    data = hetero()
+    data["author", "author of", "paper"].edge_index = data["by"].edge_index.flip(0)
+    data["by"].edge_weight = torch.tensor([1.0, 2.0, 3.0])
+    assert names_of(read_quietly(data)) == ["by"]
+    data["author of"].edge_weight = torch.tensor([3.0, 2.0, 1.0])
+    assert names_of(read_quietly(data)) == ["author of", "by"]
+
+
+def test_which_way_links_go_is_not_guessed():
+    with pytest.raises(ValueError, match="is rated by, rates; say which to learn"):
+        read(there_and_back(), "link")
+    with pytest.warns(UserWarning, match="rates joins just the pairs of is rated by"):
+        assert names_of(read(there_and_back(), "link", relation="is rated by")) == ["is rated by"]
+    assert names_of(read_quietly(ToUndirected()(hetero()), task="link")) == ["by"]
+
+
+@pytest.mark.parametrize("time", ["when", "rates.when", "user.rates.film.when"])
+def test_every_relation_with_the_column_has_times(time):
+    tables = [ratings(seed=seed)[["user", "film", "when"]] for seed in range(3)]
+    relations = {
+        ("user", name, "film"): t for name, t in zip(("rates", "saw"), tables, strict=False)
+    }
+    relations["user", "wants", "film"] = tables[2][["user", "film"]]
+    dataset = read_quietly(relations, task="link", relation=["user", "rates", "film"], time=time)
+    is_timed = np.isfinite(dataset.edges.since)
+    assert (is_timed != dataset.is_of_relation(2, or_reverse=True)).all()
+    assert [note[:5] for note in dataset.notes if "always known" in note] == ["wants"]
+
+
+@pytest.mark.parametrize("columns", [["film", "user"], ["movieId", "userId"], ["movie", "who"]])
+def test_a_column_that_is_named_after_its_type_is_that_end(columns):
+    table = ratings()[["film", "user"]].set_axis(columns, axis=1)
+    assert read_quietly({("user", "rates", "movie"): table}, task="link").sides == (40, 30)
+
+
+def test_what_may_not_be_meant_is_warned_of(folder):
+    with pytest.warns(UserWarning, match="no relation goes to paper"):
+        read(folder, directed=True)
+    TABLES["author"].assign(label="x").to_csv(folder / "author.csv", index=False)
+    with pytest.warns(UserWarning, match="pass --ignore author.label"):
+        read(folder, label="paper.label")
+    read_quietly(folder, label="paper.label", ignore="author.label")
+    with pytest.raises(ValueError, match="--group names its labels"):
+        read(write_folder(folder, TABLES), group="paper.label")
+
+
+def test_a_run_takes_a_relation_the_other_way_round(folder):
+    trained = read(folder)
+    TABLES["paper_venue"][["venue", "paper"]].to_csv(folder / "paper_venue.csv", index=False)
+    again = read_dataset(folder, Request(read_options(), trained.encoding))
+    assert again.digest() == trained.digest()
+
+
+def test_the_values_of_a_hypergraphs_members():
+    members, people = clubs()
+    given = {"hyperedges": True, "nodes": people, "label": "kind", "weight": "w"}
+    data = dnsd.load_graph(members.assign(w=np.arange(len(members))), **given)
+    assert read_quietly(data).edges.weight.max() == len(members) - 1
+    data.hyperedge_weight = torch.ones(8)
+    with pytest.warns(UserWarning, match="its hyperedge_weight is not used"):
+        read(data)
+
+
 def test_a_copy_of_the_learned_relation_is_dropped_or_warned_of():
     pairs = ratings()[["user", "film"]]
     both = {("user", "rates", "film"): pairs, ("film", "rated", "user"): pairs}

@@ -92,6 +92,9 @@ class Builder:
         if self.options.group is None:
             return set()
         position = table.position(self.options.group)
+        if not self.options.label and position == labels.usual_label(table, set()):
+            name = table.names[position]
+            raise FileError(table.place, f"--group names its labels, {name}; or else pass --label")
         column = table.columns[position]
         words, groups = column.distinct()
         is_empty = np.array([column.means_empty(word) for word in words])[groups]

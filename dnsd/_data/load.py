@@ -109,7 +109,7 @@ def _is_dict(source: object) -> bool:
 
 def _refuse_options_of_tables(place: Place, request: Request, *allowed: str) -> None:
     of_arrays = ["directed", "unlabelled", "merge", *allowed]
-    request.options.refuse_all_but(of_arrays, place, "whole graphs, not tables")
+    request.options.refuse_all_but(of_arrays, place, "arrays, not tables")
 
 
 def _of_arrays(

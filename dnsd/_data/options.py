@@ -178,6 +178,6 @@ def _parsed(name: str, value: object) -> Any:  # noqa: ANN401 (each option has i
     if name in _LISTS:
         is_one = isinstance(value, (str, Integral)) or not isinstance(value, Iterable)
         return (str(value),) if is_one else tuple(map(str, value))  # type: ignore[call-overload]
-    if name == "relation" and isinstance(value, tuple):
+    if name == "relation" and isinstance(value, (tuple, list)):
         return ".".join(map(str, value))
     return str(value)

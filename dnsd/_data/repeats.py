@@ -68,7 +68,7 @@ def _is_listed_both_ways(edges: Edges, num_nodes: int) -> bool:
     if not 0 < np.count_nonzero(sources < targets) == np.count_nonzero(sources > targets):
         return False
     keys = sources * num_nodes + targets, targets * num_nodes + sources
-    if not np.array_equal(*map(np.sort, keys)):
+    if not np.array_equal(np.sort(keys[0]), np.sort(keys[1])):
         return False
     given = [part for part in (edges.weight, edges.attr, edges.time) if part is not None]
     if not given:

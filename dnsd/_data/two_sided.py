@@ -4,6 +4,7 @@ the one table of --bipartite or --hyperedges."""
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -19,8 +20,9 @@ from .formats import open_edges, open_table
 from .ids import rows_of
 from .matrix import Matrix
 from .options import GraphSource, ReadOptions, TableSource, as_path
+from .relations import Triple
 from .table import Table, plain
-from .typed_graph import Triple, check_hypergraph
+from .typed_graph import check_hypergraph
 from .typed_tables import RelationTable, TypeSource, read_typed_tables
 
 PLACE = "the typed graph"
@@ -51,7 +53,22 @@ def _with_ends(table: Table, names: Sequence[str], options: ReadOptions) -> Rela
         options = dataclasses.replace(options, ends=tuple(names))
     if table.header is None:
         table = with_edge_header(table, None, options)
-    return RelationTable(table, end_columns_of(table, None, options))
+    relation = RelationTable(table, end_columns_of(table, None, options))
+    is_swapped = not options.ends and _are_named_the_other_way(relation, names)
+    return relation.turned() if is_swapped else relation
+
+
+def _are_named_the_other_way(relation: RelationTable, names: Sequence[str]) -> bool:
+    """Whether a column such as `userId` is at the other type's end, and none at its own."""
+    if not (names and relation.table.header):
+        return False
+    columns = relation.table.names_of(relation.end_columns)
+    kinds = [re.sub(r" ?id$", "", plain(column)) for column in columns]
+
+    def any_fits(order: Sequence[str]) -> bool:
+        return any(kind == plain(name) for kind, name in zip(kinds, order, strict=True))
+
+    return any_fits(names[::-1]) and not any_fits(names)
 
 
 def read_relations(source: Mapping[object, TableSource], request: Request) -> Dataset:
@@ -142,7 +159,7 @@ def _with_its_nodes_first(
     """The nodes are the first end, unless the second is named as their table's ids are."""
     first, second = members.table.names_of(members.end_columns)
     if members.table.header and _named_in(nodes, [first, second], options) == [second]:
-        return members._replace(end_columns=members.end_columns[::-1])
+        return members.turned()
     return members
 
 

@@ -17,9 +17,9 @@ from .files import FileError, listed, reading, warn
 from .formats import TABLE_ENDINGS, ending_of, open_table
 from .node_table import ID_NAMES
 from .options import ReadOptions
+from .relations import Triple
 from .table import Row, Table, plain
 from .text_file import read_delimited
-from .typed_graph import Triple
 from .typed_tables import RelationTable, TypeSource, read_typed_tables
 
 _FEATURES = re.compile(r"(.+)_features\.np[yz]", re.IGNORECASE)
@@ -103,7 +103,8 @@ def read_typed_folder(folder: Path, request: Request) -> Dataset:
             triple = Triple(source, _name_of(paths[name]), target)
             relations[triple] = RelationTable(_below(tables[name], head), head.positions)
         elif head is not None and not any(name in other.types for other in heads.values() if other):
-            _refuse_unknown_type(tables[name], head, [_name_of(path) for path in paths.values()])
+            others = [_name_of(path) for other, path in paths.items() if other != name]
+            _refuse_unknown_type(tables[name], head, others)
     if not relations:
         problem = "is a folder, but not a TU data set with one file NAME_A.txt"
         raise FileError(folder, f"{problem}, nor a typed graph with {_RULE}")
@@ -178,6 +179,6 @@ def _below(table: Table, head: _Head) -> Table:
 def _refuse_unknown_type(table: Table, head: _Head, names: list[str]) -> None:
     stranger = head.cells[head.positions[head.types.index(None)]]
     where = "its header" if head.row < 0 else table.where(head.row)
-    problem = f"{where} names the type {stranger!r}, but the folder has no table of that name"
+    problem = f"{where} names the type {stranger!r}, but the folder has no other table of that name"
     advice = "if this file is no relation, move it elsewhere"
     raise FileError(table.place, f"{problem}; {advice}.{suggestion(stranger, names)}")

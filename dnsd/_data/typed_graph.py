@@ -18,7 +18,6 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from .._checks import suggestion
 from .arrays import Request
 from .cells import as_cells
 from .dataset import Dataset, Edges, NodeTypes, Sides
@@ -27,28 +26,9 @@ from .feature_matrix import as_features, as_scipy, one_hot
 from .files import FileError, Place, check_claim, warn
 from .ids import rows_of
 from .preparation import are_like_word_counts
+from .relations import Triple
 from .repeats import Merging, merged
 from .table import plain
-
-# Another relation gives a link away if their pairs overlap by this share of both.
-SAME_PAIRS = 0.9
-
-
-class Triple(NamedTuple):
-    """A relation's name, between those of its two types."""
-
-    source: str
-    name: str
-    target: str
-
-    @property
-    def key(self) -> tuple[str, ...]:
-        """What it is known by, whatever its letter case."""
-        return tuple(map(plain, self))
-
-    @property
-    def full_name(self) -> str:
-        return ".".join(self)
 
 
 class ReadRelation(NamedTuple):
@@ -86,107 +66,6 @@ def stored_types(
     return found
 
 
-def relations_to_read(
-    ends: Mapping[Triple, np.ndarray], request: Request, place: Place, notes: list[str]
-) -> dict[Triple, Relation | None]:
-    """Those of the relations that count, each with the run's if there is one.
-
-    One that is only another's reverse is left out, as each gets its own. For links, the one that is
-    predicted comes first.
-    """
-    options, stored = request.options, request.stored_encoding
-    if options.relation is not None and not options.learns_edges:
-        raise ValueError("--relation names the links to learn, so it needs --task link")
-    chosen: dict[Triple, Relation | None] = {}
-    if stored is not None:
-        chosen = {
-            _match(each, stored.relations, list(ends), place): each for each in stored.relations
-        }
-    elif options.relation is not None:
-        chosen[_named(options.relation, list(ends), place)] = None
-
-    keeps_reverses = options.directed and not options.learns_edges and stored is None
-    # PyG starts the name of a reverse like this.
-    for triple in sorted(ends, key=lambda each: (each.name.startswith("rev_"), each.key)):
-        if triple in chosen:
-            continue
-        original = next((other for other in chosen if _is_reverse(triple, other, ends)), None)
-        if original is not None and not keeps_reverses:
-            notes.append(f"{triple.name} is the reverse of {original.name}, and is left out")
-        elif stored is not None:
-            warn(place, f"the run had no relation {triple.full_name}, so that is not used")
-        else:
-            chosen[triple] = None
-
-    if options.learns_edges and stored is None:
-        if options.relation is None and len(chosen) > 1:
-            names = ", ".join(_shortest_name(triple, list(ends)) for triple in chosen)
-            raise FileError(place, f"has the relations {names}; say which to learn with --relation")
-        _warn_of_copies(*chosen, ends=ends, place=place)
-    return chosen
-
-
-def _shortest_name(triple: Triple, every: Sequence[Triple]) -> str:
-    is_unique = sum(plain(other.name) == plain(triple.name) for other in every) == 1
-    return triple.name if is_unique else triple.full_name
-
-
-def _named(name: str, every: Sequence[Triple], place: Place) -> Triple:
-    found = [each for each in every if plain(name) in (plain(each.name), plain(each.full_name))]
-    if len(found) == 1:
-        return found[0]
-    names = [_shortest_name(triple, every) for triple in found or every]
-    problem = f"has {len(found) or 'no'} relation{'s' * bool(found)} called {name!r}"
-    advice = "" if found else suggestion(name, names)
-    raise FileError(place, f"{problem}; --relation takes {', '.join(names)}.{advice}")
-
-
-def _match(
-    stored: Relation, all_stored: Sequence[Relation], given: Sequence[Triple], place: Place
-) -> Triple:
-    """The given relation that is the run's: by its name, or as the only one between its types."""
-    wanted = Triple(stored.source, stored.name, stored.target)
-    alike = [each for each in given if each.key[::2] == wanted.key[::2]]
-    rivals = [r for r in all_stored if (r.source, r.target) == (stored.source, stored.target)]
-    for triple in alike:
-        if triple.key == wanted.key or len(alike) == len(rivals) == 1:
-            return triple
-    names = ", ".join(triple.full_name for triple in given)
-    raise FileError(place, f"lacks the run's relation {wanted.full_name}; it has {names}")
-
-
-def _pair_keys(ends: np.ndarray) -> np.ndarray:
-    return np.unique(ends[0].astype(np.int64) << 32 | ends[1])
-
-
-def _is_reverse(triple: Triple, other: Triple, ends: Mapping[Triple, np.ndarray]) -> bool:
-    if (triple.source, triple.target) != (other.target, other.source):
-        return False
-    if not 0 < ends[triple].size == ends[other].size:
-        return False
-    reversed_pairs = _pair_keys(ends[other][::-1])
-    is_its_own = other.source == other.target and np.array_equal(
-        reversed_pairs, _pair_keys(ends[other])
-    )
-    return not is_its_own and np.array_equal(_pair_keys(ends[triple]), reversed_pairs)
-
-
-def _warn_of_copies(
-    learned: Triple, *others: Triple, ends: Mapping[Triple, np.ndarray], place: Place
-) -> None:
-    """Only the learned relation's edges are held out, so a copy of it would give them away."""
-    pairs = _pair_keys(ends[learned])
-    for other in others:
-        for step in (1, -1):
-            if (other.source, other.target)[::step] != (learned.source, learned.target):
-                continue
-            theirs = _pair_keys(ends[other][::step])
-            if len(np.intersect1d(pairs, theirs)) > SAME_PAIRS * max(len(pairs), len(theirs)):
-                problem = f"{other.name} joins nearly the same pairs as {learned.name}"
-                warn(place, f"{problem}, and none is held out of it; if it is a copy, leave it out")
-                break
-
-
 def joined(
     node_sets: Mapping[str, Dataset],
     relations: Sequence[ReadRelation],
@@ -207,6 +86,8 @@ def joined(
     edges = _as_one(parts, relations[0].place, options.directed)
     first = sets[0]
     direction = "edges as given" if options.directed else "each relation also goes backwards"
+    if options.directed and not options.learns_edges:
+        _warn_if_nothing_reaches(names[0], relations)
     if options.hyperedges:
         alone = first.num_nodes - len(np.unique(parts[0].ends[0]))
         direction = f"each node also gets a hyperedge of its own, and {alone:,} have no other"
@@ -254,6 +135,12 @@ def joined(
     sides = Sides(sets[0].num_nodes, sets[1].num_nodes)
     ids = [*sets[0].ids, *sets[1].ids]
     return dataclasses.replace(dataset, ids=ids, own_ids=None, y=np.full(len(ids), -1), sides=sides)
+
+
+def _warn_if_nothing_reaches(predicted: str, relations: Sequence[ReadRelation]) -> None:
+    if all(each.triple.target != predicted for each in relations):
+        problem = f"no relation goes to {predicted}, so with --directed it gets no messages"
+        warn(relations[0].place, problem)
 
 
 def _in_order(names: list[str], first: Triple, labelled: str | None, request: Request) -> list[str]:
@@ -318,6 +205,8 @@ def _edges_of(
         shifts = np.array([[starts[triple.source]], [starts[triple.target]]])
         parts.append(edges._replace(ends=edges.ends + shifts))
         size = f"{edges.num_edges:,} edges from {triple.source} to {triple.target}"
+        if request.options.time and edges.time is None:
+            of_merging.append("no times, so it counts as always known")
         notes.append(_note(triple.name, size, [*of_reading, *of_merging]))
     return parts, notes
 

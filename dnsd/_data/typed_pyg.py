@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,11 @@ from .dataset import Dataset, Edges
 from .drawn_splits import PARTS
 from .encoding import Encoding
 from .feature_matrix import as_features, as_scipy
-from .files import FileError
+from .files import FileError, warn
 from .pyg import PLACE, edge_table, edge_values, finite, joined_attribute, stacked_masks
+from .relations import GivenRelation, Triple, relations_to_read
 from .table import plain
-from .typed_graph import ReadRelation, Triple, hypergraph, joined, relations_to_read, stored_types
+from .typed_graph import ReadRelation, hypergraph, joined, stored_types
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data, HeteroData
@@ -46,7 +48,11 @@ def read_hetero(data: HeteroData, request: Request) -> Dataset:
         node_sets[name] = _node_set(f"{PLACE}, type {name}", store, _size(name, store, ends), own)
 
     relations: list[ReadRelation] = []
-    for triple, stored_relation in relations_to_read(ends, request, PLACE, notes).items():
+    given = {
+        triple: GivenRelation(ends[triple], functools.partial(_values, store, options.time))
+        for triple, store in stores.items()
+    }
+    for triple, stored_relation in relations_to_read(given, request, PLACE, notes).items():
         place, store = f"{PLACE}, relation {triple.full_name}", stores[triple]
         sizes = [node_sets[name].num_nodes for name in triple[::2]]
         _check_range(place, ends[triple], sizes)
@@ -67,7 +73,35 @@ def read_hypergraph(data: Data, request: Request) -> Dataset:
     if size is None:
         size = len(data.y) if data.get("y") is not None else int(ends[0].max(initial=-1)) + 1
     _check_range(PLACE, ends, [size, np.inf])
-    return hypergraph(_node_set(PLACE, data, size, request), Edges(ends), PLACE, request)
+    members = edge_values(PLACE, [_of_members(data, name)], Edges(ends), [ends.shape[1]], None)
+    return hypergraph(_node_set(PLACE, data, size, request), members, PLACE, request)
+
+
+def _of_members(data: Data, index_name: str) -> Data:
+    """Its `edge_weight` and `edge_attr`, if they belong to the members. Other values of its edges
+    or hyperedges get a warning."""
+    from torch_geometric.data import Data
+
+    has_edges_too = index_name != "edge_index" and data.get("edge_index") is not None
+    found = Data()
+    for name in ("edge_weight", "edge_attr", "hyperedge_weight", "hyperedge_attr"):
+        if (values := data.get(name)) is None:
+            continue
+        fits = not has_edges_too and len(values) == data[index_name].shape[1]
+        if fits and name.startswith("edge"):
+            found[name] = values
+        else:
+            advice = "a hypergraph takes edge_weight and edge_attr with a row for each member"
+            warn(PLACE, f"its {name} is not used; {advice}")
+    return found
+
+
+def _values(store: EdgeStorage, time: str | None) -> dict[str, np.ndarray]:
+    """Those of a relation's values that are read."""
+    names = [name for name in ("edge_weight", "edge_attr", time) if name and name in store]
+    counts = [store["edge_index"].shape[1]]
+    found = {name: joined_attribute([store], name, counts) for name in names}
+    return {name: part.double().numpy() for name, part in found.items() if part is not None}
 
 
 def _ends(triple: Triple, store: EdgeStorage) -> np.ndarray:

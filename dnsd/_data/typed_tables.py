@@ -24,8 +24,9 @@ from .ids import distinct_ids, rows_of
 from .labels import column_of_names, usual_label
 from .node_table import ID_NAMES, likeliest_id_column, one_row_per_id, with_header
 from .options import ArraySource, ReadOptions, flag
-from .table import Table, plain
-from .typed_graph import ReadRelation, Triple, joined, relations_to_read, stored_types
+from .relations import GivenRelation, Triple, relations_to_read
+from .table import Table, is_position, plain
+from .typed_graph import ReadRelation, joined, stored_types
 
 Owner = TypeVar("Owner", str, Triple)  # of a table: a type or a relation
 
@@ -40,6 +41,9 @@ class TypeSource(NamedTuple):
 class RelationTable(NamedTuple):
     table: Table  # under its header
     end_columns: tuple[int, int]
+
+    def turned(self) -> RelationTable:
+        return self._replace(end_columns=self.end_columns[::-1])
 
 
 class _Nodes(NamedTuple):
@@ -63,10 +67,12 @@ def read_typed_tables(
     options, notes = request.options, list(notes)
     of_the_run = stored_types(list(types), request, place)
     relations = {t: found for t, found in relations.items() if {*t[::2]} <= of_the_run.keys()}
+    if request.stored_encoding is not None:
+        relations = _turned_as(request.stored_encoding.relations, relations)
     nodes = _all_nodes({name: types[name] for name in of_the_run}, relations, of_the_run, options)
     edge_lists = {t: _with_known_ends(t, found, nodes, options) for t, found in relations.items()}
-    ends = {triple: edges.ends for triple, edges in edge_lists.items()}
-    chosen = relations_to_read(ends, request, place, notes)
+    given = {triple: _as_given(edges) for triple, edges in edge_lists.items()}
+    chosen = relations_to_read(given, request, place, notes)
     if options.hyperedges and not options.ends and request.stored_encoding is None:
         ((triple, members),) = edge_lists.items()
         warn_of_swapped_members(members, nodes[triple.target].ids)
@@ -75,6 +81,8 @@ def read_typed_tables(
     edge_tables = {triple: edge_lists[triple].table for triple in chosen}
     of_types, of_relations = _own_options(options, node_tables, edge_tables, place)
     labelled = _labelled_type(nodes, of_types, request, place)
+    if labelled is not None:
+        _warn_of_other_labels(labelled, node_tables, of_types)
     node_sets = {
         name: _node_set(
             nodes[name],
@@ -201,6 +209,18 @@ def _labelled_type(
     return labelled
 
 
+def _warn_of_other_labels(
+    labelled: str, tables: Mapping[str, Table], own: Mapping[str, ReadOptions]
+) -> None:
+    """Another type's column with the name of the labels is a feature, and may give them away."""
+    for name, table in tables.items():
+        ignored = table.positions(own[name].ignore)
+        for column in own[labelled].label if name != labelled else ():
+            if not is_position(column) and table.find(column) not in (None, *ignored):
+                advice = f"if it tells the labels, pass --ignore {name}.{column}"
+                table.warn(f"its column {column} is a feature of {name}; {advice}")
+
+
 def _node_set(
     nodes: _Nodes, options: ReadOptions, has_labels: bool, stored: NodeType | None, request: Request
 ) -> Dataset:
@@ -220,6 +240,30 @@ def _node_set(
 
 
 # The relations
+
+
+def _turned_as(
+    stored: Sequence[Relation], relations: Mapping[Triple, RelationTable]
+) -> dict[Triple, RelationTable]:
+    """The relations, each the way round that the run had it."""
+    wanted = {Triple(each.source, each.name, each.target).key for each in stored}
+    lacking = wanted - {triple.key for triple in relations}
+    turned = {}
+    for triple, table in relations.items():
+        if triple.key not in wanted and triple.turned().key in lacking:
+            triple, table = triple.turned(), table.turned()
+        turned[triple] = table
+    return turned
+
+
+def _as_given(edges: EdgeList) -> GivenRelation:
+    table = edges.table
+
+    def values() -> dict[str, np.ndarray]:
+        others = [k for k in table.used if k not in edges.end_columns and not table.is_index(k)]
+        return {plain(table.names[k]): np.array(table.text(k)) for k in others}
+
+    return GivenRelation(edges.ends, values)
 
 
 def _with_known_ends(
@@ -296,6 +340,7 @@ def _own_options(
     """The options of each table of nodes, and of each table of edges."""
     of_types = _with_columns(options, node_tables, ["label", "ignore"], ["group"])
     of_relations = _with_columns(options, edge_tables, ["edge_features"], ["weight", "time"])
+    _time_all_alike(of_relations, edge_tables)
 
     unmatched = set(options.categorical)
     for name, table in node_tables.items():
@@ -304,7 +349,7 @@ def _own_options(
         unmatched -= found.keys()
     for triple, table in edge_tables.items():
         features = table.positions(of_relations[triple].edge_features)
-        found = _columns_in(table, triple.name, options.categorical)
+        found = _columns_in(table, triple, options.categorical)
         found = {given: column for given, column in found.items() if table.find(column) in features}
         own = dataclasses.replace(of_relations[triple], categorical=[*found.values()])
         of_relations[triple] = own
@@ -312,6 +357,14 @@ def _own_options(
     if unmatched:
         raise ValueError(f"--categorical names {min(unmatched)!r}, which is no feature or label")
     return of_types, of_relations
+
+
+def _time_all_alike(own: dict[Triple, ReadOptions], tables: Mapping[Triple, Table]) -> None:
+    """Gives each relation the column of times that --time names in one, if it has that too."""
+    time = next((each.time for each in own.values() if each.time), None)
+    for triple, table in tables.items():
+        if time is not None and not is_position(time) and table.find(time) is not None:
+            own[triple] = dataclasses.replace(own[triple], time=time)
 
 
 def _with_columns(
@@ -331,12 +384,11 @@ def _divided(
     given: Sequence[str], tables: Mapping[Owner, Table], option: str
 ) -> dict[Owner, list[str]]:
     """The columns that an option names in each table. Every name must find one."""
-    names = {owner: owner if isinstance(owner, str) else owner.name for owner in tables}
     divided: dict[Owner, list[str]] = {}
     waiting = list(given)
     while waiting:
         name = waiting.pop(0)
-        found = {owner: _columns_in(table, names[owner], [name]) for owner, table in tables.items()}
+        found = {owner: _columns_in(table, owner, [name]) for owner, table in tables.items()}
         for owner, columns in found.items():
             if columns:
                 divided.setdefault(owner, []).append(columns[name])
@@ -346,7 +398,7 @@ def _divided(
             waiting[:0] = name.split(",")
             continue
         known = [
-            f"{names[owner]}.{column}"
+            f"{_names_of(owner)[0]}.{column}"
             for owner, table in tables.items()
             for column in table.names[table.unnumbered :]
         ]
@@ -356,11 +408,15 @@ def _divided(
     return divided
 
 
-def _columns_in(table: Table, owner: str, given: Sequence[str]) -> dict[str, str]:
+def _names_of(owner: str | Triple) -> list[str]:
+    return [owner] if isinstance(owner, str) else [owner.name, owner.full_name]
+
+
+def _columns_in(table: Table, owner: str | Triple, given: Sequence[str]) -> dict[str, str]:
     """For each of the given names that is of this table, the column's own."""
     found = {}
     for name in given:
-        for column in (_column_of(owner, name), name):
+        for column in (*(_column_of(each, name) for each in _names_of(owner)), name):
             if column is not None and table.find(column) is not None:
                 found[name] = column
                 break

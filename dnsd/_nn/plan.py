@@ -318,7 +318,7 @@ _TYPE_COUNTS = ("num_node_types", "num_edge_types")
 def _check_type_counts(options: JsonObject, types: TypeCounts) -> None:
     for name, count in zip(_TYPE_COUNTS, types, strict=True):
         if (options.get(name, count) or 0) != count:
-            raise ValueError(f"{name} follows from the data, which has {count or 'no'} such types")
+            raise ValueError(f"{name} follows from the data, so it is no option")
 
 
 def _check_edge_dim(options: JsonObject, edge_dim: int | None) -> None:

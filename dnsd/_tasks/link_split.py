@@ -158,7 +158,7 @@ class LinkSplit:
         count, first_target = joined.shape[1], self._sides.sources if self._sides else 0
         sources = joined[0]
         if self._sides is None and not self._is_directed:
-            sources = torch.where(torch.rand(count, generator=generator) < 0.5, *joined)
+            sources = joined[0].where(torch.rand(count, generator=generator) < 0.5, joined[1])
         if nodes is None:
             targets = torch.randint(first_target, self._num_nodes, (count,), generator=generator)
         else:

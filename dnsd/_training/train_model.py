@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from .._declaration import Declaration
+from .._declaration import Declaration, takes
 from .._json import JsonObject
 from .._tasks.table import kind_of_task
 from .devices import default_device
@@ -102,6 +102,7 @@ def _warn_of_unused_edge_values(model: nn.Module, data: Data) -> None:
     for name in ("edge_weight", "edge_attr", "edge_type"):
         if getattr(data, name, None) is not None and not getattr(declared, f"supports_{name}"):
             size = {"edge_attr": "edge_dim", "edge_type": "num_edge_types"}.get(name)
-            unless = f", unless built with {size}" if size else ""
+            can_take_it = name == "edge_attr" or takes(type(model), name)
+            unless = f", unless built with {size}" if size and can_take_it else ""
             problem = f"{type(model).__name__} takes no {name}{unless}, so data.{name} is not used"
             warnings.warn(problem, stacklevel=3)
