@@ -49,12 +49,12 @@ class StoredLaplacian(NamedTuple):
 
 
 def stored_laplacian(
-    model: Any, ends: Tensor, reverse: Tensor, h: Tensor, graph: ops.Graph, weight: Tensor
+    model: Any, ends: Tensor, reverse: Tensor, h: Tensor, graph: ops.Graph, *learners: nn.Module
 ) -> StoredLaplacian:
     """As published: each edge's map is built once from both ends, and its reverse's is looked up.
     The normalised blocks then make a sparse matrix, which is applied entry by entry."""
     (j, i), maps, d, n = ends, model._maps(), model.options.d, len(h)
-    raw = pairs(h, i, j) @ weight.T
+    raw = pairs(h, i, j) @ model._weight(*learners).T
     own = maps.build(raw, d)
     if maps.gated:
         gate = raw[:, -1].sigmoid()
