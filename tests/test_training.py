@@ -178,8 +178,8 @@ def test_the_trainer_knows_no_task():
         def outputs(self, model):
             return Outputs(None, -self.evaluate(model, False).score)
 
-        def test_scores(self, error):
-            return {"error": error.item()}
+        def test_scores(self, outputs):
+            return {"error": outputs.test.item()}
 
         def size(self):
             return {"nodes": 30}
