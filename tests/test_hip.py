@@ -16,10 +16,7 @@ from . import stand_in
 from .layers import inputs, make
 from .support import ROOT, case, python
 
-STOOD_IN = (
-    *("golden", "kernels", "stage_kernels", "edge_features", "edge_types", "bipartite"),
-    *("gpu_layers", "hip"),
-)
+STOOD_IN = ("golden", "kernels", "stage_kernels", "edge_features", "bipartite", "gpu_layers", "hip")
 # For each stack: the compiler, the target, and what its report says of each kernel's spills.
 STACKS = {
     "hip": ("hipcc", "gfx90a", r"ScratchSize \[bytes/lane\]: (\d+)(?s:.*?)VGPRs Spill: (\d+)"),
@@ -83,6 +80,7 @@ def test_the_source_on_a_stand_in(tmp_path, request):
     stand_in.build(tmp_path / "stand_in.so")
     files = [f"tests/test_{name}.py" for name in STOOD_IN]
     more = ["--full"] if request.config.getoption("--full") else ["--slow"]
+    files += ["tests/test_edge_types.py"] if "--full" in more else []
     for width in (32, 64) if "--full" in more else (64,):
         chosen = ["-k", "(hip and not test_hip.py) or StandIn", "-p", "no:cacheprovider"]
         environment = stand_in.environment(tmp_path / "stand_in.so", width)

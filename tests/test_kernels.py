@@ -180,7 +180,7 @@ def test_aggregate_with_edge_features(backend, family, request, threads):
 @pytest.mark.parametrize("graph", ["no nodes", "no edges", "isolated", "hub"])
 @pytest.mark.parametrize("family", ["diagonal", "full"])
 def test_edge_features_on_odd_graphs(backend, graph, family, request):
-    slow_in_the_interpreter(backend, request, (graph, family) == ("hub", "full"))
+    slow_in_the_interpreter(backend, request, graph == "hub")
     hub = 2500 if backend != "triton" or HAS_GPU else 2 * triton_launch.SEGMENT + 9
     (edge_index, nodes), maps = odd_graph(graph, hub), Maps(family)
     plain = aggregate_case(edge_index, nodes, maps, ADJACENCY, (2, 3), torch.float32)
@@ -354,7 +354,8 @@ def test_one_large_map_costs_the_small_ones_no_accuracy():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("d", [1, 2, 4, 7, 16])
-def test_inverse_root(backend, d, dtype):
+def test_inverse_root(backend, d, dtype, request):
+    slow_in_the_interpreter(backend, request, d > 4 and (d, dtype) != (7, torch.float32))
     factors = torch.randn(21, d, d) * torch.logspace(-3, 1, 21)[:, None, None]
     degree = factors.mT @ factors
     degree[0], degree[1], degree[2] = 0, 5 * torch.eye(d), 1  # eigenvalues tie
