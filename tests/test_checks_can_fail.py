@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch_geometric
 
 from bench import graphs, plan, workloads
 from dnsd._backends.cpp import Cpp
@@ -30,6 +31,8 @@ def test_a_back_end_that_did_not_run(backend):
 @pytest.mark.parametrize("group", plan.quick(plan.SPEED), ids=lambda group: group.workload)
 def test_a_benchmark_of_wrong_kernels(group, monkeypatch):
     device_for("cpp")
+    if group.workload == "typed epoch" and torch_geometric.__version__.startswith("2.6."):
+        pytest.skip("its baseline, to_hetero, does not run with PyG 2.6 and torch 2.11")
 
     def spoilt(found):
         return (1.2 * found[0], *found[1:]) if isinstance(found, tuple) else 1.2 * found
