@@ -146,8 +146,10 @@ class _StartFinder:
         return index + 1 if below and (index or any(map(self._is_id, below))) else None
 
     def _lacks_one_end(self, index: int) -> bool:
-        """Whether that row has a number and an empty cell, just below a whole row of words."""
-        row, above = self._top[index], self._top[index - 1] if index else []
+        """Whether that row has a number and an empty cell, just below a row with none empty."""
+        if index == 0:
+            return False
+        row, above = self._top[index], self._top[index - 1]
         has_every_cell = len(row) == len(above) == self._table.width
         return has_every_cell and all(above) and any(map(is_number, row[:2]))
 

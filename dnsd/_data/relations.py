@@ -1,4 +1,4 @@
-"""Which of a typed graph's relations are read: not those that only repeat another backwards."""
+"""Chooses the relations of a typed graph that are read, and the one whose links are learned."""
 
 from __future__ import annotations
 
@@ -44,7 +44,8 @@ class Triple(NamedTuple):
 
 
 class GivenRelation(NamedTuple):
-    """
+    """A relation's edges, as far as they are needed to compare it with another.
+
     Attributes:
         ends: [2, E], each numbered within its type.
         values: gives what else its edges have, by name, with a row for each edge.
@@ -73,7 +74,7 @@ def relations_to_read(
         learned = _learned(options.relation, given, place)
         others = _without_reverses_of(learned, chosen, given, place, notes)
         chosen = [learned, *_without_reverses(others, given, notes)]
-        _warn_of_copies(*chosen, ends={t: given[t].ends for t in chosen}, place=place)
+        _warn_of_copies(learned, chosen[1:], given, place)
     elif not options.directed:
         chosen = _without_reverses(chosen, given, notes)
     return dict.fromkeys(chosen)
@@ -92,7 +93,7 @@ def _of_the_run(
 
 
 def _learned(name: str | None, given: Mapping[Triple, GivenRelation], place: Place) -> Triple:
-    """The relation with that name; or else the only one, but for a reverse that PyG has added."""
+    """The relation with that name, or else the only one. PyG's added reverses do not count."""
     if name is not None:
         return _named(name, list(given), place)
     candidates = [
@@ -129,13 +130,13 @@ def _without_reverses_of(
 def _without_reverses(
     every: Sequence[Triple], given: Mapping[Triple, GivenRelation], notes: list[str]
 ) -> list[Triple]:
-    """Leaves out each that is another's reverse, and has no values of its own."""
+    """Leaves out each that is another's reverse, and has no values of its own. Of two that are
+    alike, the one that goes is named `rev_…`, or else is the later by name."""
     kept = list(every)
     for triple in sorted(every, key=lambda t: (t.is_marked_as_reverse, t.key), reverse=True):
         for other in kept:
-            if _is_reverse(triple, other, given) and _has_only_values_of(
-                given[triple], given[other]
-            ):
+            is_reverse = _is_reverse(triple, other, given)
+            if is_reverse and _has_only_values_of(given[triple], given[other]):
                 notes.append(f"{triple.name} is the reverse of {other.name}, and is left out")
                 kept.remove(triple)
                 break
@@ -204,15 +205,15 @@ def _has_only_values_of(reverse: GivenRelation, original: GivenRelation) -> bool
 
 
 def _warn_of_copies(
-    learned: Triple, *others: Triple, ends: Mapping[Triple, np.ndarray], place: Place
+    learned: Triple, others: Sequence[Triple], given: Mapping[Triple, GivenRelation], place: Place
 ) -> None:
     """Only the learned relation's edges are held out, so a copy of it would give them away."""
-    pairs = _pair_keys(ends[learned])
+    pairs = _pair_keys(given[learned].ends)
     for other in others:
         for step in (1, -1):
             if (other.source, other.target)[::step] != (learned.source, learned.target):
                 continue
-            theirs = _pair_keys(ends[other][::step])
+            theirs = _pair_keys(given[other].ends[::step])
             if len(np.intersect1d(pairs, theirs)) > SAME_PAIRS * max(len(pairs), len(theirs)):
                 problem = f"{other.name} joins nearly the same pairs as {learned.name}"
                 warn(place, f"{problem}, and none is held out of it; if it is a copy, leave it out")

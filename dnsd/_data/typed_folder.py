@@ -124,7 +124,8 @@ def read_typed_folder(folder: Path, request: Request) -> Dataset:
 
 
 def _open(path: Path, options: ReadOptions) -> Table:
-    """A table of ids alone shows no separator, so what is in its ids or its title is none."""
+    """Opens a table. One with only ids is read as one column, from its header on, since a space in
+    an id or a comma in its title would be taken for the separator."""
     name = plain(_name_of(path))
     table = open_table(path, name, options)
     if not table.format.endswith("separated") or (row := _lone_header(table, name)) is None:
@@ -137,8 +138,8 @@ def _open(path: Path, options: ReadOptions) -> Table:
 
 
 def _lone_header(table: Table, name: str) -> int | None:
-    """The first of the top rows that has nothing but a name for that type's ids. A title may be
-    such a name too, so the next row must not look like a header of several columns."""
+    """The first of the top rows that has nothing but a name for that type's ids. Where the next row
+    starts with such a name too, the upper one is a title."""
     names, rows = {name, *map(plain, ID_NAMES)}, table.rows()
     for number, (row, below) in enumerate(itertools.pairwise(rows)):
         if len(row) == 1 and plain(row[0]) in names and plain(below[0]) not in names:

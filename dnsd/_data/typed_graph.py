@@ -205,9 +205,10 @@ def _edges_of(
         shifts = np.array([[starts[triple.source]], [starts[triple.target]]])
         parts.append(edges._replace(ends=edges.ends + shifts))
         size = f"{edges.num_edges:,} edges from {triple.source} to {triple.target}"
+        details = [*of_reading, *of_merging]
         if request.options.time and edges.time is None:
-            of_merging.append("no times, so it counts as always known")
-        notes.append(_note(triple.name, size, [*of_reading, *of_merging]))
+            details.append("no times, so it counts as always known")
+        notes.append(_note(triple.name, size, details))
     return parts, notes
 
 

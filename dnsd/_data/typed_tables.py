@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._checks import suggestion
 from .arrays import Request
 from .builder import Builder, RowIds
 from .cells import TEXT, Cells
@@ -23,12 +22,11 @@ from .files import FileError, Place
 from .ids import distinct_ids, rows_of
 from .labels import column_of_names, usual_label
 from .node_table import ID_NAMES, likeliest_id_column, one_row_per_id, with_header
-from .options import ArraySource, ReadOptions, flag
+from .options import ArraySource, ReadOptions
 from .relations import GivenRelation, Triple, relations_to_read
 from .table import Table, is_position, plain
 from .typed_graph import ReadRelation, joined, stored_types
-
-Owner = TypeVar("Owner", str, Triple)  # of a table: a type or a relation
+from .typed_options import column_of, divided_columns, own_options_of, shared_options
 
 
 class TypeSource(NamedTuple):
@@ -79,7 +77,7 @@ def read_typed_tables(
 
     node_tables = {name: found.table for name, found in nodes.items() if found.table is not None}
     edge_tables = {triple: edge_lists[triple].table for triple in chosen}
-    of_types, of_relations = _own_options(options, node_tables, edge_tables, place)
+    of_types, of_relations = own_options_of(options, node_tables, edge_tables)
     labelled = _labelled_type(nodes, of_types, request, place)
     if labelled is not None:
         _warn_of_other_labels(labelled, node_tables, of_types)
@@ -87,7 +85,7 @@ def read_typed_tables(
         name: _node_set(
             nodes[name],
             dataclasses.replace(
-                of_types.get(name, _shared(options)), features=types[name].features
+                of_types.get(name, shared_options(options)), features=types[name].features
             ),
             request.with_labels and (name == labelled or options.learns_edges),
             stored,
@@ -126,7 +124,7 @@ def _all_nodes(
         for name, (table, _) in types.items()
         if table is not None
     }
-    id_columns = _divided([options.id] if options.id else [], headed, "id")
+    id_columns = divided_columns([options.id] if options.id else [], headed, "id")
     nodes = {}
     for name, stored in of_the_run.items():
         if name in headed:
@@ -148,7 +146,7 @@ def _expected(name: str, table: Table, stored: NodeType | None, options: ReadOpt
     if stored is not None:
         given += [stored.encoding.id, *(column.name for column in stored.encoding.columns)]
     at_the_top = {plain(cell) for row in table.rows() for cell in row}
-    columns = [_column_of(name, column) or column for column in given if column]
+    columns = [column_of(name, column) or column for column in given if column]
     return [column for column in columns if plain(column) in at_the_top]
 
 
@@ -213,10 +211,14 @@ def _warn_of_other_labels(
     labelled: str, tables: Mapping[str, Table], own: Mapping[str, ReadOptions]
 ) -> None:
     """Another type's column with the name of the labels is a feature, and may give them away."""
+    label_names = [column for column in own[labelled].label if not is_position(column)]
     for name, table in tables.items():
+        if name == labelled:
+            continue
         ignored = table.positions(own[name].ignore)
-        for column in own[labelled].label if name != labelled else ():
-            if not is_position(column) and table.find(column) not in (None, *ignored):
+        for column in label_names:
+            position = table.find(column)
+            if position is not None and position not in ignored:
                 advice = f"if it tells the labels, pass --ignore {name}.{column}"
                 table.warn(f"its column {column} is a feature of {name}; {advice}")
 
@@ -320,114 +322,3 @@ def _read_relations(
     if len(time_kinds) > 1:
         raise FileError(time_kinds[True], f"has dates for --time, but {time_kinds[False]} numbers")
     return read
-
-
-# Options that name a column: as OWNER.COLUMN for one table, or as COLUMN for each that has it
-
-
-def _shared(options: ReadOptions) -> ReadOptions:
-    """The options that hold for every table."""
-    names = ("directed", "unlabelled", "decimal", "dates", "target", "all_as_text")
-    return ReadOptions(**{name: getattr(options, name) for name in names})
-
-
-def _own_options(
-    options: ReadOptions,
-    node_tables: Mapping[str, Table],
-    edge_tables: Mapping[Triple, Table],
-    place: Place,
-) -> tuple[dict[str, ReadOptions], dict[Triple, ReadOptions]]:
-    """The options of each table of nodes, and of each table of edges."""
-    of_types = _with_columns(options, node_tables, ["label", "ignore"], ["group"])
-    of_relations = _with_columns(options, edge_tables, ["edge_features"], ["weight", "time"])
-    _time_all_alike(of_relations, edge_tables)
-
-    unmatched = set(options.categorical)
-    for name, table in node_tables.items():
-        found = _columns_in(table, name, options.categorical)
-        of_types[name] = dataclasses.replace(of_types[name], categorical=[*found.values()])
-        unmatched -= found.keys()
-    for triple, table in edge_tables.items():
-        features = table.positions(of_relations[triple].edge_features)
-        found = _columns_in(table, triple, options.categorical)
-        found = {given: column for given, column in found.items() if table.find(column) in features}
-        own = dataclasses.replace(of_relations[triple], categorical=[*found.values()])
-        of_relations[triple] = own
-        unmatched -= found.keys()
-    if unmatched:
-        raise ValueError(f"--categorical names {min(unmatched)!r}, which is no feature or label")
-    return of_types, of_relations
-
-
-def _time_all_alike(own: dict[Triple, ReadOptions], tables: Mapping[Triple, Table]) -> None:
-    """Gives each relation the column of times that --time names in one, if it has that too."""
-    time = next((each.time for each in own.values() if each.time), None)
-    for triple, table in tables.items():
-        if time is not None and not is_position(time) and table.find(time) is not None:
-            own[triple] = dataclasses.replace(own[triple], time=time)
-
-
-def _with_columns(
-    options: ReadOptions, tables: Mapping[Owner, Table], lists: list[str], singles: list[str]
-) -> dict[Owner, ReadOptions]:
-    """Each table's options, with its share of those that name several columns, or a single one."""
-    own: dict[Owner, dict[str, object]] = {owner: {} for owner in tables}
-    for option in (*lists, *singles):
-        value = getattr(options, option)
-        given = value if option in lists else [value] * (value is not None)
-        for owner, columns in _divided(given, tables, option).items():
-            own[owner][option] = columns if option in lists else columns[0]
-    return {owner: dataclasses.replace(_shared(options), **own[owner]) for owner in tables}  # type: ignore[arg-type]
-
-
-def _divided(
-    given: Sequence[str], tables: Mapping[Owner, Table], option: str
-) -> dict[Owner, list[str]]:
-    """The columns that an option names in each table. Every name must find one."""
-    divided: dict[Owner, list[str]] = {}
-    waiting = list(given)
-    while waiting:
-        name = waiting.pop(0)
-        found = {owner: _columns_in(table, owner, [name]) for owner, table in tables.items()}
-        for owner, columns in found.items():
-            if columns:
-                divided.setdefault(owner, []).append(columns[name])
-        if any(found.values()):
-            continue
-        if "," in name:
-            waiting[:0] = name.split(",")
-            continue
-        known = [
-            f"{_names_of(owner)[0]}.{column}"
-            for owner, table in tables.items()
-            for column in table.names[table.unnumbered :]
-        ]
-        listing = f"there are {', '.join(known[:30])}" if known else "there is no table for it"
-        problem = f"{flag(option)} names {name!r}, which is no column"
-        raise ValueError(f"{problem}; {listing}.{suggestion(name, known)}")
-    return divided
-
-
-def _names_of(owner: str | Triple) -> list[str]:
-    return [owner] if isinstance(owner, str) else [owner.name, owner.full_name]
-
-
-def _columns_in(table: Table, owner: str | Triple, given: Sequence[str]) -> dict[str, str]:
-    """For each of the given names that is of this table, the column's own."""
-    found = {}
-    for name in given:
-        for column in (*(_column_of(each, name) for each in _names_of(owner)), name):
-            if column is not None and table.find(column) is not None:
-                found[name] = column
-                break
-    return found
-
-
-def _column_of(owner: str, name: str) -> str | None:
-    """COLUMN, if the name is OWNER.COLUMN."""
-    start, dot, column = (
-        name[: len(owner)],
-        name[len(owner) : len(owner) + 1],
-        name[len(owner) + 1 :],
-    )
-    return column if dot == "." and plain(start) == plain(owner) else None

@@ -158,7 +158,8 @@ class LinkSplit:
         count, first_target = joined.shape[1], self._sides.sources if self._sides else 0
         sources = joined[0]
         if self._sides is None and not self._is_directed:
-            sources = joined[0].where(torch.rand(count, generator=generator) < 0.5, joined[1])
+            keeps_its_order = torch.rand(count, generator=generator) < 0.5
+            sources = torch.where(keeps_its_order, joined[0], joined[1])
         if nodes is None:
             targets = torch.randint(first_target, self._num_nodes, (count,), generator=generator)
         else:
