@@ -93,8 +93,10 @@ def molecules(count: int) -> tuple[str, Any]:
     if place.is_dir() and count > 1000:
         return "NCI1", open_source(place, ReadOptions())
     ring = torch.stack([torch.arange(30), torch.arange(30).roll(1)])
-    atoms = F.one_hot(torch.randint(37, (count, 30)), 37).float()
-    graphs = [Data(x, ring, y=torch.tensor([k % 2])) for k, x in enumerate(atoms)]
+    labels = torch.arange(count).unsqueeze(1) % 2
+    kinds = torch.randint(19, (count, 30)) + 18 * labels  # they tell the label, so the loss falls
+    atoms = F.one_hot(kinds, 37).float()
+    graphs = [Data(x, ring, y=y) for x, y in zip(atoms, labels, strict=True)]
     return "NCI1-sized", open_source(graphs, ReadOptions())
 
 
@@ -191,6 +193,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="a smoke test")
     quick = parser.parse_args().quick
     torch.set_num_threads(1)
+    torch.manual_seed(0)
     reading(2000 if quick else 10**6)
     epochs(100 if quick else 4110)
     first_layer(1 if quick else 200)
