@@ -123,6 +123,28 @@ def test_a_doubt_names_its_flag(load, edges, flag, options):
     assert_is_clean(load(edges, **options))
 
 
+@pytest.mark.parametrize("form", ["({})", "{}-"])
+@pytest.mark.parametrize("negatives", [N // 4, N - 3])
+def test_an_accountants_negatives_are_named(load, form, negatives):
+    cells = [form.format(k + 0.5) if k < negatives else str(k + 0.5) for k in range(N)]
+    named = re.escape(f"since '{form.format(0.5)}' is no number")
+    with pytest.warns(UserWarning, match=f"the column 'size' is read as .* {named}"):
+        load(nodes=csv(NODES.assign(size=cells)))
+    if 2 * negatives > N:
+        with pytest.warns(UserWarning, match=f"the column 'label' is read as classes, {named}"):
+            load(nodes=csv(NODES.assign(label=cells)), label="label")
+    else:
+        with pytest.raises(ValueError, match=r"line 2, column label: .* is not a number"):
+            load(nodes=csv(NODES.assign(label=cells)))
+
+
+@pytest.mark.parametrize("cells", [["(0.5,2)", "(3,4)"], ["1", "2-", "none"]])
+def test_lists_and_words_are_no_negatives(load, cells):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert load(nodes=csv(NODES.assign(size=np.resize(cells, N)))).x.shape[1] > 1
+
+
 def test_a_sorted_list_may_start_with_0_1(load):
     with pytest.warns(UserWarning, match="is read as an edge"):
         assert load("0,1\n0,5\n2,3\n").num_edges == 6

@@ -21,6 +21,7 @@ from .files import FileError, listed
 from .frames import days_of
 from .label_rules import farthest_gap
 from .lists import LIST_PATTERN, encode_lists, lists_in, typed_lists
+from .negatives import warn_of_unread_negatives
 from .options import ReadOptions
 from .table import Table, plain
 
@@ -219,6 +220,8 @@ class FeatureEncoder:
         kind: type[ColumnEncoding] = NumberColumn if column.kind is Kind.NUMBER else CategoryColumn
         if column.kind is Kind.WRITTEN:
             kind = self._inferred_kind(position)
+            if kind in (CategoryColumn, ListColumn):
+                warn_of_unread_negatives(self._table, position, _WORDS[kind])
         elif column.kind is Kind.TEXT and self._warn_if_text_is_more(position):
             return kind
         if kind is CategoryColumn and self._is_free_text(position):

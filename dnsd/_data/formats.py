@@ -19,6 +19,7 @@ from .matrix import Matrix, as_matrix
 from .options import GraphSource, ReadOptions
 from .table import Table, plain
 from .text_file import EDGE_IN_EACH_COLUMN, read_delimited
+from .two_sided_matrix import as_two_sided_matrix
 
 
 class Opened(NamedTuple):
@@ -92,11 +93,15 @@ def ending_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def open_edges(source: GraphSource, options: ReadOptions) -> Opened:
+def open_edges(source: GraphSource, options: ReadOptions, is_two_sided: bool = False) -> Opened:
     """The edges, as a table or a matrix, and the nodes if the source holds them too."""
     edges, nodes = _open(source, "edges", options)
     if isinstance(edges, Table) and nodes is None:
-        return Opened(as_matrix(edges, options) or edges)
+        matrix = None
+        if is_two_sided:
+            has_names = isinstance(source, (Path, pd.DataFrame))
+            matrix = as_two_sided_matrix(edges, options, has_names)
+        return Opened(matrix or as_matrix(edges, options) or edges)
     for name in ("ends", "header", "layout"):
         if name in options.given():
             raise FileError(edges.place, f"is no table of edges, so --{name} does not apply")

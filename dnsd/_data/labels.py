@@ -14,6 +14,7 @@ from .features import NumberReader, category, codes_in, in_order
 from .files import FileError, listed
 from .frames import FrameColumn, class_type_of
 from .label_rules import check_class_count, infer_form
+from .negatives import warn_of_unread_negatives
 from .node_table import LABEL_NAMES
 from .options import LabelForm, ReadOptions, Target
 from .table import Table
@@ -81,6 +82,8 @@ def read_labels(
     if len(positions) > 1:
         raise FileError(table.place, "classification takes one label; try --task multilabel")
     labels = _classes(table, positions[0], target)
+    if options.target is None and not are_categories:
+        warn_of_unread_negatives(table, positions[0], "classes")
     if options.target is None and _look_like_lists(labels.names):
         advice = "--task multilabel reads it as several labels, --task classification as it is now"
         table.warn(f"the label {names[0]} has lists, and each is taken for one class; {advice}")

@@ -18,7 +18,7 @@ from .files import FileError, listed
 from .formats import open_table
 from .frames import FrameColumn
 from .ids import rows_of
-from .node_table import one_row_per_id, with_header
+from .node_table import one_row_per_id, warn_of_a_total, with_header
 from .one_graph import id_column, open_tables, with_known_ends
 from .options import GraphSource, TableSource
 from .table import Table, is_position
@@ -39,6 +39,8 @@ def read_many_graphs(source: GraphSource, graph_column: str, request: Request) -
         graph_of_edges = edges.table.find(graph_column) if edges.table.header else None
     graph = nodes.position(graph_column)
     nodes.refuse(pc.equal(nodes.text(graph), ""), "has no graph")
+    warn_of_a_total(nodes, graph, "a graph")
+    warn_of_a_total(nodes, key, "a node")
 
     ends = [edges.table.text(position) for position in edges.end_columns]
     if graph_of_edges is not None:

@@ -1,5 +1,6 @@
 """Graphs that come as an adjacency matrix, and tables that may be one."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class Matrix(NamedTuple):
     entries: sparse.coo_matrix  # a row is a source
     first_id: int = 0  # the number of the first row
     names: Cells | None = None  # of the rows, if the file has them
+    column_names: Cells | None = None
 
     def as_table(self, ids: Cells | None) -> tuple[Table, Cells]:
         """Its edges, and the nodes' ids. `ids` are those of the table of nodes, if there is one."""
@@ -41,10 +43,10 @@ class Matrix(NamedTuple):
 
     def as_two_sided_table(self) -> Table:
         """Its edges, where its rows are one set of nodes and its columns another."""
-        if self.names is not None:
-            return self._edges(self.names, self.names, self.format)
         numbers = pa.array(np.arange(max(self.entries.shape)) + self.first_id).cast(TEXT)
-        return self._edges(numbers, numbers, self.format)
+        rows = numbers if self.names is None else self.names
+        columns = numbers if self.column_names is None else self.column_names
+        return self._edges(rows, columns, self.format)
 
     def _edges(self, row_names: Cells, column_names: Cells, format: str) -> Table:
         is_edge = self.entries.data != 0
@@ -87,16 +89,26 @@ def as_matrix(table: Table, options: ReadOptions) -> Matrix | None:
 
     grid = _grid_of(table, is_asked)
     positions = range(grid.first_column, table.width)
-    text = grid.body.stacked(positions)
-    mark = options.decimal or proven_mark(text) or "."
-    by_column = np.array([grid.body.columns[position].numbers(mark) for position in positions])
     if not (is_asked or grid.is_certain):
-        _refuse_if_in_doubt(table, grid, by_column)
+        _refuse_if_in_doubt(table, grid, _numbers_of(grid.body, positions, options))
         return None
-    by_column[np.reshape(pc.equal(text, ""), by_column.shape)] = 0
+    entries = sparse.coo_matrix(values_of(grid.body, positions, options).T)
+    names = grid.names
+    return Matrix(table.place, "adjacency matrix", entries, names=names, column_names=names)
+
+
+def values_of(body: Table, positions: Sequence[int], options: ReadOptions) -> np.ndarray:
+    """Those columns as numbers [columns, rows], with 0 for an empty cell. It refuses a word."""
+    by_column = _numbers_of(body, positions, options)
+    by_column[np.reshape(pc.equal(body.stacked(positions), ""), by_column.shape)] = 0
     for position, values in zip(positions, by_column, strict=True):
-        grid.body.refuse(~np.isfinite(values), "is not a number", position)
-    return Matrix(table.place, "adjacency matrix", sparse.coo_matrix(by_column.T), names=grid.names)
+        body.refuse(~np.isfinite(values), "is not a number", position)
+    return by_column
+
+
+def _numbers_of(body: Table, positions: Sequence[int], options: ReadOptions) -> np.ndarray:
+    mark = options.decimal or proven_mark(body.stacked(positions)) or "."
+    return np.array([body.columns[position].numbers(mark) for position in positions])
 
 
 def _grid_of(table: Table, is_asked: bool) -> _Grid:

@@ -14,6 +14,7 @@ from .table import Row, Table, is_position, plain
 
 ID_NAMES = ("id", "node", "node_id")
 LABEL_NAMES = ("label", "class", "target", "y")
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def with_header(table: Table, expected: Sequence[str], edge_ids: Sequence[Cells] = ()) -> Table:
@@ -144,6 +145,13 @@ def likeliest_id_column(
 
 def is_distinct(cells: Cells) -> bool:
     return bool(len(cells.unique()) == len(cells))
+
+
+def warn_of_a_total(table: Table, position: int, read_as: str) -> None:
+    """Warns if the last id in that column is the word for a spreadsheet's row of sums."""
+    last = table.cell(len(table) - 1, position) if len(table) else ""
+    if last.lower().rstrip(":") in _TOTALS:
+        table.warn(f"its last row, {last!r}, is read as {read_as}")
 
 
 class UniqueRows(NamedTuple):

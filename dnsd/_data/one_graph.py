@@ -16,11 +16,16 @@ from .edge_list import EdgeList, join
 from .files import FileError, listed
 from .formats import open_edges, open_table
 from .matrix import Matrix
-from .node_table import ID_NAMES, is_distinct, likeliest_id_column, one_row_per_id, with_header
+from .node_table import (
+    ID_NAMES,
+    is_distinct,
+    likeliest_id_column,
+    one_row_per_id,
+    warn_of_a_total,
+    with_header,
+)
 from .options import GraphSource, ReadOptions, TableSource, as_path, flag
 from .table import Table
-
-_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def read_one_graph(source: GraphSource, request: Request) -> Dataset:
@@ -38,8 +43,7 @@ def read_one_graph(source: GraphSource, request: Request) -> Dataset:
         builder.counts["conflicting rows dropped"] = conflicts
         edges = join(edge_table, nodes.text(key), options)
         rows = RowIds.of(nodes, key, row_of_input)
-        if str(rows.text[-1]).lower().rstrip(":") in _TOTALS:
-            nodes.warn(f"its last row, {rows.text[-1]!r}, is read as a node")
+        warn_of_a_total(nodes, key, "a node")
         taken = {key, *builder.add_groups(nodes)}
         builder.add_features(nodes, builder.add_labels(nodes, taken, options.ignore))
         edges = with_known_ends(edges, nodes, key, builder)

@@ -35,7 +35,7 @@ def open_relation(
 
     `place` is what messages call a source in memory.
     """
-    edges, nodes = open_edges(source, options)
+    edges, nodes = open_edges(source, options, is_two_sided=True)
     if nodes is not None:
         raise FileError(edges.place, "has one set of ids, so it is no table of edges between two")
     table = edges.as_two_sided_table() if isinstance(edges, Matrix) else edges

@@ -21,7 +21,7 @@ from .encoding import NodeType, Relation
 from .files import FileError, Place
 from .ids import distinct_ids, rows_of
 from .labels import column_of_names, usual_label
-from .node_table import ID_NAMES, likeliest_id_column, one_row_per_id, with_header
+from .node_table import ID_NAMES, likeliest_id_column, one_row_per_id, warn_of_a_total, with_header
 from .options import ArraySource, ReadOptions
 from .relations import GivenRelation, Triple, relations_to_read
 from .table import Table, is_position, plain
@@ -165,6 +165,7 @@ def _id_column(name: str, table: Table, given: str | None, mentions: Sequence[Ce
 
 def _listed_nodes(table: Table, key: int, options: ReadOptions) -> _Nodes:
     table, conflicts, row_of_input = one_row_per_id(table, key, options.keep_first)
+    warn_of_a_total(table, key, "a node")
     return _Nodes(table.text(key), RowIds.of(table, key, row_of_input), table, key, conflicts)
 
 
