@@ -77,7 +77,7 @@ def test_a_list_with_columns_of_zeros_is_no_matrix():
     edges = pd.DataFrame(ends | {f"aspect {k}": STARS[:, k] for k in range(8)})
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert load(edges)["source", "edges", "target"].num_edges == 30
+        assert load(edges)["source", "edges", "target"].edge_index.shape == (2, 30)
 
 
 def test_a_word_in_a_matrix_is_named():
