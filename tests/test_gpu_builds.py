@@ -121,6 +121,15 @@ def test_the_flag_and_a_worker_make_their_card_current(two_cards, monkeypatch, t
 
 
 @pytest.mark.slow
+def test_one_step_of_the_script_for_a_card(tmp_path):
+    device_for("triton")
+    only = ("--only", "triton: DNSD")
+    done = python("bench/gpu_check.py", "--tiny", *only, "--out", tmp_path / "check.json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "\nok " in done.stdout and "0 crashed, 0 left; 0 failures" in done.stdout
+
+
+@pytest.mark.full
 def test_the_script_for_a_card(tmp_path):
     device_for("triton")
     command = ("bench/gpu_check.py", "--tiny", "--out", out := tmp_path / "check.json")

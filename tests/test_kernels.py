@@ -134,7 +134,7 @@ def update_case(nodes, shape, form, dtype, gate=True, dropout=False):
 def test_aggregate(backend, family, request, threads):
     pick = random.Random(family)
     slow_in_the_interpreter(
-        backend, request, family in ("raw_cayley", "row_householder", "matrix_exp")
+        backend, request, family in ("raw_cayley", "row_householder", "matrix_exp", "qr")
     )
     for _ in range(rounds(backend, request)):
         threads(pick.choice([1, 3]))
@@ -192,7 +192,7 @@ def test_edge_features_on_odd_graphs(backend, graph, family, request):
     ("family", "terms"), [("diagonal", ADJACENCY), ("full", LAPLACIAN), ("identity", LAPLACIAN)]
 )
 def test_aggregate_on_odd_graphs(backend, graph, family, terms, request):
-    slow_in_the_interpreter(backend, request, graph == "hub" and family != "diagonal")
+    slow_in_the_interpreter(backend, request, graph == "hub")
     hub = 2500 if backend != "triton" or HAS_GPU else 3 * triton_launch.SEGMENT + 9
     check(
         *aggregate_case(*odd_graph(graph, hub), Maps(family), terms, (3, 6), torch.float32), backend
