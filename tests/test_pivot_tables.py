@@ -20,9 +20,9 @@ def pivot(ids):
     return frame if ids == "none" else frame.rename_axis("user")
 
 
-def saved(frame, **options):
+def saved(frame, title="", **options):
     def save(folder):
-        frame.to_csv(folder / "stars.csv", **options)
+        (folder / "stars.csv").write_text(title + frame.to_csv(**options))
         return folder / "stars.csv"
 
     return save
@@ -42,6 +42,9 @@ for ids in ("words", "numbers"):
         f"a frame of {ids}, reset": (ids, lambda _, ids=ids: pivot(ids).reset_index()),
         f"a frame of {ids} with NaN": (ids, lambda _, ids=ids: pivot(ids).replace(0, np.nan)),
         f"a file of {ids}": (ids, saved(pivot(ids), sep=";")),
+        f"a file of {ids} with titles": (ids, saved(pivot(ids), "Stars\nYear,2024,,,,,,,\n\n")),
+        f"a file of {ids} with NA": (ids, saved(pivot(ids).replace(0, np.nan), na_rep="NA")),
+        f"a file of {ids} with a last comma": (ids, saved(pivot(ids), lineterminator=",\n")),
         f"a file of {ids} with gaps": (ids, saved(pivot(ids).replace(0, np.nan))),
         f"a file of {ids} with an empty corner": (ids, saved(pivot(ids).rename_axis(None))),
     }
@@ -80,6 +83,19 @@ def test_a_list_with_columns_of_zeros_is_no_matrix():
         assert load(edges)["source", "edges", "target"].edge_index.shape == (2, 30)
 
 
+def test_an_index_of_ids_comes_before_a_column_that_could_be_ids():
+    counts = pd.DataFrame({"x": [1, 2, 3], "y": [0, 0, 4]}, index=["a", "b", "c"])
+    data = load(counts, layout="matrix")
+    assert (data["source"].node_ids, data["target"].node_ids) == (["a", "b", "c"], ["x", "y"])
+
+
+@pytest.mark.parametrize(("header", "targets"), [(True, "1234"), (False, "0123")])
+def test_the_user_says_whether_a_first_row_is_a_header(header, targets, tmp_path):
+    (tmp_path / "stars.csv").write_text("1,2,3,4\n1,1,1,1\n1,0,0,1\n")
+    data = load(tmp_path / "stars.csv", layout="matrix", header=header)
+    assert data["target"].node_ids == list(targets)
+
+
 def test_a_word_in_a_matrix_is_named():
     frame = pivot("words").astype(object)
     frame.loc["u3", "f2"] = "good"
@@ -87,10 +103,26 @@ def test_a_word_in_a_matrix_is_named():
         load(frame, layout="matrix")
 
 
+@pytest.mark.parametrize(
+    ("ids", "last", "problem"),
+    [
+        ("words", "f0", "has 2 columns named 'f0'"),
+        ("words", "", "without an id in the header"),
+        ("numbers", "", "without an id in the header"),
+    ],
+)
+def test_each_column_needs_its_own_id(ids, last, problem, tmp_path):
+    frame = pivot(ids).rename(columns={FILMS[ids][-1]: last})
+    with pytest.raises(ValueError, match=problem):
+        load(saved(frame)(tmp_path), layout="matrix")
+
+
 def test_a_row_of_sums_gets_a_warning():
     with_sums = pd.concat([pivot("words"), pivot("words").sum().to_frame("Total").T])
     with pytest.warns(UserWarning, match="its last row, 'Total', is read as a node"):
         load(with_sums, layout="matrix")
+    with pytest.warns(UserWarning, match="its last column, 'All', is read as a node"):
+        load(pivot("words").assign(All=STARS.sum(1)), layout="matrix")
 
     pairs = pd.DataFrame({"user": ["a", "b", "c"], "film": ["x", "y", "y"]})
     users = pd.DataFrame({"user": ["a", "b", "c", "Total:"], "age": [20, 30, 40, 90]})

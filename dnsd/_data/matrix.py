@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from .cells import TEXT, Cells, as_cells, as_whole, is_number, proven_mark
+from .cells import TEXT, Cells, as_cells, as_whole, is_number, missing, proven_mark
 from .column import Column
 from .files import FileError, Place
 from .frames import FrameColumn
@@ -100,7 +100,7 @@ def as_matrix(table: Table, options: ReadOptions) -> Matrix | None:
 def values_of(body: Table, positions: Sequence[int], options: ReadOptions) -> np.ndarray:
     """Those columns as numbers [columns, rows], with 0 for an empty cell. It refuses a word."""
     by_column = _numbers_of(body, positions, options)
-    by_column[np.reshape(pc.equal(body.stacked(positions), ""), by_column.shape)] = 0
+    by_column[missing(body.stacked(positions)).reshape(by_column.shape)] = 0
     for position, values in zip(positions, by_column, strict=True):
         body.refuse(~np.isfinite(values), "is not a number", position)
     return by_column

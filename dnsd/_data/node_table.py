@@ -14,7 +14,7 @@ from .table import Row, Table, is_position, plain
 
 ID_NAMES = ("id", "node", "node_id")
 LABEL_NAMES = ("label", "class", "target", "y")
-_TOTALS = ("total", "totals", "grand total", "sum")
+_TOTALS = ("total", "totals", "grand total", "sum", "all")
 
 
 def with_header(table: Table, expected: Sequence[str], edge_ids: Sequence[Cells] = ()) -> Table:
@@ -147,10 +147,15 @@ def is_distinct(cells: Cells) -> bool:
     return bool(len(cells.unique()) == len(cells))
 
 
+def means_a_total(word: str) -> bool:
+    """Whether it is what spreadsheets and pandas call a row or column of sums."""
+    return word.lower().rstrip(":") in _TOTALS
+
+
 def warn_of_a_total(table: Table, position: int, read_as: str) -> None:
-    """Warns if the last id in that column is the word for a spreadsheet's row of sums."""
+    """Warns if the last id in that column stands for a row of sums."""
     last = table.cell(len(table) - 1, position) if len(table) else ""
-    if last.lower().rstrip(":") in _TOTALS:
+    if means_a_total(last):
         table.warn(f"its last row, {last!r}, is read as {read_as}")
 
 

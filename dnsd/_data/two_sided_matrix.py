@@ -1,16 +1,17 @@
 """Tables whose rows are one set of nodes and whose columns are another, as a pivot table's are."""
 
+from collections import Counter
+
 import numpy as np
-import pyarrow.compute as pc
 from scipy import sparse
 
 from . import cells
 from .cells import Cells, as_cells
 from .files import FileError
 from .matrix import Matrix, values_of
-from .node_table import warn_of_a_total
+from .node_table import means_a_total, warn_of_a_total
 from .options import ReadOptions
-from .table import Table
+from .table import Row, Table
 
 _ROWS_LOOKED_AT = 1000  # to tell a matrix from a list of edges
 
@@ -27,7 +28,7 @@ def as_two_sided_matrix(table: Table, options: ReadOptions, has_names: bool) -> 
             raise FileError(table.place, f"could be {guess}; {advice}")
         return None
 
-    body = _under_its_header(table)
+    body = _under_its_header(table) if options.header is None else _as_told(table, options.header)
     key = _position_of_names(body) if has_names else None
     positions = _positions_of_values(body, key)
     if not (len(body) and positions):
@@ -36,7 +37,7 @@ def as_two_sided_matrix(table: Table, options: ReadOptions, has_names: bool) -> 
     if key is not None:
         row_names = body.text(key)
         warn_of_a_total(body, key, "a node")
-    column_names = as_cells(body.names_of(positions)) if has_names and body.header else None
+    column_names = _names_of_columns(body, positions) if has_names and body.header else None
     entries = sparse.coo_matrix(values_of(body, positions, options).T)
     return Matrix(table.place, "matrix", entries, names=row_names, column_names=column_names)
 
@@ -48,21 +49,61 @@ def _looks_like_a_matrix(table: Table) -> bool:
     if len(positions) < 3 or len(body) < 3:
         return False
     text = body.stacked(positions[:2])
-    values = np.where(pc.equal(text, ""), 0, cells.numbers(text)).reshape(2, -1)
+    values = np.where(cells.missing(text), 0, cells.numbers(text)).reshape(2, -1)
     return bool(np.isin(values, (0, 1)).all() or ((values == 0).mean(1) > 0.5).all())
 
 
 def _under_its_header(table: Table) -> Table:
-    """A file's first row names the columns if it has a word, or if its numbers could be ids."""
-    if table.header or not len(table):
+    """A file's rows below any titles and its header; all of them if it has no header."""
+    if table.header:
         return table
-    (top,) = table.rows(slice(1))
-    has_a_word = any(cell and not cells.is_number(cell) for cell in top)
-    return table.headed(1, top) if has_a_word or _could_be_ids(as_cells(top[1:])) else table
+    width = max(table.used, default=0) + 1  # a separator may end each line
+    for index, row in enumerate(table.rows()):
+        if len(row) >= width and _is_a_header(row[:width]):
+            return table.headed(index + 1, row)
+        if cells.is_number(row[0]) or sum(map(bool, row)) > 2:  # no title
+            break
+    return table
+
+
+def _as_told(table: Table, has_a_header: bool) -> Table:
+    """The table as --header or --no-header has it."""
+    if table.header:
+        raise FileError(table.place, "its columns have names, so --header does not apply")
+    return table.headed(1, table.rows(slice(1))[0]) if has_a_header else table
+
+
+def _is_a_header(row: Row) -> bool:
+    """Whether most of the cells after the corner are words, or nearly all could be ids."""
+    corner, *names = row
+    filled = [name for name in names if not cells.is_missing(name)]
+    words = sum(not cells.is_number(name) for name in filled)
+    if 2 * words > len(names):
+        return True
+    if len(names) < 3:  # so few numbers may differ by chance
+        return not cells.is_number(corner) and len(set(filled)) == len(names)
+    return len(filled) >= len(names) - 1 and _could_be_ids(as_cells(filled))
+
+
+def _names_of_columns(body: Table, positions: list[int]) -> Cells:
+    """The ids in the header. Each column needs its own."""
+    assert body.header is not None
+    names = [body.header[position] for position in positions]
+    for name, count in Counter(names).items():
+        if not name:
+            raise FileError(body.place, "has a column of values without an id in the header")
+        if count > 1:
+            raise FileError(body.place, f"has {count} columns named {name!r}")
+    if means_a_total(names[-1]):
+        body.warn(f"its last column, {names[-1]!r}, is read as a node")
+    return as_cells(names)
 
 
 def _position_of_names(body: Table) -> int | None:
-    """The first column if it could be ids, or else the index; None if the rows have no names."""
+    """Where the rows' ids are: in the index, unless that only counts the rows and the first column
+    could be ids. None if the rows have no names."""
+    if body.is_index(0) and not np.array_equal(cells.numbers(body.text(0)), np.arange(len(body))):
+        return 0
     first = next((k for k in range(body.width) if not body.is_index(k)), None)
     if first is not None and _could_be_ids(body.text(first)):
         return first
@@ -70,11 +111,13 @@ def _position_of_names(body: Table) -> int | None:
 
 
 def _positions_of_values(body: Table, key: int | None) -> list[int]:
-    return [k for k in range(body.width) if k != key and not body.is_index(k)]
+    columns = body.used if body.header else range(body.width)
+    return [k for k in columns if k != key and not body.is_index(k)]
 
 
 def _could_be_ids(text: Cells) -> bool:
-    """Whether the cells all differ, none is empty, and none has a fraction."""
+    """Whether there are enough cells to tell, and none is a repeat, empty or a fraction."""
     if len(text) < 3 or len(text.unique()) < len(text) or cells.contains(text, ""):
         return False
-    return not (cells.numbers(text) % 1 > 0).any()
+    fractions, _ = np.modf(cells.numbers(text))
+    return not (np.abs(fractions) > 0).any()
