@@ -242,6 +242,15 @@ def test_wrong_input_to_hsnn(options, index, keywords, words):
         zoo.HSNNModel(4, 3, **options)(torch.randn(5, 4), torch.tensor(index), **keywords)
 
 
+def test_hsnn_counts_a_graphs_repeated_edge_each_time():
+    """Listing every member twice doubles the degrees and the sums, which cancel."""
+    model, x = zoo.HSNNModel(4, 3).double(), torch.randn(4, 4, dtype=torch.float64)
+    members = torch.tensor([[0, 1, 1, 2, 3], [2, 2, 0, 0, 0]])
+    once = model(x, members)
+    assert_same([model(x, dnsd.Graph(members.repeat(1, 2), 4))], [once])
+    assert not torch.allclose(model(x, dnsd.Graph(members[:, [0, 0, 1, 2, 3, 4]], 4)), once)
+
+
 @pytest.mark.parametrize("variant", zoo.HSNNVariant)
 def test_hsnn_without_any_hyperedge(variant):
     x, nothing = torch.randn(5, 4), torch.zeros(2, 0, dtype=torch.int64)

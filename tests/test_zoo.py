@@ -1,6 +1,7 @@
 """The zoo, beyond its golden cases; and the GCN and GraphSAGE baselines."""
 
 import copy
+import functools
 import pickle
 import sys
 import warnings
@@ -163,6 +164,9 @@ def test_compiled(name, options):
     if name in CONNECTIONS:  # building one has a break in the graph
         assert_same([torch.compile(model, backend="eager")(x, edge_index)], [model(x, edge_index)])
         edge_index = model.connection(x, edge_index)
+    if name == "HSNNModel":  # and so has counting the hyperedges
+        assert_same([torch.compile(model, backend="eager")(x, edge_index)], [model(x, edge_index)])
+        model.forward = functools.partial(model.forward, num_hyperedges=11)
     compiled = torch.compile(model, fullgraph=name not in CONTINUOUS, backend="aot_eager")
     assert_same(step(compiled, x, edge_index), step(model, x, edge_index))
     if name in BODNARS:

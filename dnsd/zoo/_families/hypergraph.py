@@ -40,11 +40,13 @@ class _Hypergraph(NamedTuple):
     def of(
         cls, index: "Tensor | ops.Graph | _Hypergraph", x: Tensor, count: int | None
     ) -> "_Hypergraph":
-        """Over the rows of x. A `Graph` has a hyperedge for each node, which holds its senders."""
+        """Over the rows of x. A `Graph` has a hyperedge for each node, which holds its senders,
+        each as often as its edge is repeated."""
         if isinstance(index, _Hypergraph):
             return index
         if isinstance(index, Tensor) and index.layout != torch.strided:
             index = ops.Graph(index, x.shape[0])
+        may_repeat = isinstance(index, ops.Graph)
         if isinstance(index, ops.Graph):
             count = index.num_nodes if count is None else count
             index = index.edge_index
@@ -54,6 +56,8 @@ class _Hypergraph(NamedTuple):
         check_count("num_hyperedges", count, least=0)
         if can_look_at(index):
             _check_members(index, x.shape[0], count)
+            if not may_repeat:
+                _check_for_repeats(index, count)
 
         like = torch.empty(0, dtype=x.dtype, device=x.device)
         members, _ = ops.bipartite_graph(
@@ -88,7 +92,7 @@ def _count_of(index: Tensor) -> int:
     """One more than the highest hyperedge."""
     if not index.shape[1]:
         return 0
-    if not can_look_at(index):
+    if not (can_look_at(index) or torch.compiler.is_dynamo_compiling()):  # that breaks its graph
         raise ValueError("where hyperedge_index is traced or has no values, pass num_hyperedges")
     return max(int(index[1].max()) + 1, 0)
 
@@ -100,6 +104,9 @@ def _check_members(index: Tensor, num_nodes: int, num_hyperedges: int) -> None:
         if len(strangers := numbers[(numbers < 0) | (numbers >= count)]):
             problem = f"has the {what} {int(strangers[0])}, but there are {count} {what}s"
             raise ValueError(f"hyperedge_index {problem}")
+
+
+def _check_for_repeats(index: Tensor, num_hyperedges: int) -> None:
     keys = (index[0].long() * num_hyperedges + index[1]).sort().values
     if len(repeats := keys[1:][keys[1:] == keys[:-1]]):
         node, hyperedge = divmod(int(repeats[0]), num_hyperedges)
