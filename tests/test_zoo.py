@@ -164,7 +164,7 @@ def test_compiled(name, options):
     if name in CONNECTIONS:  # building one has a break in the graph
         assert_same([torch.compile(model, backend="eager")(x, edge_index)], [model(x, edge_index)])
         edge_index = model.connection(x, edge_index)
-    if name == "HSNNModel":  # and so has counting the hyperedges
+    if name == "HSNNModel":  # counting the hyperedges is a break in the graph
         assert_same([torch.compile(model, backend="eager")(x, edge_index)], [model(x, edge_index)])
         model.forward = functools.partial(model.forward, num_hyperedges=11)
     compiled = torch.compile(model, fullgraph=name not in CONTINUOUS, backend="aot_eager")

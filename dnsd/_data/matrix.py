@@ -92,18 +92,18 @@ def as_matrix(table: Table, options: ReadOptions) -> Matrix | None:
     if not (is_asked or grid.is_certain):
         _refuse_if_in_doubt(table, grid, _numbers_of(grid.body, positions, options))
         return None
-    entries = sparse.coo_matrix(values_of(grid.body, positions, options).T)
+    entries = entries_of(grid.body, positions, options)
     names = grid.names
     return Matrix(table.place, "adjacency matrix", entries, names=names, column_names=names)
 
 
-def values_of(body: Table, positions: Sequence[int], options: ReadOptions) -> np.ndarray:
-    """Those columns as numbers [columns, rows], with 0 for an empty cell. It refuses a word."""
+def entries_of(body: Table, positions: Sequence[int], options: ReadOptions) -> sparse.coo_matrix:
+    """Those columns as a sparse matrix, with 0 for an empty cell. It refuses a word."""
     by_column = _numbers_of(body, positions, options)
     by_column[missing(body.stacked(positions)).reshape(by_column.shape)] = 0
     for position, values in zip(positions, by_column, strict=True):
         body.refuse(~np.isfinite(values), "is not a number", position)
-    return by_column
+    return sparse.coo_matrix(by_column.T)
 
 
 def _numbers_of(body: Table, positions: Sequence[int], options: ReadOptions) -> np.ndarray:

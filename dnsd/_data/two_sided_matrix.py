@@ -3,12 +3,11 @@
 from collections import Counter
 
 import numpy as np
-from scipy import sparse
 
 from . import cells
 from .cells import Cells, as_cells
 from .files import FileError
-from .matrix import Matrix, values_of
+from .matrix import Matrix, entries_of
 from .node_table import means_a_total, warn_of_a_total
 from .options import ReadOptions
 from .table import Row, Table
@@ -38,7 +37,7 @@ def as_two_sided_matrix(table: Table, options: ReadOptions, has_names: bool) -> 
         row_names = body.text(key)
         warn_of_a_total(body, key, "a node")
     column_names = _names_of_columns(body, positions) if has_names and body.header else None
-    entries = sparse.coo_matrix(values_of(body, positions, options).T)
+    entries = entries_of(body, positions, options)
     return Matrix(table.place, "matrix", entries, names=row_names, column_names=column_names)
 
 
@@ -50,7 +49,9 @@ def _looks_like_a_matrix(table: Table) -> bool:
         return False
     text = body.stacked(positions[:2])
     values = np.where(cells.missing(text), 0, cells.numbers(text)).reshape(2, -1)
-    return bool(np.isin(values, (0, 1)).all() or ((values == 0).mean(1) > 0.5).all())
+    are_binary = np.isin(values, (0, 1)).all()
+    are_mostly_zero = ((values == 0).mean(1) > 0.5).all()
+    return bool(are_binary or are_mostly_zero)
 
 
 def _under_its_header(table: Table) -> Table:
@@ -61,7 +62,8 @@ def _under_its_header(table: Table) -> Table:
     for index, row in enumerate(table.rows()):
         if len(row) >= width and _is_a_header(row[:width]):
             return table.headed(index + 1, row)
-        if cells.is_number(row[0]) or sum(map(bool, row)) > 2:  # no title
+        could_be_a_title = not cells.is_number(row[0]) and sum(map(bool, row)) <= 2
+        if not could_be_a_title:
             break
     return table
 
@@ -74,7 +76,7 @@ def _as_told(table: Table, has_a_header: bool) -> Table:
 
 
 def _is_a_header(row: Row) -> bool:
-    """Whether most of the cells after the corner are words, or nearly all could be ids."""
+    """Whether the cells after the first are mostly words, or else numbers that could be ids."""
     corner, *names = row
     filled = [name for name in names if not cells.is_missing(name)]
     words = sum(not cells.is_number(name) for name in filled)

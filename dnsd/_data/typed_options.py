@@ -118,9 +118,5 @@ def _columns_in(table: Table, owner: str | Triple, given: Sequence[str]) -> dict
 
 def column_of(owner: str, name: str) -> str | None:
     """COLUMN, if the name is OWNER.COLUMN."""
-    start, dot, column = (
-        name[: len(owner)],
-        name[len(owner) : len(owner) + 1],
-        name[len(owner) + 1 :],
-    )
-    return column if dot == "." and plain(start) == plain(owner) else None
+    start, rest = name[: len(owner)], name[len(owner) :]
+    return rest[1:] if rest.startswith(".") and plain(start) == plain(owner) else None

@@ -92,7 +92,8 @@ def _count_of(index: Tensor) -> int:
     """One more than the highest hyperedge."""
     if not index.shape[1]:
         return 0
-    if not (can_look_at(index) or torch.compiler.is_dynamo_compiling()):  # that breaks its graph
+    # torch.compile can read the index, at the price of a graph break.
+    if not (can_look_at(index) or torch.compiler.is_dynamo_compiling()):
         raise ValueError("where hyperedge_index is traced or has no values, pass num_hyperedges")
     return max(int(index[1].max()) + 1, 0)
 
