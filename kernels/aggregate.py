@@ -29,8 +29,7 @@ from .tiles import (
 def _term(
     weight: tl.tensor, right: tl.tensor, left: tl.tensor, x: tl.tensor, live: tl.tensor
 ) -> tl.tensor:
-    """weight · leftᵀ right X. The d x d block comes first, and is applied to X once. Both products
-    sum over their tiles' slowest axis, which stays within a thread."""
+    """weight · leftᵀ right X. The d x d block comes first, and is applied to X once."""
     if left.shape[2] == 1:
         found = (weight * left * right) * x
     else:

@@ -20,33 +20,31 @@ def _by_terms(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """a b"""
+def product_tn(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """aᵀ b, from which the other two products are made.
+
+    Triton spreads a tile's last axes over the lanes. So the axis that is summed is put first, where
+    it stays within a thread: moving the factors costs far less than a sum across lanes.
+    """
     if a.shape[1] * a.shape[2] * b.shape[2] > MOST_TERMS:
-        total = _by_terms(a, b)
+        total = _by_terms(transpose(a), b)
     else:
-        total = tl.sum(a[:, :, :, None] * b[:, None, :, :], 2)
+        a_by_row = tl.permute(a, (1, 0, 2))
+        b_by_row = tl.permute(b, (1, 0, 2))
+        total = tl.sum(a_by_row[:, :, :, None] * b_by_row[:, :, None, :], 0)
     return total
 
 
 @triton.jit
-def product_tn(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """aᵀ b"""
-    if a.shape[1] * a.shape[2] * b.shape[2] > MOST_TERMS:
-        total = _by_terms(transpose(a), b)
-    else:
-        total = tl.sum(a[:, :, :, None] * b[:, :, None, :], 1)
-    return total
+def product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """a b"""
+    return product_tn(transpose(a), b)
 
 
 @triton.jit
 def product_nt(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """a bᵀ"""
-    if a.shape[1] * a.shape[2] * b.shape[1] > MOST_TERMS:
-        total = _by_terms(a, transpose(b))
-    else:
-        total = tl.sum(a[:, :, None, :] * b[:, None, :, :], 3)
-    return total
+    return product_tn(transpose(a), transpose(b))
 
 
 @triton.jit

@@ -73,6 +73,12 @@ def fill(numbers: int, wanted_batch: int) -> tuple[int, int]:
     return batch, min(max(numbers // WARP_TILE, 1), 16)
 
 
+def batch_beside_weights(numbers: int) -> int:
+    """The batch to ask of `fill` for a backward pass through W1 and W2. Its nodes get half of a
+    warp's tile, since the weights, their transposes and their gradients stay in registers too."""
+    return min(max(WARP_TILE // (2 * numbers), 1), 8)
+
+
 def is_diagonal(maps: Maps, d: int, width: int) -> bool:
     return maps.family in ("diagonal", "identity") or (maps.family == "given" and width == d)
 
@@ -151,7 +157,11 @@ def update_fits(d: int, f: int) -> bool:
 def update(form: UpdateForm, d: int, f: int, sums: int) -> Launch:
     """The launch of DNSD's node update, whose weights are `sums` numbers."""
     dp, fp = padded(d), padded(f)
-    batch, warps = fill(2 * dp * fp * (max(dp, fp) if update_fits(d, f) else 2), 8)
+    if update_fits(d, f):
+        numbers = 2 * dp * fp * max(dp, fp)
+        batch, warps = fill(numbers, batch_beside_weights(numbers))
+    else:
+        batch, warps = fill(4 * dp * fp, 8)
     constants = {
         "ODD": form.odd,
         "AS_PRINTED": form.as_printed,
@@ -171,7 +181,8 @@ def update(form: UpdateForm, d: int, f: int, sums: int) -> Launch:
 def nsd_nodes(stage: str, dropout: float, d: int, f: int) -> Launch:
     """The launch of one of an NSD layer's passes over the nodes."""
     dp, fp = padded(d), padded(f)
-    batch, warps = fill(2 * dp * fp * max(dp, fp), 8)
+    numbers = 2 * dp * fp * max(dp, fp)
+    batch, warps = fill(numbers, batch_beside_weights(numbers) if stage == "mix_backward" else 8)
     keeps_any = dropout < 1
     constants = {
         "STAGE": stage,
