@@ -31,6 +31,7 @@ import torch  # noqa: E402
 
 import dnsd  # noqa: E402
 from bench import gpu_steps  # noqa: E402
+from dnsd._training import checkup  # noqa: E402
 from dnsd._training.stored_files import write_text  # noqa: E402
 
 FORMAT = 2
@@ -80,11 +81,7 @@ def machine(device: str) -> dict[str, Any]:
 
 def line(name: str, row: dict[str, Any]) -> str:
     if "passed" in row:
-        error = f": {row['error']:.1e}" if "error" in row else ""
-        notes = [f", not {key}" for key in ("same_bits_twice", "captured") if row.get(key) is False]
-        return (
-            f"{'ok' if row['passed'] else 'MISMATCH':9}{name}: {row['what']}{error}{''.join(notes)}"
-        )
+        return checkup.line(name, row)
     figures = f"{row['ms']:9.3f} ms" if "ms" in row else "out of memory"
     memory = f"{row['mib']:9.1f} MiB" if "mib" in row else ""
     return f"{'time':9}{row['what']:20}{row['who']:16}{figures}{memory}"

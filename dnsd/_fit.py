@@ -108,6 +108,7 @@ def fit(
     backend: str | None = None,
     device: Device | None = None,
     capture: bool = True,
+    self_check: bool = True,
     timeout: int = 120,
     verbose: bool = True,
     json: bool = False,
@@ -190,7 +191,7 @@ def fit(
         clip: the gradient's largest norm; 0 for no limit.
         sheaf_decay: the weight decay of a sheaf model's sheaf, if it is not `weight_decay`.
         minutes: spend this long in all on recipes of every family, and average the best.
-        workers: with `minutes`, the runs at a time. By default one for each core or GPU.
+        workers: with `minutes`, the runs at a time. By default one for each core, or a few per GPU.
         ray: with `minutes`, the address of a Ray cluster to run on; `"local"` starts one.
         gpus_per_run: with `ray`; it may be a fraction.
         seed: fixes the start values and the dropout, but not the splits.
@@ -207,6 +208,7 @@ def fit(
         backend: as for `use_backend`.
         device: `"cpu"`, `"cuda"` or `"cuda:N"`. By default a GPU, if there is one.
         capture: on a GPU, replay the epochs from a recorded graph.
+        self_check: on a GPU, check the kernels and the first replay before trusting them.
         timeout: under torchrun, the most seconds that one rank waits for another.
         verbose: say on stderr what was read and how the recipes ranked, and draw a progress bar on
             a terminal.
@@ -227,6 +229,7 @@ def fit(
         backend=backend,
         device=device,
         capture=capture,
+        self_check=self_check,
         timeout=timeout,
         verbose=verbose and not json,
         ensemble=ensemble,

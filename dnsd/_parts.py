@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ._tensors import is_tracing
 
-_RENEWING = (BasePruningMethod, SpectralNorm, WeightNorm)
+RENEWING = (BasePruningMethod, SpectralNorm, WeightNorm)
 Kind = TypeVar("Kind", bound=nn.Module)
 Result = TypeVar("Result")
 
@@ -36,11 +36,20 @@ def is_plain(part: object, kind: type[Kind]) -> TypeGuard[Kind]:
     if has_own_hooks or has_global_hooks or "forward" in part.__dict__:
         return False
     for hook in part._forward_pre_hooks.values():
-        if not isinstance(hook, _RENEWING):
+        if not isinstance(hook, RENEWING):
             return False
     # A quantised or sharded weight is a tensor with its own idea of a product.
     weight = part._parameters.get("weight")
     return type(weight) is nn.Parameter or not is_traceable_wrapper_subclass(weight)
+
+
+def hook_tables(part: nn.Module) -> list[dict[int, Callable[..., object]]]:
+    """The part's own hooks of each kind, PyG's too. Those for loading weights are left out."""
+    return [
+        table
+        for name, table in vars(part).items()
+        if name.endswith("_hooks") and "load_state_dict" not in name and isinstance(table, dict)
+    ]
 
 
 def plain_layers(part: object, *kinds: type[nn.Module]) -> bool:

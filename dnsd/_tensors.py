@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ._gpus import is_being_captured
+
 # What an autograd Function is handed. It takes any attribute, so torch gives it no usable type.
 AutogradContext = Any
 SATURATED = 20.0  # its tanh is 1, even in float64
@@ -49,7 +51,7 @@ def without_autocast(tensor: Tensor) -> contextlib.AbstractContextManager[object
 
 def can_look_at(tensor: Tensor) -> bool:
     """Whether Python may branch on its values."""
-    return not (is_tracing() or tensor.is_meta)
+    return not (is_tracing() or tensor.is_meta or is_being_captured(tensor))
 
 
 def is_tracing() -> bool:

@@ -6,7 +6,7 @@ import torch
 
 from dnsd._backends import cpp
 
-from . import stand_in
+from . import second_device, stand_in
 from .layers import LAYERS, make
 from .support import INSTRUCTION_SETS
 
@@ -16,6 +16,10 @@ if not torch.cuda.is_available():
 os.environ.pop("DNSD_BACKEND", None)
 if stand_in.ACTIVE:
     stand_in.plug_in()
+if second_device.ACTIVE:
+    second_device.plug_in()
+else:
+    collect_ignore = ["second_device"]
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 

@@ -17,6 +17,7 @@ from dnsd import ops
 from dnsd._data.feature_matrix import as_features
 from dnsd._nn.plan import NamedPlan
 from dnsd._ranks.group import Ranks
+from dnsd._training.kernel_check import find_mismatch
 from dnsd._training.recipe import Recipe
 from dnsd._training.sharing import shared_tasks
 from dnsd._training.source import open_source, read_options
@@ -157,6 +158,10 @@ def check_that_the_whole_is_let_go():
         assert [part() for part in whole] == [None] * 3
         task = tasks(0, 1).data
         assert task.inputs.x.to_dense()[:, 0].tolist() == (3 * task.inputs.graph.nodes).tolist()
+        assert (
+            find_mismatch(NamedPlan("sheaf_diagonal", 6, 2, 1, {}).build(3, 2), task.inputs, "cpp")
+            is None
+        )
 
 
 def check_mistakes(rank):

@@ -11,6 +11,7 @@ import pytest
 from dnsd._cli.main import main
 from dnsd._nn.factory import MODELS
 from dnsd._nn.plan import NamedPlan
+from dnsd._training import checkup
 
 from .support import data_file, device_for, python
 
@@ -152,6 +153,20 @@ def test_damaged_files(graph, capsys):
 def test_a_real_graph(capsys):
     result = train(capsys, data_file("minesweeper.npz"), "--epochs", 2, "--layers", 1)
     assert (result["nodes"], result["edges"]) == (10_000, 78_804)
+
+
+def test_info_checks_the_cpus_kernels(monkeypatch, capsys):
+    device_for("cpp")
+    monkeypatch.setattr(checkup, "NODES", 30)
+    monkeypatch.setattr(checkup, "CHECKS", {"NSD": checkup.CHECKS["NSD"]})
+    assert main(["info", "--check", "--device", "cpu"]) == 0
+    assert capsys.readouterr().out.count("\nok       cpp: NSD: ") == 3
+    for flags, cause in [
+        (["--device", "cpu"], "need --check"),
+        (["--check", "--device", "cpu", "--backend", "hip"], "the hip back end cannot run"),
+        (["--check", "--backend", "reference"], "has no kernels to check"),
+    ]:
+        assert main(["info", *flags]) == 1 and cause in capsys.readouterr().err
 
 
 def test_info():

@@ -1,17 +1,17 @@
-"""An epoch reads nothing back from its device, and a recording of it gives the same run."""
+"""An epoch reads nothing back from its device. tests/second_device/ replays epochs."""
 
-import copy
 import functools
+import inspect
+import mmap
 import types
 import warnings
+from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
-from torch_geometric.nn import GCN
 
 from dnsd._nn.plan import NamedPlan
 from dnsd._tasks.labelled_graph import LabelledGraph
@@ -100,87 +100,6 @@ def test_scores_are_read_rarely_and_training_stops_at_the_same_epoch(monkeypatch
         schedule.step(score)
 
 
-class Tape(TorchDispatchMode):
-    """As a GPU's graph does, it repeats the same ops on the same memory, without their Python."""
-
-    def __init__(self):
-        super().__init__()
-        self.ops = []
-
-    def __torch_dispatch__(self, op, kinds, given=(), named=None):
-        if any(word in str(op) for word in WAITING):
-            raise RuntimeError("operation not permitted when stream is capturing")
-        out = op(*given, **named or {})
-        self.ops.append((op, given, named or {}, out))
-        return out
-
-    @torch.no_grad()
-    def replay(self):
-        for op, given, named, out in self.ops:
-            if not op.is_view:
-                for old, new in zip(
-                    tree_leaves(out), tree_leaves(op(*given, **named)), strict=True
-                ):
-                    if isinstance(old, torch.Tensor) and old is not new:
-                        old.copy_(new)
-
-
-def taped(own, waits=None):
-    """A recording does no work, so the tape's is undone."""
-
-    def record(works):
-        moments = [part for state in own.optimizer.state.values() for part in state.values()]
-        progress = own._progress
-        state = [*own.model.state_dict().values(), *moments, progress._numbers, progress._rows]
-        state += progress._best.values()
-        before, generator, tapes = copy.deepcopy(state), torch.get_rng_state(), []
-        try:
-            for work in works:
-                with Tape() as tape:
-                    work()
-                tapes.append(tape.replay)
-        finally:
-            torch._foreach_copy_(state, before)
-            torch.set_rng_state(generator)
-        return tapes
-
-    own._recorder = types.SimpleNamespace(rehearse=lambda work: work() or waits, record=record)
-    return own
-
-
-@pytest.mark.parametrize(
-    ("goal", "name", "options", "plan"),
-    [
-        (GOALS[0], "dnsd_diag", {}, {"scheduler_patience": 2, "early_stopping_patience": 12}),
-        (GOALS[1], "sheaf_general", {"dropout": 0.3}, {"cosine": True, "use_scheduler": False}),
-        (("regression", "r2"), "sheaf_diagonal", {}, {}),
-    ],
-)
-def test_replayed_epochs_equal_plain_ones(goal, name, options, plan, monkeypatch):
-    monkeypatch.setattr("dnsd._ops.dropout.needs_dispatcher", lambda tensors: True)  # as on a GPU
-    plain = make(*goal, name, options, epochs=25, **plan)
-    plain.run(False)
-    replayed = taped(make(*goal, name, options, epochs=25, **plan))
-    replayed.run(False)
-    assert replayed.is_captured and replayed.curves == plain.curves
-    torch.testing.assert_close(
-        replayed.model.state_dict(), plain.model.state_dict(), rtol=0, atol=0
-    )
-
-
-@pytest.mark.parametrize("cause", ["waits for the host", "not permitted", "own Python", "batches"])
-def test_what_cannot_be_captured_says_so_and_trains(cause):
-    own = make(epochs=5)
-    if cause == "own Python":
-        own = Trainer(GCN(4, 4, 2, 2), own.task, own.options, False, True)
-    elif cause == "not permitted":
-        own.model.register_forward_hook(lambda *given: given[-1].sum().item() and None)
-    own.task.varies = cause if cause == "batches" else None
-    with pytest.warns(UserWarning, match=f"not replayed from a GPU graph: .*{cause}"):
-        taped(own, cause if "waits" in cause else None).run(False)
-    assert own.epoch == 5 and not own.is_captured
-
-
 def test_the_recorder_calls_torch_as_it_is_declared(monkeypatch):
     names = "device stream current_stream graph graph_pool_handle set_sync_debug_mode"
     for name in (*names.split(), "get_sync_debug_mode"):
@@ -190,7 +109,18 @@ def test_the_recorder_calls_torch_as_it_is_declared(monkeypatch):
     for manager in (torch.cuda.device, torch.cuda.graph):
         manager.return_value.__exit__.return_value = False
     recorder = capture.recorder_for(torch.device("cuda:1"))
-    waiting = functools.partial(warnings.warn, "called a synchronizing CUDA operation")
-    assert recorder.rehearse(lambda: None) is None and "waits" in recorder.rehearse(waiting)
+    recorder.rehearse(lambda: None)
+    with pytest.raises(capture.NotReplayed, match="waits"):
+        recorder.rehearse(functools.partial(warnings.warn, "called a synchronizing CUDA operation"))
     assert len(recorder.record([lambda: None] * 3)) == torch.cuda.graph.call_count == 3
     assert capture.recorder_for(torch.device("cpu")) is None
+
+
+def test_the_installed_torch_has_what_the_capture_relies_on():
+    """Neither can be seen at work without a card."""
+    source = inspect.getsource(torch.optim.Optimizer)
+    assert '"_warned_capturable_if_run_uncaptured", False' in source
+    assert make().optimizer._warned_capturable_if_run_uncaptured
+    library = next((Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"))
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        assert text.find(b"The AccumulateGrad node's stream does not match") > 0

@@ -251,8 +251,8 @@ def test_format_1_opens_and_is_not_run_again(engine, tmp_path):
 def test_the_report_counts_runs_that_were_not_replayed(engine, tmp_path, monkeypatch, flags, asked):
     run_trial = job_module.run_trial
 
-    def as_on_a_gpu(*arguments, capture, cutoff):
-        trial = run_trial(*arguments, capture=capture, cutoff=cutoff)
+    def as_on_a_gpu(*arguments, capture, **others):
+        trial = run_trial(*arguments, capture=capture, **others)
         trial.record["captured"] = capture
         return trial
 

@@ -44,6 +44,7 @@ class _State(threading.local):
 
 _state = _State()
 _warned: set[str] = set()
+_rejected: set[tuple[str, str]] = set()  # each back end that has failed its check, with the device
 
 
 @contextlib.contextmanager
@@ -77,6 +78,22 @@ def use_backend(name: str | None = None) -> Iterator[set[str]]:
         _state.ran = outer_ran
         if outer_ran is not None:
             outer_ran.update(ran)
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """What runs in here is no part of the user's work, so no open `use_backend` hears of it."""
+    outer_ran, _state.ran = _state.ran, None
+    try:
+        yield
+    finally:
+        _state.ran = outer_ran
+
+
+def reject(name: str, device: str) -> None:
+    """From now on "auto" passes over that back end on that device. The caller says so."""
+    _rejected.add((name, device))
+    _warned.add(device)
 
 
 def record(name: str) -> None:
@@ -142,6 +159,8 @@ def fastest(device: str) -> tuple[str, list[str]]:
     skipped: list[str] = []
     for name in PREFERENCE.get(device.partition(":")[0], ()):
         reason = BACKENDS[name].why_not(device)
+        if (name, device) in _rejected:
+            reason = "it disagrees with the reference"
         if reason is None:
             return name, skipped
         skipped.append(f"{name}: {reason}")

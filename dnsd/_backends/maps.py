@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._checks import check_choice, check_flags
+from .._elimination import solve
 
 TINY_NORM = 1e-8
 
@@ -76,9 +77,9 @@ def _triangle(values: Tensor, d: int, upper: bool) -> Tensor:
 
 
 def _cayley_transform(skew: Tensor) -> Tensor:
-    """(I - K)⁻¹ (I + K). I - K is never singular, so the solver's check is not needed."""
+    """(I - K)⁻¹ (I + K)"""
     eye = _eye(skew, skew.shape[-1])
-    return torch.linalg.solve_ex(eye - skew, eye + skew).result
+    return solve(eye - skew, eye + skew)
 
 
 def _reflections(vectors: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from .._sweep.config import Config, nested, read_config
 from .._sweep.driver import Engine
 from .._sweep.job import Resources
 from .._training.settings import SETTINGS, Settings, parse_assignment
-from .shared import add_capture_flag, add_device_flags
+from .shared import add_device_flags, add_gpu_flags
 
 
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +26,8 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     add("--retry-failed", action="store_true", help="run the failed runs again")
     add("--quiet", action="store_true", help="no progress bar")
     add_device_flags(parser)
-    add_capture_flag(parser)
-    add("--workers", type=int, help="runs at a time (default: fill the cores, or one per GPU)")
+    add_gpu_flags(parser)
+    add("--workers", type=int, help="runs at a time (default: fill the cores, or a few per GPU)")
     add("--threads", "--cpus-per-run", type=int, default=1, help="CPUs for each run (default: 1)")
     add("--ray", metavar="ADDRESS", help="run on this Ray cluster; `local` starts one")
     add("--gpus-per-run", type=float, default=0, help="with --ray; may be a fraction (default: 0)")
@@ -51,5 +51,7 @@ def start_engine(arguments: argparse.Namespace) -> Engine:
     if arguments.workers is not None:
         check_count("--workers", arguments.workers)
     backend = arguments.backend or choice.current()
-    resources = Resources(arguments.threads, arguments.device, backend, arguments.capture)
+    resources = Resources(
+        arguments.threads, arguments.device, backend, arguments.capture, arguments.self_check
+    )
     return engines.start_engine(resources, arguments.workers, arguments.ray, arguments.gpus_per_run)

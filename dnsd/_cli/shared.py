@@ -33,10 +33,16 @@ def add_device_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
 
-def add_capture_flag(parser: argparse.ArgumentParser) -> None:
+def add_gpu_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--capture",
         action=argparse.BooleanOptionalAction,
         default=True,
         help="on a GPU, replay the epochs from a recorded graph (default: on)",
+    )
+    parser.add_argument(
+        "--self-check",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="on a GPU, check the kernels and the first replay before trusting them (default: on)",
     )

@@ -18,7 +18,7 @@ from .._tasks.table import METRICS, TASKS
 from .._training.presets import PRESETS
 from .._training.recipe import NORMALIZE_VALUES, SCHEDULES
 from .._training.settings import AUTO
-from .shared import add_capture_flag, add_device_flags, add_table_flags
+from .shared import add_device_flags, add_gpu_flags, add_table_flags
 from .train_summary import summary
 
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--preset", metavar="NAME", help=f"defaults for the other flags: {presets}, or a file")
     add("--directed", action="store_true", help="send from source to target only")
     add_device_flags(parser)
-    add_capture_flag(parser)
+    add_gpu_flags(parser)
     wait = "under torchrun, the longest that one rank waits for another (default: 120)"
     add("--timeout", type=int, default=120, metavar="SECONDS", help=wait)
 
@@ -101,7 +101,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         help="try recipes of every family for this long, and average the best",
     )
-    add("--workers", type=int, help="runs at a time (default: one for each core or GPU)")
+    add("--workers", type=int, help="runs at a time (default: one for each core, or a few per GPU)")
     add("--ray", metavar="ADDRESS", help="run them on this Ray cluster; `local` starts one")
     add("--gpus-per-run", type=float, help="with --ray; may be a fraction (default: 0)")
 

@@ -18,8 +18,11 @@ from .._checks import (
     check_tensor,
 )
 from .._declaration import BuiltInModel
+from .._gpus import is_gpu
+from .._graph import whole_graph
 from .._tensors import add_up, pairs, sum_type
 from ..ops import Graph, dropout, edge_ends, encode, weighted_degree, weighted_graph
+from . import gat
 from .between import BETWEEN_NAMES
 from .diffusion import OPTION_NAMES
 
@@ -148,11 +151,15 @@ class GAT(_Baseline):
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
         """Features [N, input_dim] to logits [N, output_dim]."""
         x = self._features(x).to_dense()
-        senders_first = edge_ends(edge_index, x).flip(0)
+        graph = whole_graph(edge_index, x)
+        senders_first = edge_ends(graph, x).flip(0)
         for position, conv in enumerate(self.convs):
             if position:
                 x = F.elu(x)
-            x = conv(x, senders_first)
+            if is_gpu(x.device) and gat.is_fusable(conv):
+                x = gat.attend(conv, x, graph)
+            else:
+                x = conv(x, senders_first)
         return x
 
 

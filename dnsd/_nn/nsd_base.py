@@ -14,7 +14,7 @@ from .._edge_types import (
     with_type_columns,
 )
 from .._parts import is_plain, plain_layers, reset_parts, warn_called, weight_and_bias
-from .._tensors import SATURATED, cast, node_raw, pairs, square, sum_type, take
+from .._tensors import SATURATED, cast, constants, node_raw, pairs, square, sum_type, take
 from ..ops import Graph, Maps, edge_ends, weighted_graph
 from .inputs import chosen_attr, edge_mask_holder, edge_terms, weight_and_attr
 
@@ -379,6 +379,6 @@ def _append(blocks: Tensor, values: tuple[float, ...]) -> Tensor:
     """Adds stalks that hold `values` on the diagonal."""
     if not values:
         return blocks
-    diagonal = blocks.new_tensor((0.0,) * blocks.shape[1] + values)
+    diagonal = constants((0.0,) * blocks.shape[1] + values, blocks)
     padded = F.pad(blocks, (0, len(values)) * (blocks.dim() - 1))
     return padded + (diagonal if blocks.dim() == 2 else diagonal.diag())

@@ -11,6 +11,7 @@ from .._backends.interface import Aggregate, Backend, Features, Rows
 from .._backends.maps import GIVEN
 from .._backends.stages import Message, Stages
 from .._backends.streamed import Stream
+from .._gpus import is_being_captured
 from .._tensors import take
 from .features import check_features
 from .group import group_rows, is_symmetric
@@ -39,7 +40,8 @@ def _visited(call: Stream) -> Rows:
     """The edges that a streamed call must visit: all, or none where its clamp cannot bind."""
     rows = call.incidence.by_receiver
     has_no_edge_values = call.edge_weight is None and call.features is None
-    if call.recipe == "clamp" and has_no_edge_values and is_symmetric(call.incidence):
+    may_be_skipped = call.recipe == "clamp" and has_no_edge_values
+    if may_be_skipped and not is_being_captured(call.x) and is_symmetric(call.incidence):
         return rows._replace(other=rows.other[:0])
     return rows
 

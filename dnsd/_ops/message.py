@@ -11,6 +11,7 @@ from .._backends.interface import Backend
 from .._backends.layers import TypedDnsdLayer
 from .._backends.stages import Message, Stages
 from .._checks import check_tensor
+from .._gpus import is_being_captured
 from .._tensors import add_up, cast, is_tracing, sum_type
 from .operator import Operator
 
@@ -22,7 +23,7 @@ def check_types(stages: Stages | TypedDnsdLayer) -> None:
     types, rows = stages.edge_type, stages.type_rows
     if types is None or rows is None or types.numel() == 0 or types.is_meta:
         return
-    if types.is_cuda and torch.cuda.is_current_stream_capturing():  # it has passed before that
+    if is_being_captured(types):
         return
     low, high = torch.stack(types.aminmax()).tolist()
     if low < 0 or high >= len(rows):

@@ -42,8 +42,29 @@ def _staged_forward(backend: Cpp, call: StagedNsdLayer) -> tuple[Tensor, Tensor,
     return CppStages(backend).nsd_layer(call)
 
 
+def _by_parts(call: NsdLayer) -> Tensor:
+    """The same layer through `nsd_layer`, which the reference runs as a `SheafLaplacian`."""
+    attr, linear, _ = call.features or (None, None, None)
+    return nsd_layer(
+        call.x,
+        Graph(call.incidence.by_receiver.ends(), len(call.x)),
+        *(call.u, call.weight, call.w1, call.w2, call.alpha),
+        eps=call.eps,
+        bias=call.bias,
+        maps=call.maps,
+        add_lp=call.add_lp,
+        add_hp=call.add_hp,
+        clamp=call.clamps,
+        dropout=call.dropout,
+        edge_weight=call.edge_weight,
+        edge_attr=attr,
+        edge_linear=None if linear is None else linear[0],
+        flow="target_to_source",
+    )
+
+
 _RESULTS = {"out": "nodes stalks f", "cross": "nodes stalks f", "degree": "nodes degree"}
-NSD_LAYER = Operator("nsd_layer", NsdLayer, _forward, _backward, _RESULTS)
+NSD_LAYER = Operator("nsd_layer", NsdLayer, _forward, _backward, _RESULTS, by_parts=_by_parts)
 STAGED_NSD_LAYER = Operator(
     "staged_nsd_layer",
     StagedNsdLayer,

@@ -10,6 +10,7 @@ from torch import Tensor
 from .._backends import choice, reference
 from .._backends.records import Field, Layout, Record, Sizes
 from .._tensors import AutogradContext, cast, is_tracing, sum_type, without_autocast
+from .watching import note_call
 
 Call = TypeVar("Call", bound=Record)
 Values = Sequence[Any]  # a record's fields end to end, perhaps followed by the back end's name
@@ -85,6 +86,7 @@ class Operator(Generic[Call]):
         listed: the backward op returns a list of the gradients that exist. Otherwise it returns
             a tuple, with an empty tensor for each that does not.
         linear: the backward pass never reads the state, so that is not saved.
+        by_parts: the output from other operators, where the reference has no `forward`.
     """
 
     def __init__(
@@ -96,15 +98,19 @@ class Operator(Generic[Call]):
         results: dict[str, str],
         listed: bool = False,
         linear: bool = False,
+        by_parts: Callable[[Call], Tensor] | None = None,
     ) -> None:
         has_features = name.endswith(_WITH_FEATURES)
         self._with_features = None
         if "features" in record.__annotations__ and not has_features and not linear:
             self._with_features = Operator(
-                name + _WITH_FEATURES, record, forward, backward, results, listed
+                name + _WITH_FEATURES, record, forward, backward, results, listed, by_parts=by_parts
             )
         self._layout = Layout(record, has_features)
+        self.name = name
+        self.field_names = [field.name for field in self._layout.fields]
         self._at = _Positions(self._layout.fields)
+        self._by_parts = by_parts
         self._forward = forward
         self._backward = backward
         self._is_listed = listed
@@ -154,7 +160,7 @@ class Operator(Generic[Call]):
             return self._with_features(call, backend)
         backend = backend or choice.resolve(state)
         if backend == "reference":
-            return self.in_torch(call)
+            return self.in_torch(call, self._by_parts)
         values = self._cast(call, state.dtype)
         if needs_dispatcher([values[position] for position in self._at.watched]):
             out = _as_tuple(self._op(*values, backend))[0]
@@ -172,6 +178,14 @@ class Operator(Generic[Call]):
         with without_autocast(state):
             results = self._forward(reference, wide_call) if forward is None else forward(wide_call)
         return cast(_as_tuple(results)[0], state.dtype)
+
+    def with_values(self, values: Values) -> Tensor:
+        """The output for a call's fields, end to end."""
+        return self(self._layout.rebuild(values))
+
+    def learned_positions(self, values: Values) -> list[int]:
+        """Where the arrays that take a gradient are among those values."""
+        return [position for pack in self._learned_of_each_pack(values) for position in pack]
 
     def _cast(self, call: Call, state_type: torch.dtype) -> list[Any]:
         """The call's values, with each array in the state's type or in that of its sums."""
@@ -212,6 +226,7 @@ class Operator(Generic[Call]):
         state, backend = values[0], values[-1]
         call, _ = self._checked(values)
         choice.record(backend)
+        note_call(self, values)
         with without_autocast(state):
             return self._forward(choice.BACKENDS[backend], call)
 

@@ -35,7 +35,7 @@ from .contest import Contest
 from .driver import Engine
 from .engines import start_engine
 from .job import Resources
-from .local import usable_cores
+from .seats import usable_cores
 from .store import Store
 
 # The settings that say what is wanted or what fits in memory, and so apply to every recipe.
@@ -160,7 +160,8 @@ def _engine(budget: BudgetOptions, run: RunOptions) -> Engine:
     device = None if run.device is None else str(run.device)
     if isinstance(run.device, int):
         device = f"cuda:{run.device}"
-    resources = Resources(threads, device, run.backend or choice.current(), run.capture)
+    backend = run.backend or choice.current()
+    resources = Resources(threads, device, backend, run.capture, run.self_check)
     return start_engine(resources, budget.workers, budget.ray, budget.gpus_per_run)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from .. import __version__
+from .. import __version__, _gpus
 from .._backends.choice import use_backend
 from .._json import JsonObject
 from .._nn.model_code import ModelCode, is_reference
@@ -86,6 +86,8 @@ class Resources(NamedTuple):
     device: str | None = None  # None: a GPU if the worker sees one
     backend: str | None = None
     capture: bool = True
+    self_check: bool = True
+    memory_share: float | None = None  # the most that it may take of its GPU
 
 
 def failure(cause: str) -> Outcome:
@@ -97,6 +99,8 @@ def execute(job: Job, source: Source, resources: Resources) -> Outcome:
     try:
         torch.set_num_threads(resources.threads)
         device = choose_device(resources.device)
+        if _gpus.is_gpu(device) and resources.memory_share is not None:
+            _gpus.runtime().set_per_process_memory_fraction(resources.memory_share)
         with warnings.catch_warnings(), use_backend(resources.backend):
             warnings.simplefilter("ignore", UserWarning)  # the driver has shown the settings' own
             recipe = completed_for(source, Recipe.of(job.settings, synthetic=False, code=job.code))
@@ -107,7 +111,14 @@ def execute(job: Job, source: Source, resources: Resources) -> Outcome:
             task = task_of(source, recipe, device, job.seed, job.split, testing)
             recipe = recipe.tried_on(task, job.seed)
             cutoff = job.cutoff or NO_CUTOFF
-            trial = run_trial(recipe, task, job.seed, capture=resources.capture, cutoff=cutoff)
+            trial = run_trial(
+                recipe,
+                task,
+                job.seed,
+                capture=resources.capture,
+                cutoff=cutoff,
+                self_check=resources.self_check,
+            )
     except Exception as error:
         return failure(f"{type(error).__name__}: {error}")
     outcome = {

@@ -1,6 +1,7 @@
 """Runs jobs in processes on this machine. A process that dies costs its one run."""
 
 import contextlib
+import gc
 import importlib
 import multiprocessing
 import os
@@ -9,45 +10,40 @@ import signal
 import sys
 import threading
 import types
+from collections import deque
 from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 
-import torch
 from tqdm import tqdm
 
+from .. import _gpus
 from .._training.source import Source
 from .job import Job, Outcome, Patience, Resources, execute, failure
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from .seats import Seat, Seats
 
 
 class LocalEngine:
-    """An `Engine` of worker processes: by default one for each GPU, or enough for the cores."""
+    """An `Engine` of worker processes: by default a few for each GPU, or enough for the cores."""
 
     def __init__(self, resources: Resources, workers: int | None) -> None:
-        gpus = torch.cuda.device_count() if resources.device in (None, "cuda") else 0
-        self._on_cpu = not gpus and resources.device in (None, "cpu")
-        fitting = usable_cores() // resources.threads if self._on_cpu else gpus
-        self.slots = workers or max(fitting, 1)
-        self._resources = [
-            resources._replace(device=f"cuda:{slot % gpus}") if gpus else resources
-            for slot in range(self.slots)
-        ]
+        self._seats = Seats(resources, workers)
+        self.slots = len(self._seats.resources)
         self._workers: dict[int, _Worker] = {}
 
     def run(
         self, jobs: Iterator[Job], sources: dict[str, Source], patience: Patience | None = None
     ) -> Iterator[tuple[Job, Outcome]]:
-        busy: dict[int, Job] = {}
+        busy: dict[int, Seat] = {}
+        waiting: deque[Job] = deque()  # for a GPU of their own
         while True:
-            for slot in range(self.slots):
-                if slot not in busy and (job := next(jobs, None)) is not None:
-                    if slot not in self._workers or not self._workers[slot].process.is_alive():
-                        self._workers[slot] = _Worker(self._resources[slot])
-                    busy[slot] = job
-                    self._workers[slot].give(job, sources[job.data])
+            while self._seats.has_room(busy):
+                if (job := waiting.popleft() if waiting else next(jobs, None)) is None:
+                    break
+                if (seat := self._seats.find(job, sources[job.data], busy)) is None:
+                    waiting.appendleft(job)
+                    break
+                busy[seat.slot] = seat
+                self._living_worker(seat.slot).give(job, sources[job.data], seat.memory_share)
             if not busy:
                 return
             ready = wait([self._workers[slot].pipe for slot in busy], patience and patience())
@@ -56,15 +52,23 @@ class LocalEngine:
                     self._workers.pop(slot).end()
                 return
             for slot in [slot for slot in busy if self._workers[slot].pipe in ready]:
-                outcome = self._workers[slot].outcome()
+                seat, outcome = busy.pop(slot), self._workers[slot].outcome()
                 # After a fault on a GPU, a process can launch nothing more.
-                if outcome["status"] == "failed" and not self._on_cpu:
+                if outcome["status"] == "failed" and self._seats.are_on_gpus:
                     self._workers.pop(slot).end()
-                yield busy.pop(slot), outcome
+                if self._seats.needs_a_whole_gpu(seat, outcome):
+                    waiting.append(seat.job)
+                else:
+                    yield seat.job, outcome
+
+    def _living_worker(self, slot: int) -> "_Worker":
+        if slot not in self._workers or not self._workers[slot].process.is_alive():
+            self._workers[slot] = _Worker(self._seats.resources[slot])
+        return self._workers[slot]
 
     def warm_up(self) -> None:
-        for slot, resources in enumerate(self._resources):
-            self._workers[slot] = _Worker(resources)
+        for slot in range(self.slots):
+            self._living_worker(slot)
 
     def close(self) -> None:
         for worker in self._workers.values():
@@ -87,9 +91,9 @@ class _Worker:
         self.process.kill()
         self.process.join()
 
-    def give(self, job: Job, source: Source) -> None:
+    def give(self, job: Job, source: Source, memory_share: float) -> None:
         """Starts a job, and sends its graph unless the worker has it."""
-        message = job, None if job.data == self._held_graph else source
+        message = job, None if job.data == self._held_graph else source, memory_share
         with contextlib.suppress(OSError):  # `outcome` reports a dead worker
             self.pipe.send_bytes(pickle.dumps(message))
         self._held_graph = job.data
@@ -130,10 +134,20 @@ def _serve(pipe: Connection, resources: Resources) -> None:
     importlib.import_module("torch_geometric.nn")  # it takes seconds, and every job needs it
     with contextlib.suppress(EOFError, BrokenPipeError, ConnectionResetError):
         while True:
-            job, sent = pickle.loads(pipe.recv_bytes())
+            job, sent, memory_share = pickle.loads(pipe.recv_bytes())
             source = source if sent is None else sent
             assert source is not None
-            pipe.send(execute(job, source, resources))
+            outcome = execute(job, source, resources._replace(memory_share=memory_share))
+            _release_gpu_memory()
+            pipe.send(outcome)
+
+
+def _release_gpu_memory() -> None:
+    """Another worker's next run may need what torch would keep cached."""
+    if _gpus.runtime().is_initialized():
+        gc.collect()
+        with contextlib.suppress(RuntimeError):  # after a fault, which the outcome reports
+            _gpus.runtime().empty_cache()
 
 
 def _end_with_parent() -> None:

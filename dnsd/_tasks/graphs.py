@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from .._data.drawn_splits import PARTS
 from .._nn.calling import Inputs
 from .._nn.network import BodyOutput, Network, Shape, run
+from .._tensors import add_up
 from .feeder import Feeder, shuffled_batches
 from .task import Evaluation, Goal, Outputs, Part, ScoredTask
 
@@ -41,9 +42,18 @@ class GraphNetwork(Network, of=["graphs"]):
         return self._pooled(state, inputs) if is_of_nodes else state
 
     def _pooled(self, of_nodes: Tensor, inputs: Inputs) -> Tensor:
-        from torch_geometric.utils import scatter
+        """A row for each graph. Sums are made in a fixed order, so that they repeat on a GPU."""
+        batch, count = inputs.batch, inputs.num_graphs
+        assert batch is not None
+        if self.shape.pool == "max":
+            from torch_geometric.utils import scatter
 
-        return scatter(of_nodes, inputs.batch, dim_size=inputs.num_graphs, reduce=self.shape.pool)
+            return scatter(of_nodes, batch, dim_size=count, reduce="max")
+        sums = add_up(of_nodes, batch, count)
+        if self.shape.pool == "sum":
+            return sums
+        sizes = add_up(torch.ones_like(batch), batch, count)
+        return sums / sizes.clamp(min=1).unsqueeze(1)
 
 
 class Graphs(ScoredTask):

@@ -9,6 +9,7 @@ from .._data.dataset import Sides
 from .._nn.calling import Inputs
 from .._nn.network import BodyOutput, Network, Shape
 from .._progress import progress_bar
+from .._tensors import take
 
 UNDIRECTED, DIRECTED = "links", "directed links"
 NUMBERS_AT_A_TIME = 2**22  # when many pairs are scored
@@ -62,7 +63,7 @@ class PairScorer:
         raise NotImplementedError
 
     def _logits(self, sources: Tensor, targets: Tensor, pairs: Tensor) -> Tensor:
-        products = sources.index_select(0, pairs[0]) * targets.index_select(0, pairs[1])
+        products = take(sources, pairs[0]) * take(targets, pairs[1])
         return products.sum(1, keepdim=True) + self.bias
 
 

@@ -2,11 +2,13 @@
 
 import torch
 
+from .. import _gpus
+
 Device = str | int | torch.device  # as a user names one
 
 
 def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device(_gpus.KIND if _gpus.runtime().is_available() else "cpu")
 
 
 def choose_device(name: Device | None) -> torch.device:
@@ -15,15 +17,15 @@ def choose_device(name: Device | None) -> torch.device:
         return default_device()
     try:
         device = torch.device(name)
-        if device.type != "cuda":
+        if not _gpus.is_gpu(device):
             return torch.empty(0, device=device).device
-        gpus = torch.cuda.device_count()
+        gpus = _gpus.runtime().device_count()
         if (device.index or 0) >= gpus:
             raise RuntimeError(f"torch sees {gpus} GPUs")
         # Whatever asks the current GPU would otherwise open a context on the first. This is not
         # undone later, since going back to the first would open that context too.
         if device.index is not None:
-            torch.cuda.set_device(device)
+            _gpus.runtime().set_device(device)
         return device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise ValueError(f"--device {name} cannot be used: {str(error).splitlines()[0]}") from error

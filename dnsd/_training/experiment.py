@@ -55,6 +55,7 @@ class Experiment:
         ensemble: average the trials of each split.
         progress: draw a progress bar.
         capture: on a GPU, replay the epochs from a recorded graph.
+        self_check: on a GPU, check the kernels and the first replay.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Experiment:
         ensemble: bool = False,
         progress: bool = False,
         capture: bool = True,
+        self_check: bool = True,
     ) -> None:
         self._entries = entries
         self._trials = trials
@@ -72,6 +74,7 @@ class Experiment:
         self._ensemble = ensemble
         self._progress = progress
         self._capture = capture
+        self._self_check = self_check
         self._records: list[JsonObject] = []  # of the trials that have ended
         self._tried: list[JsonObject] = []  # of the running trial's recipes that have ended
         self._held: dict[str, Fitted] = {}  # by role
@@ -120,6 +123,7 @@ class Experiment:
                 self._progress,
                 self._capture,
                 Cutoff(self._rival()),
+                self._self_check,
             )
         except (KeyboardInterrupt, *FAILURES) as error:
             can_go_on = LEADER in self._held or entry is not self._entries[-1]

@@ -5,6 +5,7 @@ import warnings
 
 import torch
 
+from .. import _gpus
 from .._nn.network import Shape
 from .._nn.plan import ModelPlan, NamedPlan
 
@@ -32,8 +33,8 @@ def check_memory(plan: ModelPlan, device: torch.device, shape: Shape, nodes: int
     weights = _count_weights(plan, shape)
     states = 1 if "layers" in plan.model_class._ignored_options else plan.layers
     needed = 4 * (COPIES * weights + nodes * plan.hidden * states)
-    if device.type == "cuda":
-        room = torch.cuda.get_device_properties(device).total_memory
+    if _gpus.is_gpu(device):
+        room = _gpus.runtime().get_device_properties(device).total_memory
     else:
         room = psutil.virtual_memory().total
     if needed > room:

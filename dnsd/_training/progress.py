@@ -113,6 +113,13 @@ class Progress:
                 starts[storage] = end
         return weights
 
+    def tensors(self) -> dict[str, list[Tensor]]:
+        """All that it holds, under words for a message."""
+        return {
+            "scores": [self._numbers, self._rows],
+            "best weights": list(self._best.values()),
+        }
+
     def _flat_weights(self) -> dict[_Storage, list[Tensor]]:
         groups: dict[_Storage, list[Tensor]] = {}
         for value in filter(_is_dense, self._model.state_dict().values()):

@@ -55,13 +55,14 @@ class RunOptions:
     backend: str | None
     device: Device | None
     capture: bool
+    self_check: bool
     timeout: int
     verbose: bool
     ensemble: bool = False
 
     def __post_init__(self) -> None:
         check_flags(resume=self.resume, overwrite=self.overwrite)
-        check_flags(capture=self.capture, ensemble=self.ensemble)
+        check_flags(capture=self.capture, self_check=self.self_check, ensemble=self.ensemble)
         check_count("--seeds", self.seeds)
         check_seed("--seed", self.seed)
         if self.seeds > MOST_SEEDS:
@@ -150,7 +151,9 @@ def train(
         keeper, found = Keeper(description, entries[0].recipe, task), Found()
         if (out := run.out) is not None:
             found = task.ranks.from_first(lambda: keeper.open(out, run.resume, run.overwrite))
-        experiment = Experiment(entries, trials, keeper, run.ensemble, stage.speaks, run.capture)
+        experiment = Experiment(
+            entries, trials, keeper, run.ensemble, stage.speaks, run.capture, run.self_check
+        )
         outcome = found.outcome or experiment.run(found.checkpoint)
 
         assert outcome.metrics is not None

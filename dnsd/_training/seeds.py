@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from .. import _gpus
 from .._checks import check_count
 
 MOST_SEED = 2**64 - 1  # torch's generator takes no larger one
@@ -30,11 +31,11 @@ def set_seed(seed: int = 42) -> None:
 @contextlib.contextmanager
 def restoring_generators(device: torch.device) -> Iterator[None]:
     """Leaves the caller's generators as they were, whatever is seeded or drawn in this context."""
-    uses_gpus = device.type == "cuda" or torch.cuda.is_initialized()
-    gpus = range(torch.cuda.device_count() if uses_gpus else 0)
+    uses_gpus = _gpus.is_gpu(device) or _gpus.runtime().is_initialized()
+    gpus = range(_gpus.runtime().device_count() if uses_gpus else 0)
     of_python, of_numpy = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(gpus, device_type="cuda"):
+        with torch.random.fork_rng(gpus, device_type=_gpus.KIND):
             yield
     finally:
         random.setstate(of_python)

@@ -12,6 +12,7 @@ from .._declaration import Declaration, takes
 from .._json import JsonObject
 from .._tasks.table import kind_of_task
 from .devices import default_device
+from .kernel_check import check_kernels
 from .options import TrainingOptions
 from .seeds import restoring_generators, set_seed
 from .trainer import Trainer
@@ -35,6 +36,7 @@ def train_model(
     scheduler_factor: float = 0.5,
     early_stopping_patience: int | None = 100,
     capture: bool = True,
+    self_check: bool = True,
 ) -> tuple[nn.Module, Tensor, JsonObject]:
     """Trains `model` full batch by the DNSD paper's protocol; on a GPU if there is one.
 
@@ -54,6 +56,7 @@ def train_model(
             and the masks play no part, and a pair's logit is the product of its two outputs.
         test_data: another graph to test on: on its `test_mask`, or else on all its nodes.
         capture: on a GPU, replay the epochs from a recorded graph.
+        self_check: on a GPU, check the kernels and the first replay before trusting them.
 
     Returns:
         The model, with its best weights and in evaluation mode; its predictions for every node (of
@@ -81,8 +84,18 @@ def train_model(
     with restoring_generators(device):
         set_seed(seed)  # for the weights of lazy layers
         with kind.training_of_module(model, data, test_data, device) as (task, network, predicted):
+            if self_check:
+                check_kernels(network, task)
             set_seed(seed)
-            trainer = Trainer(network, task, options, one_pass=False, fused=False, capture=capture)
+            trainer = Trainer(
+                network,
+                task,
+                options,
+                one_pass=False,
+                fused=False,
+                capture=capture,
+                self_check=self_check,
+            )
             trainer.run(progress=verbose)
         out = task.predicted(model, predicted).cpu()
     return model, kind.module_predictions(out, data), trainer.history()

@@ -9,18 +9,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._declaration import has_our_forward
+from .. import _gpus
 from .._json import JsonObject
 from .._nn.draws import bayesian_parts
-from .._nn.network import body_of
 from .._parts import belongs_to
 from .._progress import progress_bar
 from .._tasks.task import Task
-from .capture import Work, recorder_for
+from .capture import NotReplayed, Recorder, recorder_for
 from .curves import Curves
 from .cutoff import NO_CUTOFF, Cutoff
+from .obstacles import obstacle_to_replays
 from .options import TrainingOptions
 from .progress import MOST_UNREAD, Progress
+from .replays import REHEARSED_EPOCHS, Epochs, State, rehearse_and_record
 from .stored_files import Tensors, prefixed, unprefixed
 
 READ_SECONDS = 0.5  # between two looks at the scores
@@ -34,15 +35,6 @@ class Snapshot(NamedTuple):
 
     tensors: Tensors
     values: JsonObject
-
-
-class Replays(NamedTuple):
-    """Recorded work. No replay can hand a forward pass to the next, so one of them both scores an
-    epoch and trains the following one."""
-
-    train: Work
-    score_and_train: Work
-    score: Work
 
 
 def _parameter_groups(
@@ -70,6 +62,7 @@ class Trainer:
         fused: use Adam's fused form on a CPU too.
         capture: on a GPU, replay the epochs from a recorded graph.
         sheaf_parts: the names of the model's parts that `options.sheaf_decay` is for.
+        self_check: on a GPU, hold the first replay to plain epochs.
     """
 
     def __init__(
@@ -81,6 +74,7 @@ class Trainer:
         fused: bool,
         capture: bool = True,
         sheaf_parts: Collection[str] = (),
+        self_check: bool = True,
     ) -> None:
         self.model = model
         self.task = task
@@ -98,9 +92,10 @@ class Trainer:
         self._seed = torch.initial_seed()
         self._progress = Progress(model, options, len(task.curves), task.device)
         self._recorder = recorder_for(task.device) if capture else None
-        self._replays: Replays | None = None
+        self._replays: Epochs | None = None
+        self._self_check = self_check
 
-        on_gpu = task.device.type == "cuda"
+        on_gpu = _gpus.is_gpu(task.device)
         self._parameters = list(model.parameters())
         # A GPU's fused Adam takes its rate in float32.
         self._lr = self._progress.state.lr.to(torch.float32 if on_gpu else torch.float64, copy=True)
@@ -111,6 +106,8 @@ class Trainer:
             fused=fused or on_gpu or None,
             capturable=on_gpu,
         )
+        # Otherwise it warns at its first step that it is not being captured.
+        vars(self.optimizer)["_warned_capturable_if_run_uncaptured"] = True
 
     @property
     def epoch(self) -> int:
@@ -157,11 +154,14 @@ class Trainer:
                 if self.cut_short:
                     break
                 started, epoch_before = time.perf_counter(), self.epoch
-                if self._recorder is not None and self.epoch > first_epoch:
-                    self._run_an_epoch_and_capture()
+                sure_to_run = self._epochs_sure_to_run(cutoff)
+                can_rehearse = self.epoch > first_epoch and sure_to_run >= REHEARSED_EPOCHS
+                if self._recorder is not None and can_rehearse:
+                    recorder, self._recorder = self._recorder, None
+                    self._capture(recorder)
+                    self._read()
                 else:
-                    self.run_epochs(min(between_looks, self._epochs_sure_to_run(cutoff)))
-                self._read()
+                    self._run_and_read(min(between_looks, sure_to_run))
                 seconds = time.perf_counter() - started
                 self.seconds += seconds
                 if watch is not None:
@@ -175,17 +175,23 @@ class Trainer:
                     fitting = int(READ_SECONDS * epochs / seconds) + 1
                     between_looks = min(4 * between_looks, fitting, MOST_UNREAD)
 
+    def _run_and_read(self, count: int) -> None:
+        expected = self.epoch + count
+        self.run_epochs(count)
+        self._read()
+        if self.epoch != expected:  # training would otherwise never end
+            raise RuntimeError(
+                "the GPU did not run the epochs that were replayed; use --no-capture"
+            )
+
     def run_epochs(self, count: int) -> None:
         """Trains and scores that many, without looking at the scores."""
-        if self._replays is None:
-            for _ in range(count):
-                self._train()
-                self._score(self._one_pass)
+        if self._replays is not None:
+            self._replays.run(count)
             return
-        self._replays.train()
-        for _ in range(count - 1):
-            self._replays.score_and_train()
-        self._replays.score()
+        for _ in range(count):
+            self._train()
+            self._score(self._one_pass)
 
     def history(self) -> JsonObject:
         """The curves and how training ended, as `train_model` returns them."""
@@ -202,8 +208,8 @@ class Trainer:
         for parameter, moments in self.optimizer.state_dict()["state"].items():
             tensors |= prefixed(f"adam/{parameter}", moments)
         tensors["random/cpu"] = torch.get_rng_state()
-        if self.task.device.type == "cuda":
-            tensors["random/cuda"] = torch.cuda.get_rng_state(self.task.device)
+        if _gpus.is_gpu(self.task.device):
+            tensors["random/cuda"] = _gpus.runtime().get_rng_state(self.task.device)
         state, _ = self._progress.read(self.epoch)
         values = {
             "curves": self.curves,
@@ -224,8 +230,8 @@ class Trainer:
             best.copy_(tensors[f"best/{name}"])
         self._restore_optimizer(tensors)
         torch.set_rng_state(tensors["random/cpu"])
-        if self.task.device.type == "cuda" and "random/cuda" in tensors:
-            torch.cuda.set_rng_state(tensors["random/cuda"], self.task.device)
+        if _gpus.is_gpu(self.task.device) and "random/cuda" in tensors:
+            _gpus.runtime().set_rng_state(tensors["random/cuda"], self.task.device)
 
         stored = values["curves"]
         unrecorded = [math.nan] * len(stored["lr"])  # for what earlier releases did not keep
@@ -257,50 +263,38 @@ class Trainer:
         next_check = cutoff.next_check(self.epoch, self.options.epochs)
         return min(next_check, self.best_epoch + patience) - self.epoch
 
-    def _run_an_epoch_and_capture(self) -> None:
-        """Runs one epoch, after which the others are replayed if they can be."""
+    def _capture(self, recorder: Recorder) -> None:
+        """Has the coming epochs replayed, or warns why not. It may run `REHEARSED_EPOCHS`."""
 
         def train() -> None:
             self._train()
             self.optimizer.zero_grad()
 
-        def score() -> None:
-            self._score(one_pass=False)
-
         def score_and_train() -> None:
             self._score(self._one_pass)
             train()
 
-        def epoch() -> None:
-            train()
-            score()
-
-        recorder, self._recorder = self._recorder, None
-        assert recorder is not None
         self._reusable_output = None
-        obstacle = self._obstacle_to_replays()
-        if obstacle is not None:
-            epoch()
-        else:
-            obstacle = recorder.rehearse(epoch)
-        if obstacle is None:
-            try:
-                self._replays = Replays(*recorder.record([train, score_and_train, score]))
-            except RuntimeError as error:
-                obstacle = str(error).splitlines()[0]
-                self._reusable_output = None
-        if obstacle is not None:
-            warnings.warn(f"the epochs are not replayed from a GPU graph: {obstacle}", stacklevel=1)
+        plain = Epochs(train, score_and_train, lambda: self._score(one_pass=False))
+        try:
+            if obstacle := obstacle_to_replays(self.model, self.task):
+                raise NotReplayed(obstacle)
+            checked = self._changing_tensors() if self._self_check else None
+            self._replays = rehearse_and_record(plain, recorder, checked)
+        except NotReplayed as cause:
+            self._reusable_output = None
+            warnings.warn(f"the epochs are not replayed from a GPU graph: {cause}", stacklevel=1)
 
-    def _obstacle_to_replays(self) -> str | None:
-        """What rules them out, as far as is known without trying."""
-        if self.task.varies:
-            return self.task.varies
-        if self.task.ranks.count > 1:
-            return "it spans ranks"
-        if not has_our_forward(body_of(self.model)):
-            return "a replay would skip this model's own Python"
-        return None
+    def _changing_tensors(self) -> State:
+        """All that an epoch changes in place."""
+        state: dict[str, list[Tensor]] = {
+            "weights": list(self._parameters),
+            "buffers": list(self.model.buffers()),
+        }
+        for of_a_parameter in self.optimizer.state.values():
+            for name, moment in of_a_parameter.items():
+                state.setdefault(f"values of Adam's {name}", []).append(moment)
+        return state | self._progress.tensors()
 
     def _train(self) -> None:
         """One epoch's steps."""

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from torch import nn
 
+from .. import _gpus
 from .._backends.choice import use_backend
 from .._json import JsonObject
 from .._nn.calling import has_lazy_parts
 from .._nn.network import Network, run_in_evaluation
+from .._nn.plan import NamedPlan
 from .._tasks.task import Outputs, Task
 from .cutoff import NO_CUTOFF, Cutoff
+from .kernel_check import check_kernels
 from .limits import check_memory
 from .recipe import Recipe
 from .seeds import set_seed
@@ -34,19 +37,24 @@ def run_trial(
     progress: bool = False,
     capture: bool = True,
     cutoff: Cutoff = NO_CUTOFF,
+    self_check: bool = True,
 ) -> Trial:
     """Builds, trains and tests a model. The recipe must have been `tried_on` such a task.
 
     Args:
         snapshot: the state from which an interrupted trial goes on.
         watch: is called with the trainer after each look at the scores.
+        self_check: on a GPU, check the kernels and the first replay.
     """
     set_seed(seed)
     model = _new_network(recipe, task, seed)
+    if self_check:
+        is_named = isinstance(recipe.plan, NamedPlan)
+        check_kernels(model, task, repr((recipe.plan, task.shape)) if is_named else None)
     one_pass = not recipe.plan.differs_in_training(model)
-    fused = task.device.type in ("cpu", "cuda")
+    fused = task.device.type in ("cpu", _gpus.KIND)
     trainer = Trainer(
-        model, task, recipe.training, one_pass, fused, capture, recipe.plan.sheaf_parts
+        model, task, recipe.training, one_pass, fused, capture, recipe.plan.sheaf_parts, self_check
     )
     if snapshot is not None:
         trainer.restore(snapshot)
@@ -62,7 +70,7 @@ def run_trial(
         "seconds": trainer.seconds,
         "backend": "+".join(sorted(backends_that_ran)) or "torch",
     }
-    if task.device.type == "cuda":
+    if _gpus.is_gpu(task.device):
         record["captured"] = trainer.is_captured
     if trainer.cut_short:
         record["stopped"] = trainer.cut_short

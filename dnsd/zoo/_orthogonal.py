@@ -6,6 +6,10 @@ import math
 import torch
 from torch import Tensor
 
+from .. import ops
+from .._elimination import solve
+from .._gpus import is_gpu
+
 
 def orthogonal_width(orth: str, d: int) -> int:
     """How many parameters that kind of map takes."""
@@ -41,13 +45,18 @@ def householder(p: Tensor, d: int) -> Tensor:
 
 def matrix_exp(p: Tensor, d: int) -> Tensor:
     """The exponential of the skew matrix K that p fills."""
+    if is_gpu(p.device):  # where torch's own would wait for the host
+        identities = _eye(p, d).expand(p.shape[0], d, d)
+        return ops.apply_node_maps(
+            identities, lower_triangle(p, d, 0).flatten(1), maps="matrix_exp"
+        )
     return torch.linalg.matrix_exp(_skew(p, d).contiguous())
 
 
 def cayley(p: Tensor, d: int) -> Tensor:
     """(I - K/2)⁻¹ (I + K/2), for the skew matrix K that p fills."""
     half = _skew(p, d) / 2
-    return torch.linalg.solve_ex(_eye(p, d) - half, _eye(p, d) + half).result
+    return solve(_eye(p, d) - half, _eye(p, d) + half)
 
 
 def euler(p: Tensor, d: int) -> Tensor:
@@ -57,7 +66,7 @@ def euler(p: Tensor, d: int) -> Tensor:
     turns = []
     for k, axes in enumerate(planes):
         angle = 2 * math.pi * p[:, k, None, None]
-        first, second = eye[list(axes)]
+        first, second = (eye[axis] for axis in axes)
         onto_plane = (first + second).diag()
         quarter_turn = second.outer(first) - first.outer(second)
         turns.append(eye + (angle.cos() - 1) * onto_plane + angle.sin() * quarter_turn)

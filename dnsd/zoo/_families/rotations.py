@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ... import ops
+from ..._elimination import log_determinant, solve
 from ..._tensors import cast, constants
 from .._model import times
 
@@ -41,10 +42,10 @@ def _eye(like: Tensor) -> Tensor:
 
 
 def rotations(kappa: Tensor, uniform: Tensor) -> Tensor:
-    """P, from κ [n] and Q [n, d, d]. I + κ Q is never singular, so it needs no check."""
+    """P, from κ [n] and Q [n, d, d]."""
     kappa = kappa[:, None, None]
     eye = _eye(uniform)
-    return torch.linalg.solve_ex(eye + kappa * uniform, kappa * eye + uniform).result
+    return solve(eye + kappa * uniform, kappa * eye + uniform)
 
 
 def laplacian(
@@ -101,7 +102,7 @@ def kl(graph: ops.Graph, ends: tuple[Tensor, Tensor], d: int, draw: ops.Draw) ->
             return at_two - 2 * torch.log1p(-kappa) - 2 * kappa
         # det(P - κ I) = (1 - κ²)^d / det(I + κ Q)
         uniform = uniform_rotations(draw, edges, d, kappa.dtype)
-        log_det = torch.linalg.slogdet(_eye(uniform) + kappa[:, None, None] * uniform).logabsdet
+        log_det = log_determinant(_eye(uniform) + kappa[:, None, None] * uniform)
         return (d - 1) * (d / 2 * at_two + log_det)
 
     return ops.edge_values(of_edges, graph, ends[1], ends[0], _numbers(graph))
