@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 import dnsd
 from dnsd import ops
-from dnsd._backends import streamed
+from dnsd._backends import choice, streamed
 from dnsd._backends.native import Native
 
 from .support import ROOT, assert_same, device_for, odd_graph, output_and_gradients, randomise
@@ -207,9 +207,31 @@ def test_a_dnsd_layer_of_plain_functions_is_the_fused_one():
         assert_same([run(lambda part: part.forward)], [conv(x.flatten(1), EDGE_INDEX)])
 
 
+@pytest.mark.parametrize("route", ["maps", "edge_function", "aggregate_function"])
+def test_a_users_function_is_called_again_on_the_back_end_of_its_pass(route, monkeypatch):
+    device_for("cpp")
+    monkeypatch.setitem(streamed.CHUNK_NUMBERS, "cpu", 1)
+    chosen, x = [], torch.randn(NODES, 2, 3, requires_grad=True)
+    pair = torch.randn(NODES, 2, requires_grad=True), torch.randn(NODES, 2)
+
+    def function(*rows):
+        chosen.append(choice.current())
+        return rows[0].sin()
+
+    with dnsd.use_backend("cpp"):
+        if route == "aggregate_function":
+            out = ops.aggregate_function(function, EDGE_INDEX, x, x, chunk_size=3)
+        else:
+            out = ops.aggregate(x, EDGE_INDEX, pair, pair, **{route: function})
+    chosen.clear()
+    out.sum().backward()
+    assert set(chosen) == {"cpp"}
+
+
 def test_the_layers_use_nothing_that_an_outside_author_lacks():
     """Besides `dnsd.ops`, they import only helpers in plain torch."""
     helpers = {"_checks", "_declaration", "_edge_types", "_json", "_parts", "_tensors"}
+    helpers |= {"_elimination", "_gpus"}
     private = [*vars(dnsd.Graph), *vars(dnsd.Graph(EDGE_INDEX, NODES))]
     private = {name for name in private if re.match("_[a-z]", name)}
     layers = [*ROOT.glob("dnsd/_nn/*.py"), *ROOT.glob("dnsd/zoo/**/*.py")]

@@ -19,7 +19,6 @@ from .._checks import (
 )
 from .._declaration import BuiltInModel
 from .._gpus import is_gpu
-from .._graph import whole_graph
 from .._tensors import add_up, pairs, sum_type
 from ..ops import Graph, dropout, edge_ends, encode, weighted_degree, weighted_graph
 from . import gat
@@ -151,12 +150,12 @@ class GAT(_Baseline):
     def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
         """Features [N, input_dim] to logits [N, output_dim]."""
         x = self._features(x).to_dense()
-        graph = whole_graph(edge_index, x)
-        senders_first = edge_ends(graph, x).flip(0)
+        senders_first = edge_ends(edge_index, x).flip(0)
+        graph = weighted_graph(edge_index, x)[0] if is_gpu(x.device) else None
         for position, conv in enumerate(self.convs):
             if position:
                 x = F.elu(x)
-            if is_gpu(x.device) and gat.is_fusable(conv):
+            if graph is not None and gat.is_fusable(conv):
                 x = gat.attend(conv, x, graph)
             else:
                 x = conv(x, senders_first)

@@ -15,6 +15,7 @@ from .._gpus import is_being_captured
 from .._tensors import take
 from .features import check_features
 from .group import group_rows, is_symmetric
+from .later import on_this_backend
 from .message import checked_maps, run_message
 from .operator import Operator
 
@@ -114,5 +115,5 @@ def _with_map_function(call: Aggregate, build: Callable[[Tensor], Tensor]) -> Te
         return run_chunk(0, rows.other.shape[0], *inputs)
     out = call.x.new_zeros(rows.size, *call.x.shape[1:])
     for span in spans:
-        out = out + checkpoint(run_chunk, *span, *inputs, use_reentrant=False)
+        out = out + checkpoint(on_this_backend(run_chunk), *span, *inputs, use_reentrant=False)
     return out

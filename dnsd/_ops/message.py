@@ -13,6 +13,7 @@ from .._backends.stages import Message, Stages
 from .._checks import check_tensor
 from .._gpus import is_being_captured
 from .._tensors import add_up, cast, is_tracing, sum_type
+from .later import on_this_backend
 from .operator import Operator
 
 Function = Callable[[Tensor], Tensor]
@@ -91,7 +92,7 @@ def _with_own_functions(call: Message) -> Tensor:
         return cast(run_chunk(0, rows.other.shape[0], x), x.dtype)
     out = call.x.new_zeros(rows.size, *x.shape[1:])
     for span in spans:  # x shows the checkpoint whose generator to restore
-        out = out + checkpoint(run_chunk, *span, x, use_reentrant=False)
+        out = out + checkpoint(on_this_backend(run_chunk), *span, x, use_reentrant=False)
     return cast(out, x.dtype)
 
 

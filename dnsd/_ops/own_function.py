@@ -20,6 +20,7 @@ from .._tensors import (
     take,
 )
 from .ends import AnyGraph, checked_ends
+from .later import on_this_backend
 
 Tensors = Tensor | Sequence[Tensor]
 # In the widest rows of one chunk. On a CPU, the function's tensors should stay in the last cache.
@@ -170,7 +171,9 @@ def _sum_in_chunks(
 
     out = None
     for span in shrinking_spans(targets.shape[0], chunk_size):
-        messages, *handed_on = checkpoint(run_chunk, span, *given, use_reentrant=False)
+        messages, *handed_on = checkpoint(
+            on_this_backend(run_chunk), span, *given, use_reentrant=False
+        )
         given = handed_on or given
         if out is None:
             out = messages.new_zeros(size, *messages.shape[1:], dtype=sum_type(messages.dtype))

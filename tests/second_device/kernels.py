@@ -2,6 +2,7 @@
 
 Triton's interpreter is too slow to train with. So each operator goes through the Triton back end's
 own Python, with launches that only check their arrays, and the C++ kernels then give its numbers.
+The HIP back end takes its own routes, with Triton's launches.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from dnsd._ops.operator import Operator
 from . import memory, runtime
 from .dispatch import launch
 
+KERNELS = "aggregate aggregate_backward update update_backward inverse_root nsd_shares nsd_nodes"
 # To plant a fault: for a back end and "forward" or "backward", what it does to each result.
 faults = {}
 launched = set()  # the names of Triton's kernels
@@ -25,7 +27,8 @@ launched = set()  # the names of Triton's kernels
 def plug_in():
     choice.PREFERENCE[memory.KIND] = choice.PREFERENCE["cuda"]
     triton.why_not = _only_on_the_card
-    hip.Hip.why_not = staticmethod(_only_on_the_card)
+    for name in ("why_not", *KERNELS.split()):
+        setattr(hip.Hip, name, staticmethod(getattr(triton, name)))
     hip.Hip.describe = staticmethod(lambda: "a stand-in")
     triton_launch.run = _check_launch
     for operator in [each for each in gc.get_objects() if type(each) is Operator]:
@@ -62,7 +65,7 @@ def _on_the_card(run, direction):
         if name not in ("triton", "hip"):
             return run(backend, call, *more)
         with _left_out_of_a_recording():
-            run(triton, call, *more)
+            run(backend, call, *more)
         on_host = tree_map_only(Tensor, memory.as_on_host, (call, *more))
         fault = faults.get((name, direction), torch.clone)
         results = launch(lambda: tree_map_only(Tensor, fault, run(choice.CPP, *on_host)))

@@ -7,9 +7,12 @@ import torch
 
 import dnsd
 from dnsd import _gpus
+from dnsd._backends import streamed
 from dnsd._nn.factory import MODELS
+from dnsd._ops import own_function
 from dnsd._ops.comparison import mismatch_of
 from dnsd._ops.watching import watching_the_kernels
+from dnsd.zoo import _lean
 
 from ..support import ROOT, assert_same, case, odd_graph
 from ..test_golden import CASES
@@ -43,6 +46,19 @@ def test_each_model(name):
 @pytest.mark.parametrize(("name", "options"), OPTIONS, ids=str)
 def test_options_that_torch_would_wait_for(name, options):
     assert_replayed(fitted(model=name, options=options, epochs=3))
+
+
+@pytest.mark.parametrize(("name", "options"), [OPTIONS[3], OPTIONS[-1], ("BUNNModel", {})], ids=str)
+def test_the_routes_of_large_graphs(name, options, monkeypatch):
+    monkeypatch.setitem(streamed.CHUNK_NUMBERS, "card", 2**8)
+    monkeypatch.setitem(own_function.CHUNK_NUMBERS, "card", 2**10)
+    monkeypatch.setattr(_lean, "LARGE_STATE", 0)
+    assert_replayed(fitted(model=name, options=options, epochs=3))
+
+
+@pytest.mark.parametrize("name", ["dnsd_full", "sheaf_general", "CSNN", "SheafAttnModel", "gat"])
+def test_on_hip(name):
+    assert_replayed(fitted(model=name, epochs=3, backend="hip"))
 
 
 def test_a_clamp_that_binds():
