@@ -240,7 +240,8 @@ def network_backward(
             taken = network(u, network_ptr, k, LAYERS, INNER, ACTIVATION, SLOPE, False, D, F)
             inputs = tl.reshape(taken, flat.shape)
             if sums_ptr is not None:
-                add_to(sums_ptr + biases, tl.sum(flat, 0), has_row)
+                # As a row: with a vector, Triton 3.6 spills registers on sm_90.
+                add_to(sums_ptr + biases[None, :], tl.sum(flat, 0)[None, :], has_row[None, :])
                 _add_outer(sums_ptr, flat, inputs, rows, has_row, columns, has_column)
             flat = _times_weight(flat, network_ptr, rows, has_row, columns, has_column)
             if k > 0:
