@@ -1,14 +1,16 @@
 """Compiles the Triton kernels ahead of time, without a GPU, and tabulates what they take.
 
-    python -m bench.registers [--all | --limits | --loops]
+    python -m bench.registers [--each | --all | --limits [--all] | --loops]
 
 The launches are recorded from the back end itself, and Triton specialises each on its real
 arguments, so these are the kernels that a card would run. Exits non-zero if one fails to compile,
-needs more shared memory than its target has, or at the usual sizes spills.
+needs more shared memory than its target has, or at the usual sizes spills, and if full maps take
+more than 6 times the instructions of diagonal ones on gfx90a.
 """
 
 import argparse
 import functools
+import importlib.metadata
 import itertools
 import multiprocessing
 import os
@@ -18,9 +20,11 @@ import sys
 import tempfile
 import types
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 from unittest import mock
 
+import networkx as nx
 import torch
 
 import dnsd
@@ -48,10 +52,17 @@ TARGETS = {
     "sm_80": (("cuda", 80, 32), 163),
     "sm_90": (("cuda", 90, 32), 227),
 }
+MAIN_TARGETS = ("gfx90a", "sm_90")  # one of each maker
 SHAPES = ((3, 6), (8, 8))
+TALL = (16, 4)  # a further usual shape, for the kernels of the DNSD and NSD layers
 DNSD_FAMILIES = ("given", "diagonal", "full", "raw_cayley", "raw_householder", "qr", "matrix_exp")
 WITH_A_DEGREE = ("diagonal", "full", "attention", "low_rank", "identity", "gated identity")
 OF_NODES = ("update", "inverse_root", "nsd_nodes", "nsd_nodes, d x d")
+
+# Lines of AMD's assembly, or of NVIDIA's as Triton prints it.
+INSTRUCTION = re.compile(r"\t[sv]_|\t(ds|global|buffer|flat|scratch)_|(--|\d\d):")
+JUMP = re.compile(r"(?:branch\w*|BRA).* \.?(LBB\w+)")
+NEVER_GOES_ON = re.compile(r"\t(s_branch |s_endpgm|BRA LBB|EXIT;)")
 
 
 class Case(NamedTuple):
@@ -68,6 +79,10 @@ class Case(NamedTuple):
 
 
 COUNTED = [Case(name, (8, 8)) for name in ("diagonal", "full")]  # by --loops
+WALKS = (0, 2, 4)  # their positions among an aggregate's launches
+MOST_RATIO = 6  # of the instructions for full and diagonal maps, on gfx90a
+TALL_CASES = [Case(name, TALL) for name in ("diagonal", "full", *OF_NODES)]
+Work = tuple[Case, int, str]  # a case, the position of one of its launches, and a target
 
 
 class Needs(NamedTuple):
@@ -158,19 +173,28 @@ def compiled(launch: Any, arguments: tuple[Any, ...], target: str) -> Any:
 
 
 def longest_loop(assembly: str) -> int:
-    """The instructions between a label and the last jump back to it."""
-    labels, count, longest = {}, 0, 0
+    """The number of instructions in the largest loop, with every branch that lies in it.
+
+    A compiler also jumps back to blocks that are in no loop, so this follows the flow of control.
+    """
+    instructions: list[str] = []
+    labels = {}
     for line in assembly.splitlines():
         if label := re.match(r"\.?(LBB\w+):", line):
-            labels[label[1]] = count
-        elif re.match(r"\t[sv]_|\t(ds|global|buffer)_|--|\d\d:", line):
-            count += 1
-            if (jump := re.search(r"(?:branch\w*|BRA).* \.?(LBB\w+)", line)) and jump[1] in labels:
-                longest = max(longest, count - labels[jump[1]])
-    return longest
+            labels[label[1]] = len(instructions)
+        elif INSTRUCTION.match(line):
+            instructions.append(line)
+    flow = nx.DiGraph()
+    for position, instruction in enumerate(instructions):
+        if not NEVER_GOES_ON.search(instruction):
+            flow.add_edge(position, position + 1)
+        if jump := JUMP.search(instruction):
+            flow.add_edge(position, labels[jump[1]])
+    loops = [part for part in nx.strongly_connected_components(flow) if len(part) > 1]
+    return max(map(len, loops), default=0)
 
 
-def needs_of(work: tuple[Case, int, str]) -> Needs:
+def needs_of(work: Work) -> Needs:
     import triton
 
     case, position, target = work
@@ -187,7 +211,7 @@ def needs_of(work: tuple[Case, int, str]) -> Needs:
             text, patterns = subprocess.check_output(command, text=True), ("REG:", "STACK:")
         assembly = kernel.asm["sass"] if case in COUNTED else ""  # it is slow to disassemble
     registers, spilled = (int(re.findall(pattern + r"(\d+)", text)[0]) for pattern in patterns)
-    loop = longest_loop(assembly) * launch.warps / launch.constants["BATCH"]
+    loop = longest_loop(assembly) * kernel.metadata.num_warps / launch.constants["BATCH"]
     is_short = "tt.pointer_range = 32" in kernel.asm["ttir"]
     return Needs(registers, spilled, kernel.metadata.shared, loop, is_short)
 
@@ -204,33 +228,50 @@ def own_launches(case: Case) -> list[int]:
     return sorted(found.values())
 
 
-def usual(everything: bool) -> list[tuple[Case, int, str]]:
-    """In part: for gfx90a and sm_90, all that DNSD launches at 8 x 8, and one of each other."""
-    named = [*FAMILIES, "gated cayley", "gated identity", *OF_NODES, *stage_calls.NAMES]
-    operators = [(name, 0) for name in named] + [
-        (n, 8) for n in ("diagonal", "full", "gated cayley")
+def every_launch(cases: Iterable[Case], targets: Collection[str]) -> list[Work]:
+    """The work of compiling each case's own launches for each target."""
+    return [
+        (case, position, target)
+        for case in cases
+        for position, target in itertools.product(own_launches(case), targets)
     ]
+
+
+def plain_cases() -> list[Case]:
+    """Each operator in each of `SHAPES`, in float32."""
+    named = [*FAMILIES, "gated cayley", "gated identity", *OF_NODES, *stage_calls.NAMES]
+    operators = [(name, 0) for name in named]
+    operators += [(name, 8) for name in ("diagonal", "full", "gated cayley")]
+    return [
+        Case(operator, shape, edge_dim=edge_dim)
+        for (operator, edge_dim), shape in itertools.product(operators, SHAPES)
+    ]
+
+
+def usual(everything: bool) -> list[Work]:
+    """In part: for the main targets, all that DNSD launches at 8 x 8 and one of each other, and for
+    gfx90a the 16 x 16 inverse root."""
+    targets = list(TARGETS) if everything else MAIN_TARGETS
     work = []
-    for turn, ((operator, edge_dim), shape) in enumerate(itertools.product(operators, SHAPES)):
-        case = Case(operator, shape, edge_dim=edge_dim)
+    for turn, case in enumerate(plain_cases()):
         cases, is_core = [case], case.name in ("diagonal", "full", "update")
         if everything:
             cases += [case._replace(terms=LAPLACIAN)] * (case.name in DNSD_FAMILIES)
             cases += [case._replace(terms=OWN)] * (case.name in WITH_A_DEGREE)
             cases += [case._replace(dtype=half) for half in (torch.half, torch.bfloat16) if is_core]
-        targets = list(TARGETS) if everything else ["gfx90a", "sm_90"]
-        if everything or (is_core and shape == (8, 8)):
-            work += [(c, k, target) for c in cases for k in own_launches(c) for target in targets]
+        if everything or (is_core and case.shape == (8, 8)):
+            work += every_launch(cases, targets)
         elif turn % 4 in (0, 3):  # each in one of the two shapes
             own = [k for k in own_launches(case) if launches(case)[k][0].kernel != "add_pieces"]
             work += [(case, own[-1], targets[turn // 4 % 2])]
-        if is_core and (everything or shape == (8, 8)):
-            large = case._replace(is_large=True)
-            work += [(large, position, "gfx90a") for position in own_launches(large)]
-    return work
+        if is_core and (everything or case.shape == (8, 8)):
+            work += every_launch([case._replace(is_large=True)], ["gfx90a"])
+    if everything:
+        return work + every_launch(TALL_CASES, targets)
+    return work + every_launch([Case("inverse_root", TALL)], ["gfx90a"])
 
 
-def largest(everything: bool) -> list[tuple[Case, int, str]]:
+def largest(everything: bool) -> list[Work]:
     """The largest tiles that the back end accepts, in float64. In part: those of the inverse root,
     and on the MI250X each kernel's that need the most."""
     d, tile = triton_launch.MOST_STALKS, triton_launch.WIDEST_TILE
@@ -252,28 +293,40 @@ def largest(everything: bool) -> list[tuple[Case, int, str]]:
         cases += [Case(name, (16, 32)) for name in ("hidden full", "node_maps", "next_term")]
         cases += [Case("network", (8, 8)), Case("wave", (64, 128)), Case("bare_root", (16, 1))]
     cases = [case._replace(dtype=torch.float64) for case in cases]
-    work = [(case, k, target) for case in cases for k in own_launches(case) for target in TARGETS]
-    return work if everything else [item for item in work if item[2] == "gfx90a"]
+    return every_launch(cases, TARGETS if everything else ["gfx90a"])
+
+
+def instruction_ratio(found: dict[Work, Needs]) -> float:
+    """A layer's instructions for each edge on gfx90a, with full maps over with diagonal ones."""
+    diagonal, full = (sum(found[case, walk, "gfx90a"].loop for walk in WALKS) for case in COUNTED)
+    return full / diagonal
 
 
 def print_table(rows: dict[str, dict[Any, Any]], columns: list[Any]) -> None:
     print(f"| kernel | {' | '.join(TARGETS)} |\n|{'---|' * (len(TARGETS) + 1)}")
     for name, row in rows.items():
-        cells = [" / ".join(str(row.get((t, c), "-")) for c in columns) for t in TARGETS]
+        filled = [c for c in columns if any((t, c) in row for t in TARGETS)]
+        cells = [" / ".join(str(row.get((t, c), "-")) for c in filled) for t in TARGETS]
         print(f"| {name} | {' | '.join(cells)} |")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--each", action="store_true", help="each kernel, for gfx90a and sm_90")
     parser.add_argument("--all", action="store_true", help="every form that a layer launches")
     parser.add_argument("--limits", action="store_true", help="KiB shared, at the largest sizes")
     parser.add_argument("--loops", action="store_true", help="instructions for each edge and walk")
     asked = parser.parse_args()
-    work = (largest if asked.limits else usual)(asked.all)
     if asked.loops:
-        work = list(itertools.product(COUNTED, (0, 2, 4), TARGETS))
+        work = list(itertools.product(COUNTED, WALKS, TARGETS))
+    elif asked.limits:
+        work = largest(asked.all)
+    elif asked.each:
+        work = every_launch([*plain_cases(), *TALL_CASES], MAIN_TARGETS)
+    else:
+        work = usual(asked.all)
     os.environ.pop("TRITON_INTERPRET", None)
-    with multiprocessing.get_context("spawn").Pool() as pool:
+    with multiprocessing.get_context("spawn").Pool(len(os.sched_getaffinity(0))) as pool:
         results = pool.map(needs_of, work, chunksize=1)
 
     rows: dict[str, dict[Any, int]] = defaultdict(dict)
@@ -293,8 +346,14 @@ def main() -> int:
             faults.append(f"{case} spills {needs.spilled} on {target}: {launch}")
         if needs.has_short_offsets != target.startswith("gfx") and not case.is_large:
             faults.append(f"{case} is not specialised on {target} as a real launch is")
-    print_table(rows, [0] if asked.limits else [0, 2, 4] if asked.loops else list(SHAPES))
-    print("", *faults, f"{len(work)} kernels compiled, {len(faults)} faults", sep="\n")
+    print_table(rows, [0] if asked.limits else [*WALKS] if asked.loops else [*SHAPES, TALL])
+    print(f"\nTriton {importlib.metadata.version('triton')}")
+    if not asked.limits:
+        ratio = instruction_ratio(dict(zip(work, results, strict=True)))
+        print(f"full maps take {ratio:.2f} times the instructions of diagonal ones on gfx90a")
+        if ratio > MOST_RATIO:
+            faults.append(f"that is more than {MOST_RATIO} times")
+    print(*faults, f"{len(work)} kernels compiled, {len(faults)} faults", sep="\n")
     return 1 if faults else 0
 
 

@@ -3,7 +3,9 @@ gfx942, sm_80 and sm_90 and fit them, launches stay within HIP's limit, only the
 is touched, and the script for a card runs."""
 
 import contextlib
+import importlib.metadata
 import json
+import os
 import re
 import threading
 
@@ -17,7 +19,7 @@ from dnsd._graph import MOST
 from dnsd._sweep import job
 from dnsd._training.devices import choose_device
 
-from .support import case, device_for, python
+from .support import ROOT, case, device_for, python
 
 
 @pytest.mark.parametrize(
@@ -34,6 +36,72 @@ def test_ahead_of_time(flags):
     result = python("-m", "bench.registers", *flags)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.search(r"\d\d kernels compiled, 0 faults", result.stdout)
+    if "--limits" not in flags:
+        ratio = re.search(r"full maps take ([\d.]+) times", result.stdout)[1]
+        assert 1 < float(ratio) <= 6
+
+
+@pytest.mark.parametrize("everything", [False, True], ids=["part", "all"])
+def test_the_16_by_16_inverse_root_is_checked_for_spills(everything):
+    checked = [
+        registers.launches(own)[position][0].constants["D"]
+        for own, position, target in registers.usual(everything)
+        if (own.operator, target) == ("inverse_root", "gfx90a")
+    ]
+    assert checked.count(16) == 2  # forward and backward
+
+
+# Each has a loop of four instructions, and a longer jump back to a block that ends the program.
+AMD_ASSEMBLY = """
+\ts_branch .LBB0_2
+.LBB0_1:
+\tbuffer_store_dword v0, v1, s[0:3], 0 offen
+\ts_endpgm
+.LBB0_2:
+\tds_read_b32 v1, v2
+\t.loc\t1 20 4
+\ts_cbranch_execz .LBB0_3
+\tv_add_f32_e32 v0, v0, v1
+.LBB0_3:
+\ts_cbranch_scc0 .LBB0_2
+\ts_branch .LBB0_1
+"""
+NVIDIA_ASSEMBLY = """
+--:-:-:-:5\tBRA LBB1;
+LBB0:
+--:-:-:-:1\tSTG.E [R2.64], R0;
+--:-:-:-:5\tEXIT;
+LBB1:
+--:-:0:-:1\tLDS R1, [R4];
+--:-:-:-:5\t@P1 EXIT;
+01:-:-:-:4\tFADD R0, R0, R1;
+--:-:-:-:5\t@!P0 BRA LBB1;
+--:-:-:-:5\tBRA LBB0;
+"""
+
+
+@pytest.mark.parametrize("assembly", [AMD_ASSEMBLY, NVIDIA_ASSEMBLY], ids=["amd", "nvidia"])
+def test_only_what_repeats_counts_as_a_loop(assembly):
+    assert registers.longest_loop(assembly) == 4
+
+
+def triton_pins():
+    """The Triton that each release of torch pins, from the oldest release on."""
+    lines = (ROOT / ".ci" / "triton-pins.txt").read_text().splitlines()
+    return dict(line.split() for line in lines if not line.startswith("#"))
+
+
+def test_the_pins_start_at_the_oldest_versions_allowed():
+    oldest = dict(re.findall(r'"(torch|triton)>=([\d.]+)', (ROOT / "pyproject.toml").read_text()))
+    first_row = next(iter(triton_pins().items()))
+    assert first_row == (f"{oldest['torch']}.0", f"{oldest['triton']}.0")
+    assert oldest["triton"] == ".".join(map(str, triton.OLDEST))
+
+
+@pytest.mark.skipif(not os.environ.get("CI"), reason="only CI chooses its Triton")
+def test_ci_has_the_triton_that_its_torch_pins():
+    release = torch.__version__.partition("+")[0]
+    assert importlib.metadata.version("triton") == triton_pins()[release]
 
 
 def test_a_compiled_kernel_is_reused_only_for_arrays_like_its_first():
