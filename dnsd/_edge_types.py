@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ._checks import check_count
+from ._tensors import take
 from .ops import Graph
 
 
@@ -68,7 +69,10 @@ def terms_of_edges(graph: Graph, type_weight: Tensor, edges: Tensor | None) -> T
     """What the raw values of those edges gain, [n, width]. None stands for all."""
     assert graph.edge_type is not None
     types = of_edges(graph.edge_type, edges)
-    return F.embedding(types, type_weight.T)
+    if types.is_cpu:
+        return F.embedding(types, type_weight.T)
+    # On a GPU that one's gradient is summed with atomics. A negative type must stay out of range.
+    return take(type_weight.T, types.where(types >= 0, type_weight.shape[1]))
 
 
 def of_edges(values: Tensor, edges: Tensor | None) -> Tensor:

@@ -52,6 +52,7 @@ class Workers:
 
     def __init__(self, monkeypatch, seed):
         self.running, self.started, self.most_at_once = [], [], 0
+        self.owners = None  # or of each GPU, if it admits only one process
         draw = random.Random(seed)
         monkeypatch.setattr(local, "_Worker", self.new)
         monkeypatch.setattr(local, "wait", lambda pipes, seconds: [draw.choice(pipes)])
@@ -73,6 +74,8 @@ class Workers:
 
     def end(self, worker):
         self.running.remove(worker)
+        if self.owners is not None and self.owners.setdefault(worker.device, worker) is not worker:
+            return failure("CUDA error: CUDA-capable device(s) is/are busy or unavailable")
         fits = worker.job.settings["hidden"] <= 64 * worker.share
         return {"status": "done"} if fits else failure("OutOfMemoryError: HIP out of memory.")
 
@@ -105,6 +108,15 @@ def test_each_run_ends_once_and_fails_only_if_a_whole_gpu_is_too_small(seed, mac
         assert (outcome["status"] == "failed") == (job.settings["hidden"] > 64)
     # Once a run has lacked memory, its other seeds do not try to share.
     assert len(workers.started) <= 60 + 2 * workers.most_at_once
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_gpus_that_admit_one_process(seed, machine, monkeypatch):
+    machine(2)
+    workers = Workers(monkeypatch, seed)
+    workers.owners = {}
+    assert [outcome["status"] for _, outcome in run(jobs_that_need(*[1] * 30))] == ["done"] * 30
+    assert len(workers.started) == 30 + 6
 
 
 def test_a_large_graph_has_a_gpu_to_itself(machine, monkeypatch):

@@ -96,8 +96,10 @@ def edge_messages(
         identity = a.new_ones(a.shape[:2])
         a, b = (a, identity) if stages.ends == "receiver" else (identity, a)
     if not build and call.maps.gated:
-        of_a, of_b = raw[:, :, -1].sigmoid().unbind(1)  # the gradient of `prod` waits for the host
-        gate = (of_a * of_b).view(-1, *[1] * (a.dim() - 1))
+        gates = raw[:, :, -1].sigmoid()
+        # On a GPU, the gradient of `prod` waits for the host.
+        gate = gates.prod(1) if gates.is_cpu else gates[:, 0] * gates[:, 1]
+        gate = gate.view(-1, *[1] * (a.dim() - 1))
         a, b = gate * a, gate * b
 
     weight = x.new_ones(raw.shape[0], 1, 1)

@@ -1,7 +1,8 @@
 """The baselines: the DNSD paper's three, and the classic GCN and GraphSAGE."""
 
+import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
 
 import torch
@@ -147,19 +148,30 @@ class GAT(_Baseline):
     def _output_layer(self) -> str:
         return f"convs.{len(self.convs) - 1}"
 
-    def forward(self, x: Tensor, edge_index: Tensor | Graph) -> Tensor:
+    def forward(self, x: Tensor, edge_index: Tensor | Graph | gat.Edges) -> Tensor:
         """Features [N, input_dim] to logits [N, output_dim]."""
         x = self._features(x).to_dense()
-        senders_first = edge_ends(edge_index, x).flip(0)
-        graph = weighted_graph(edge_index, x)[0] if is_gpu(x.device) else None
+        attend = self._attention_over(edge_index, x)
         for position, conv in enumerate(self.convs):
-            if position:
-                x = F.elu(x)
-            if graph is not None and gat.is_fusable(conv):
-                x = gat.attend(conv, x, graph)
-            else:
-                x = conv(x, senders_first)
+            x = attend(conv, F.elu(x) if position else x)
         return x
+
+    def _attention_over(
+        self, edges: Tensor | Graph | gat.Edges, x: Tensor
+    ) -> Callable[[nn.Module, Tensor], Tensor]:
+        """What applies a layer to a state."""
+        if isinstance(edges, gat.Edges):
+            if all(map(gat.is_fusable, self.convs)):
+                return functools.partial(gat.attend, edges=edges)
+            edges = edges.graph
+        senders_first = edge_ends(edges, x).flip(0)
+        return lambda conv, state: conv(state, senders_first)
+
+    def _graph_key(self) -> Hashable:
+        return "attention"
+
+    def _own_graph(self, x: Tensor, graph: Graph, batch: Tensor | None) -> object:
+        return gat.Edges.of(graph) if is_gpu(x.device) else graph
 
 
 class MPNN(_Baseline):

@@ -16,25 +16,25 @@ ROUNDING_MARGIN = 10  # how many times as far off as the reference on their devi
 Results = dict[str, Tensor]  # the output and each gradient, under words for a message
 
 
-class Mismatch(NamedTuple):
-    error: float  # relative
-    what: str
+class _Error(NamedTuple):
+    size: float  # relative
+    of: str
 
 
-def mismatch_of(call: KernelCall, backend: str) -> Mismatch | None:
-    """Where that back end differs most from the float64 reference on the CPU, if that is more than
-    rounding explains."""
+def mismatch_of(call: KernelCall, backend: str) -> str | None:
+    """How far, and where, that back end differs most from the float64 reference on the CPU; None
+    if rounding explains it."""
     exact = _both_passes(call.in_float64_on_the_cpu(), "reference")
     if not all(tensor.isfinite().all() for tensor in exact.values()):
         return None  # the model has overflowed before this call, which training will report
-    mismatch = _largest_error(_both_passes(call, backend), exact)
-    if mismatch.error <= TOLERANCES[call.state.dtype]:
+    error = _largest_error(_both_passes(call, backend), exact)
+    if error.size <= TOLERANCES[call.state.dtype]:
         return None
     # TF32, or maps that are nearly singular, put the reference off too.
     rounding = _largest_error(_both_passes(call, "reference"), exact)
-    if not mismatch.error > ROUNDING_MARGIN * rounding.error:
+    if not error.size > ROUNDING_MARGIN * rounding.size:
         return None
-    return mismatch._replace(what=f"{mismatch.what} in {call}")
+    return f"by {error.size:.2g} of {error.of} in {call}"
 
 
 def _both_passes(call: KernelCall, backend: str) -> Results:
@@ -50,15 +50,15 @@ def _both_passes(call: KernelCall, backend: str) -> Results:
     return {name: tensor.cpu().double() for name, tensor in results.items()}
 
 
-def _largest_error(found: Results, exact: Results) -> Mismatch:
+def _largest_error(found: Results, exact: Results) -> _Error:
     """NaN is an infinite error."""
     sizes = {name: tensor.norm() for name, tensor in exact.items()}
     of_gradients = torch.stack([size for name, size in sizes.items() if name != OUTPUT]).norm()
-    mismatches = []
+    errors = []
     for name, size in sizes.items():
         if name != OUTPUT:
             size = size.clamp(min=LEAST_SHARE * of_gradients)
         difference = (found[name] - exact[name]).norm()
         error = (difference / size).nan_to_num(torch.inf, torch.inf) if difference else 0
-        mismatches.append(Mismatch(float(error), name))
-    return max(mismatches)
+        errors.append(_Error(float(error), name))
+    return max(errors)

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 
+import torch
 from tqdm import tqdm
 
 from .. import _gpus
@@ -34,7 +35,7 @@ class LocalEngine:
         self, jobs: Iterator[Job], sources: dict[str, Source], patience: Patience | None = None
     ) -> Iterator[tuple[Job, Outcome]]:
         busy: dict[int, Seat] = {}
-        waiting: deque[Job] = deque()  # for a GPU of their own
+        waiting: deque[Job] = deque()  # for a GPU of their own, or for another worker
         while True:
             while self._seats.has_room(busy):
                 if (job := waiting.popleft() if waiting else next(jobs, None)) is None:
@@ -56,7 +57,7 @@ class LocalEngine:
                 # After a fault on a GPU, a process can launch nothing more.
                 if outcome["status"] == "failed" and self._seats.are_on_gpus:
                     self._workers.pop(slot).end()
-                if self._seats.needs_a_whole_gpu(seat, outcome):
+                if self._seats.must_start_again(seat, outcome):
                     waiting.append(seat.job)
                 else:
                     yield seat.job, outcome
@@ -147,6 +148,8 @@ def _release_gpu_memory() -> None:
     if _gpus.runtime().is_initialized():
         gc.collect()
         with contextlib.suppress(RuntimeError):  # after a fault, which the outcome reports
+            # Before torch 2.13 each run's stream keeps these. Only a build for GPUs has any.
+            getattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)()
             _gpus.runtime().empty_cache()
 
 

@@ -24,6 +24,7 @@ MOST_SHARING_EDGES = 10**6  # a larger graph keeps a GPU busy by itself
 WHOLE = 1.0
 # As torch, the runtime and its libraries say it.
 _OUT_OF_MEMORY = re.compile("OutOfMemory|out of memory|ALLOC_FAILED")
+_TAKEN = "busy or unavailable"  # a GPU that a cluster has set to admit only one process
 
 
 def usable_cores() -> int:
@@ -48,17 +49,19 @@ class Seats:
     def __init__(self, resources: Resources, workers: int | None) -> None:
         self._too_large: set[str] = set()  # the kinds of job that a share did not hold
         self._memory = {name: _total_memory(name) for name in _gpus_for(resources.device)}
-        names, cores = list(self._memory), max(usable_cores() // resources.threads, 1)
-        if not names:
-            fitting = cores if resources.device in (None, "cpu") else 1
-            self.resources = [resources] * (workers or fitting)
-            return
-        on_each = min(MOST_RUNS_ON_A_GPU, min(self._memory.values()) // LEAST_BYTES)
-        fitting = max(min(on_each * len(names), cores), len(names))
+        devices: list[str | None] = [*self._memory] or [resources.device]
+        count = workers or self._usual_workers(resources)
         self.resources = [
-            resources._replace(device=names[slot % len(names)])
-            for slot in range(workers or fitting)
+            resources._replace(device=devices[slot % len(devices)]) for slot in range(count)
         ]
+        self._slots = list(range(count))  # those that are in use
+
+    def _usual_workers(self, resources: Resources) -> int:
+        gpus, fitting_the_cores = len(self._memory), max(usable_cores() // resources.threads, 1)
+        if not gpus:
+            return fitting_the_cores if resources.device in (None, "cpu") else 1
+        on_each = min(MOST_RUNS_ON_A_GPU, min(self._memory.values()) // LEAST_BYTES)
+        return max(min(on_each * gpus, fitting_the_cores), gpus)
 
     @property
     def are_on_gpus(self) -> bool:
@@ -76,21 +79,29 @@ class Seats:
         if not self.are_on_gpus:
             return Seat(job, free[0])
         slot = min(free, key=lambda slot: len(self._on_its_gpu(slot, busy)))
-        runs = len(self._on_its_gpu(slot, range(len(self.resources))))
+        runs = self._workers_beside(slot)
         if runs == 1 or _is_large(source) or _kind(job) in self._too_large:
             return None if self._on_its_gpu(slot, busy) else Seat(job, slot)
         total = self._memory[str(self.resources[slot].device)]
         return Seat(job, slot, max(1 / runs - CONTEXT_BYTES / total, 1 / (2 * runs)))
 
-    def needs_a_whole_gpu(self, seat: Seat, outcome: Outcome) -> bool:
-        """Whether that job has failed for want of one. Then it and its like will get one."""
-        if seat.memory_share == WHOLE or not _OUT_OF_MEMORY.search(outcome.get("error", "")):
-            return False
-        self._too_large.add(_kind(seat.job))
-        return True
+    def must_start_again(self, seat: Seat, outcome: Outcome) -> bool:
+        """Whether that job has failed because its GPU was shared. That will not happen again."""
+        error = outcome.get("error", "")
+        if _OUT_OF_MEMORY.search(error) and seat.memory_share < WHOLE:
+            self._too_large.add(_kind(seat.job))
+            return True
+        if _TAKEN in error and self.are_on_gpus and self._workers_beside(seat.slot) > 1:
+            self._slots.remove(seat.slot)
+            return True
+        return False
+
+    def _workers_beside(self, slot: int) -> int:
+        """How many have its GPU, itself included."""
+        return len(self._on_its_gpu(slot, self._slots))
 
     def _free_slots(self, busy: Mapping[int, Seat]) -> list[int]:
-        idle = [slot for slot in range(len(self.resources)) if slot not in busy]
+        idle = [slot for slot in self._slots if slot not in busy]
         if not self.are_on_gpus:
             return idle
         alone = [slot for slot, seat in busy.items() if seat.memory_share == WHOLE]

@@ -1,7 +1,9 @@
 """Before a model trains on a GPU, its kernels are held to the reference on a part of the graph."""
 
 import platform
+import textwrap
 import warnings
+from collections.abc import Hashable
 
 import torch
 from torch import nn
@@ -11,7 +13,7 @@ from .._backends import choice
 from .._nn.calling import Inputs, call
 from .._nn.network import body_of, run_in_evaluation
 from .._nn.small_copies import copy_on, inputs_on, shake, small_part
-from .._ops.comparison import Mismatch, mismatch_of
+from .._ops.comparison import mismatch_of
 from .._ops.watching import watching_the_kernels
 from .._tasks.task import Task
 from .obstacles import users_python
@@ -20,7 +22,7 @@ from .seeds import restoring_generators
 CPU = torch.device("cpu")
 TRIES = 3  # rounding may put a value on the other side of a ReLU's kink, but not each time
 
-_passed: set[tuple[str, str, str]] = set()  # a back end, a device, and a model's key
+_passed: set[Hashable] = set()  # each back end with what it has been checked on
 
 
 def check_kernels(model: nn.Module, task: Task, key: str | None = None) -> None:
@@ -30,7 +32,7 @@ def check_kernels(model: nn.Module, task: Task, key: str | None = None) -> None:
     RuntimeError. Neither the model nor any generator changes. Every rank must call this.
 
     Args:
-        key: a process checks models with equal keys only once.
+        key: a process checks models with equal keys only once on each kind of graph.
     """
     if not _gpus.is_gpu(task.device):
         return
@@ -38,19 +40,16 @@ def check_kernels(model: nn.Module, task: Task, key: str | None = None) -> None:
     device, is_auto = str(inputs.x.device), choice.current() == "auto"
     while True:
         backend = choice.fastest(device)[0] if is_auto else choice.current()
-        is_due = _has_kernels(backend, device) and (backend, device, key) not in _passed
-        mismatch = _mismatch_or_warning(body, inputs, backend) if is_due else None
+        mismatch = _check(body, inputs, backend, key) if _has_kernels(backend, device) else None
         # Ranks decide together, since their exchanges must match.
         if not task.ranks.total(torch.tensor(int(mismatch is not None), device=device)):
-            break
-        report = _report(body, backend, inputs.x.device, mismatch)
+            return
+        report = _report(body, backend, inputs.x.device, mismatch or "on another rank")
         if not is_auto:
             raise RuntimeError(f"{report} Choose another back end, or pass --no-self-check.")
         choice.reject(backend, device)
         following, _ = choice.fastest(device)
         warnings.warn(f"{report} It goes on with {following}.", RuntimeWarning, stacklevel=1)
-    if key is not None:
-        _passed.add((backend, device, key))
 
 
 def _has_kernels(backend: str, device: str) -> bool:
@@ -59,22 +58,30 @@ def _has_kernels(backend: str, device: str) -> bool:
     return exists and choice.BACKENDS[backend].why_not(device) is None
 
 
-def _mismatch_or_warning(body: nn.Module, inputs: Inputs, backend: str) -> Mismatch | None:
-    """A model may be tied to the size of its graph, or to its device, and so cannot be checked."""
-    try:
-        with restoring_generators(inputs.x.device), choice.unrecorded(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # training gives the same ones
-            return find_mismatch(body, inputs, backend)
-    except Exception as error:  # a user's code can raise anything
-        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-        problem = f"a copy of {type(body).__name__} does not run on a part of the graph ({cause})"
-        warnings.warn(f"the {backend} back end is not checked, since {problem}", stacklevel=1)
+def _check(body: nn.Module, inputs: Inputs, backend: str, key: str | None) -> str | None:
+    """`find_mismatch`, which leaves no trace, unless it has passed before."""
+    x = inputs.x
+    of_graph = inputs.edge_weight is None, key and inputs.graph._known_symmetric()
+    checked = backend, key, x.device, x.dtype, of_graph  # all that decides which kernels run
+    if checked in _passed:
         return None
+    try:
+        with restoring_generators(x.device), choice.unrecorded(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # training gives the same ones
+            mismatch = find_mismatch(body, inputs, backend)
+    except Exception as error:  # a user's code can raise anything
+        problem = f"a copy of {type(body).__name__} does not run on a part of the graph"
+        message = f"the {backend} back end is not checked, since {problem} ({_cause(error)})"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return None
+    if mismatch is None and key is not None:
+        _passed.add(checked)
+    return mismatch
 
 
-def find_mismatch(body: nn.Module, inputs: Inputs, backend: str) -> Mismatch | None:
-    """Runs a copy of the model on a part of the inputs, and holds each kind of call that reaches
-    the kernels to the reference. A deep model's own output would not do: it magnifies rounding."""
+def find_mismatch(body: nn.Module, inputs: Inputs, backend: str) -> str | None:
+    """Runs a copy of the model on a part of the inputs, and says how its kernels differ from the
+    reference, if they do so in every try. It raises if the copy does not run at all."""
     body = getattr(body, "_orig_mod", body)  # what torch.compile has wrapped
     part = small_part(inputs)
     if any(users_python(body)):  # an index out of range is an exception here, and fatal on a GPU
@@ -84,19 +91,33 @@ def find_mismatch(body: nn.Module, inputs: Inputs, backend: str) -> Mismatch | N
     for seed in range(TRIES):
         model = copy_on(body, inputs.x.device)
         shake(model, seed)
-        with choice.use_backend(backend), watching_the_kernels() as calls:
-            call(model, part)
-        mismatches = (mismatch_of(each, backend) for each in calls.values())
-        if (mismatch := next(filter(None, mismatches), None)) is None:
+        try:
+            mismatch = _mismatch_of_a_call(model, part, backend)
+        except (ValueError, torch.OutOfMemoryError):  # a stated limit is no fault of a kernel
+            raise
+        except Exception as error:  # a compiler can raise anything
+            with choice.use_backend("reference"):
+                call(model, part)  # which raises too if the model is the cause
+            return f"in that it raises {_cause(error)}"
+        if mismatch is None:
             break
     return mismatch
 
 
-def _report(body: nn.Module, backend: str, device: torch.device, mismatch: Mismatch | None) -> str:
+def _mismatch_of_a_call(model: nn.Module, part: Inputs, backend: str) -> str | None:
+    """Each kind of call that reaches the kernels is compared on its own. A deep model's output
+    would not do, since it magnifies rounding."""
+    with choice.use_backend(backend), watching_the_kernels() as calls:
+        call(model, part)
+    return next(filter(None, (mismatch_of(each, backend) for each in calls.values())), None)
+
+
+def _cause(error: Exception) -> str:
+    return textwrap.shorten(f"{type(error).__name__}: {error}", 500)
+
+
+def _report(body: nn.Module, backend: str, device: torch.device, mismatch: str) -> str:
     """All that a bug report needs."""
-    found = "on another rank"
-    if mismatch is not None:
-        found = f"by {mismatch.error:.2g} of {mismatch.what}"
     runtime = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
     weights = sum(weight.numel() for weight in body.parameters())
     facts = (
@@ -109,6 +130,6 @@ def _report(body: nn.Module, backend: str, device: torch.device, mismatch: Misma
         f"{type(body).__name__} with {weights:,} weights",
     )
     return (
-        f"on {device} the {backend} back end differs from the reference {found}. Please report "
+        f"on {device} the {backend} back end differs from the reference {mismatch}. Please report "
         f"this, with your settings and the output of `dnsd info --check` ({'; '.join(facts)})."
     )

@@ -16,6 +16,10 @@ TOLERANCE = 1e-3  # as a share of what those epochs change
 State = Mapping[str, Sequence[Tensor]]
 
 
+class WrongReplay(NotReplayed):
+    """A fault of the GPU's software, or of ours."""
+
+
 class Epochs(NamedTuple):
     """The work of any number of epochs. No replay can hand a forward pass to the next, so one of
     these both scores an epoch and trains the following one."""
@@ -66,7 +70,7 @@ def rehearse_and_record(plain: Epochs, recorder: Recorder, checked: State | None
         for name, replayed in checked.items():
             error = _distance(replayed, end.copies[name])
             if not error <= TOLERANCE * _distance(start.copies[name], end.copies[name]):
-                raise NotReplayed(f"the first replay gave other {name} than plain epochs did")
+                raise WrongReplay(f"the first replay gave other {name} than plain epochs did")
     finally:
         end.restore()
     return replays

@@ -21,7 +21,7 @@ from .cutoff import NO_CUTOFF, Cutoff
 from .obstacles import obstacle_to_replays
 from .options import TrainingOptions
 from .progress import MOST_UNREAD, Progress
-from .replays import REHEARSED_EPOCHS, Epochs, State, rehearse_and_record
+from .replays import REHEARSED_EPOCHS, Epochs, State, WrongReplay, rehearse_and_record
 from .stored_files import Tensors, prefixed, unprefixed
 
 READ_SECONDS = 0.5  # between two looks at the scores
@@ -283,7 +283,11 @@ class Trainer:
             self._replays = rehearse_and_record(plain, recorder, checked)
         except NotReplayed as cause:
             self._reusable_output = None
-            warnings.warn(f"the epochs are not replayed from a GPU graph: {cause}", stacklevel=1)
+            # A sweep's workers keep only a UserWarning to themselves.
+            kind = RuntimeWarning if isinstance(cause, WrongReplay) else UserWarning
+            warnings.warn(
+                f"the epochs are not replayed from a GPU graph: {cause}", kind, stacklevel=1
+            )
 
     def _changing_tensors(self) -> State:
         """All that an epoch changes in place."""

@@ -61,6 +61,8 @@ class Rules:
         name = self._name.rstrip("_")
         if name == "cumsum":
             return _rounds(given[0])
+        if name == "embedding_dense_backward":  # so it is with few rows and many indices
+            return _rounds(given[0])
         if name not in ATOMIC:
             return False
         target, dim, index, values, *reduction = given

@@ -8,6 +8,7 @@ import torch
 import dnsd
 from dnsd import _gpus
 from dnsd._backends import streamed
+from dnsd._nn.calling import Inputs, call
 from dnsd._nn.factory import MODELS
 from dnsd._ops import own_function
 from dnsd._ops.comparison import mismatch_of
@@ -86,7 +87,7 @@ def test_gat_is_pygs(name):
     model, x = dnsd.create_model("gat", 4, 6, 2).double(), torch.randn(nodes, 4).double()
 
     def step(model, x, edge_index):
-        out = model(x, edge_index)
+        out = call(model, Inputs(x, dnsd.Graph(edge_index, nodes), edge_index))
         grads = torch.autograd.grad(out.square().sum(), list(model.parameters()))
         return [tensor.detach().cpu() for tensor in (out, *grads)]
 
@@ -96,11 +97,22 @@ def test_gat_is_pygs(name):
     assert ran == {"triton"}
 
 
-def test_a_hooked_gat_layer_is_called():
+def test_pygs_own_gat_layer_runs_for_a_users_call_and_with_a_hook():
     model, data, calls = small_model("gat").to("card"), small_data().to("card"), []
-    model.convs[0].register_message_forward_hook(lambda *given: calls.append(1))
-    model(data.x, data.edge_index)
-    assert calls == [1]
+    graph = dnsd.Graph(data.edge_index, len(data.x))
+    with dnsd.use_backend() as ran:
+        model(data.x, graph)
+        model.convs[0].register_message_forward_hook(lambda *given: calls.append(1))
+        call(model, Inputs(data.x, graph, data.edge_index))
+    assert calls == [1] and not ran
+
+
+def test_types_of_maps_that_are_built_edge_by_edge_are_summed_in_order():
+    model, data = small_model(num_edge_types=2).to("card"), small_data().to("card")
+    model.source_builders[0].register_forward_hook(lambda *given: None)
+    with pytest.warns(UserWarning, match="runs on every edge"):
+        model(data.x, data.edge_index, edge_type=data.edge_index[0] % 2).square().sum().backward()
+    assert runtime.unordered_sums == []
 
 
 def worked_cases():
@@ -150,7 +162,7 @@ def test_a_worked_case_is_right_passes_the_check_and_does_not_wait(worked):
 
     with watching_the_kernels() as calls:
         assert_same([step().cpu()], [worked["output"]], 1e-6)
-    assert [found for call in calls.values() if (found := mismatch_of(call, "triton"))] == []
+    assert [found for each in calls.values() if (found := mismatch_of(each, "triton"))] == []
 
     module.train()
     runtime.waits.clear()

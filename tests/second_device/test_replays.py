@@ -185,7 +185,7 @@ def plant_a_wrong_replay(monkeypatch, graph, spoil):
 def test_a_wrong_replay_is_caught_and_leaves_no_trace(graph, spoil, monkeypatch):
     right = losses(small_model(dropout=0.2), capture=False)
     plant_a_wrong_replay(monkeypatch, graph, spoil)
-    with not_replayed("the first replay gave other .* than plain epochs did"):
+    with pytest.warns(RuntimeWarning, match="the first replay gave other .* than plain epochs did"):
         assert losses(small_model(dropout=0.2)) == right
 
 

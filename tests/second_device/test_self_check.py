@@ -49,6 +49,16 @@ def test_a_wrong_back_end_is_passed_over(name, fault):
     assert ran == {"hip"}
 
 
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_a_kernel_that_does_not_compile_is_passed_over(direction):
+    def refuse(result):
+        raise OSError("ptxas\nfailed")
+
+    kernels.faults["triton", direction] = refuse
+    with pytest.warns(RuntimeWarning, match="raises OSError: ptxas failed.* goes on with hip"):
+        assert fitted().metrics["backend"] == "hip"
+
+
 def test_if_all_are_wrong_the_reference_runs_and_a_named_one_stops():
     for backend in ("triton", "hip"):
         kernels.faults[backend, "forward"] = torch.neg
@@ -69,12 +79,13 @@ def test_the_check_leaves_no_trace():
     assert run(True) == run(False)
 
 
-def test_a_process_checks_each_built_in_model_once(monkeypatch):
+def test_a_process_checks_each_built_in_model_once_on_each_kind_of_graph(monkeypatch):
     checked, find = [], kernel_check.find_mismatch
     monkeypatch.setattr(kernel_check, "find_mismatch", lambda *a: checked.append(1) or find(*a))
     fitted(seeds=3, epochs=1)
     fitted(stalks=4, epochs=1)
-    assert len(checked) == 2
+    fitted(small_data(edge_weight=torch.ones(small_data().num_edges) / 2), epochs=1)
+    assert len(checked) == 3
 
 
 @pytest.mark.parametrize("name", ["dnsd_ortho", "sheaf_general"])
@@ -96,7 +107,7 @@ class Own(nn.Module):
 
 def test_a_users_model_is_checked_unless_it_is_tied_to_its_graph():
     data = small_data(NODES + 50)
-    with pytest.warns(UserWarning, match="triton back end is not checked, .* Own .*IndexError"):
+    with pytest.warns(RuntimeWarning, match="triton back end is not checked, .* Own .*IndexError"):
         dnsd.train_model(Own(NODES + 50), data, epochs=1)
     kernels.faults["triton", "forward"] = torch.neg
     with pytest.warns(RuntimeWarning, match="differs from the reference.* Own with"):
