@@ -1,5 +1,6 @@
 """Typed graphs, two-sided graphs and hypergraphs from training to predictions."""
 
+import contextlib
 import csv
 import io
 
@@ -40,11 +41,9 @@ def files_for(kind, place):
     return place / "ratings.csv", ends, {"bipartite": True, "task": "link", **timed}
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_the_run_folder_resumes_and_predicts(kind, tmp_path, monkeypatch, capsys):
-    path, shared, own = files_for(kind, tmp_path)
-    options = TINY | shared | own | {"epochs": 8, "options": {"dropout": 0.2}}
-    whole = dnsd.fit(path, **options)
+@contextlib.contextmanager
+def interrupted(monkeypatch):
+    """A run in here is stopped after its first few epochs, with a checkpoint."""
 
     def read_until_stopped(trainer, read=Trainer._read):
         read(trainer)
@@ -54,6 +53,16 @@ def test_the_run_folder_resumes_and_predicts(kind, tmp_path, monkeypatch, capsys
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
         patched.setattr(experiment, "CHECKPOINT_SECONDS", 0)
         patched.setattr(Trainer, "_read", read_until_stopped)
+        yield
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_run_folder_resumes_and_predicts(kind, tmp_path, monkeypatch, capsys):
+    path, shared, own = files_for(kind, tmp_path)
+    options = TINY | shared | own | {"epochs": 8, "options": {"dropout": 0.2}}
+    whole = dnsd.fit(path, **options)
+
+    with interrupted(monkeypatch):
         dnsd.fit(path, out=tmp_path / "run", **options)
     assert (tmp_path / "run" / "checkpoint.safetensors").exists()
     resumed = dnsd.fit(path, out=tmp_path / "run", resume=True, **options)

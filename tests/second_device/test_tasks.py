@@ -8,11 +8,9 @@ import dnsd
 from dnsd._nn.calling import Inputs
 from dnsd._nn.network import BodyOutput, Network, Shape
 from dnsd._tasks.graphs import POOLS
-from dnsd._training import experiment
-from dnsd._training.trainer import Trainer
 
 from ..quick_recipes import TASKS, data_for, task_flag
-from ..test_typed_runs import KINDS, files_for
+from ..test_typed_runs import KINDS, files_for, interrupted
 from . import runtime
 from .support import fitted, small_data
 
@@ -40,14 +38,7 @@ def test_a_task(kind, tmp_path, monkeypatch):
     )
     assert runtime.unordered_sums == []
 
-    def read_until_stopped(trainer, read=Trainer._read):
-        read(trainer)
-        if trainer.epoch > 1:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(experiment, "CHECKPOINT_SECONDS", 0)
-        patched.setattr(Trainer, "_read", read_until_stopped)
+    with interrupted(monkeypatch):
         fitted(data, out=tmp_path / "run", **options)
     resumed = fitted(data, out=tmp_path / "run", resume=True, **options)
     assert resumed._curves["train_loss"] == whole._curves["train_loss"]
