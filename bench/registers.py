@@ -1,6 +1,6 @@
 """Compiles the Triton kernels ahead of time, without a GPU, and tabulates what they take.
 
-    python -m bench.registers [--each | --all | --limits [--all] | --loops]
+    python -m bench.registers [--each | --all] [--limits | --loops]
 
 The launches are recorded from the back end itself, and Triton specialises each on its real
 arguments, so these are the kernels that a card would run. Exits non-zero if one fails to compile,
@@ -271,9 +271,9 @@ def usual(everything: bool) -> list[Work]:
     return work + every_launch([Case("inverse_root", TALL)], ["gfx90a"])
 
 
-def largest(everything: bool) -> list[Work]:
+def largest(everything: bool, targets: Collection[str]) -> list[Work]:
     """The largest tiles that the back end accepts, in float64. In part: those of the inverse root,
-    and on the MI250X each kernel's that need the most."""
+    and each kernel's that need the most."""
     d, tile = triton_launch.MOST_STALKS, triton_launch.WIDEST_TILE
     cases = [Case("inverse_root", (size, 1)) for size in (16, 32, d)]
     cases += [Case("full", (d, 2), LAPLACIAN), Case("nsd_nodes, d x d", (16, 16))]
@@ -293,7 +293,7 @@ def largest(everything: bool) -> list[Work]:
         cases += [Case(name, (16, 32)) for name in ("hidden full", "node_maps", "next_term")]
         cases += [Case("network", (8, 8)), Case("wave", (64, 128)), Case("bare_root", (16, 1))]
     cases = [case._replace(dtype=torch.float64) for case in cases]
-    return every_launch(cases, TARGETS if everything else ["gfx90a"])
+    return every_launch(cases, targets)
 
 
 def instruction_ratio(found: dict[Work, Needs]) -> float:
@@ -312,7 +312,7 @@ def print_table(rows: dict[str, dict[Any, Any]], columns: list[Any]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--each", action="store_true", help="each kernel, for gfx90a and sm_90")
+    parser.add_argument("--each", action="store_true", help="each kernel, on fewer targets")
     parser.add_argument("--all", action="store_true", help="every form that a layer launches")
     parser.add_argument("--limits", action="store_true", help="KiB shared, at the largest sizes")
     parser.add_argument("--loops", action="store_true", help="instructions for each edge and walk")
@@ -320,7 +320,7 @@ def main() -> int:
     if asked.loops:
         work = list(itertools.product(COUNTED, WALKS, TARGETS))
     elif asked.limits:
-        work = largest(asked.all)
+        work = largest(asked.all or asked.each, TARGETS if asked.all else ["gfx90a"])
     elif asked.each:
         work = every_launch([*plain_cases(), *TALL_CASES], MAIN_TARGETS)
     else:
