@@ -14,12 +14,12 @@ from .._tensors import cast, sum_type
 if TYPE_CHECKING:
     from torch_geometric.nn import GATConv
 
-UNHEARD = -1e30  # a score whose edge gets no weight
+MASKED_SCORE = -1e30  # the softmax gives its edge no weight
 
 
 class Edges(NamedTuple):
-    """A graph as `attend` takes it. Only dnsd's own calls of a model pass one, so a user's keep
-    all that PyG's layer can do, such as second derivatives."""
+    """A graph as `attend` takes it. Only dnsd's training and predicting pass one. A user who
+    calls the model gets PyG's layer, with its second derivatives."""
 
     graph: ops.Graph
     is_loop: Tensor  # [E + N, 1], for the edges of `graph.with_loops()`; False for the new ones
@@ -48,7 +48,7 @@ def attend(conv: "GATConv", x: Tensor, edges: Edges) -> Tensor:
     h = cast(projected, sum_type(projected.dtype)).unflatten(1, (conv.heads, conv.out_channels))
     scores = (h * conv.att_dst).sum(2), (h * conv.att_src).sum(2)
     looped = edges.graph.with_loops()
-    of_edges = h.new_zeros(looped.num_edges, conv.heads).masked_fill_(edges.is_loop, UNHEARD)
+    of_edges = h.new_zeros(looped.num_edges, conv.heads).masked_fill_(edges.is_loop, MASKED_SCORE)
     weights = ops.edge_softmax(looped, scores, of_edges, negative_slope=conv.negative_slope)
     heads = [
         ops.aggregate(state, looped, maps="identity", edge_weight=weight)

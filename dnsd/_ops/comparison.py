@@ -11,7 +11,7 @@ from .watching import KernelCall
 OUTPUT = "the output"
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 2e-3, torch.float16: 5e-2, torch.bfloat16: 0.2}
 LEAST_SHARE = 1e-3  # a gradient is measured against at least this share of all gradients' norm
-ROUNDING_MARGIN = 10  # how many times as far off as the reference on their device kernels may be
+ROUNDING_MARGIN = 10  # kernels may have this many times the error of the reference on their device
 
 Results = dict[str, Tensor]  # the output and each gradient, under words for a message
 
@@ -38,7 +38,8 @@ def mismatch_of(call: KernelCall, backend: str) -> str | None:
 
 
 def _both_passes(call: KernelCall, backend: str) -> Results:
-    """In float64 on the CPU. The output's gradient is random, and the same in each call."""
+    """The call's output and gradients on that back end, copied to the CPU in float64. The backward
+    pass starts from a random gradient, which is the same each time."""
     with use_backend(backend):
         out, leaves = call.run_again()
     direction = torch.randn(out.shape, generator=torch.Generator().manual_seed(0), device="cpu")
@@ -51,7 +52,7 @@ def _both_passes(call: KernelCall, backend: str) -> Results:
 
 
 def _largest_error(found: Results, exact: Results) -> _Error:
-    """NaN is an infinite error."""
+    """The largest relative error among the output and the gradients. NaN counts as infinite."""
     sizes = {name: tensor.norm() for name, tensor in exact.items()}
     of_gradients = torch.stack([size for name, size in sizes.items() if name != OUTPUT]).norm()
     errors = []

@@ -144,11 +144,12 @@ def _serve(pipe: Connection, resources: Resources) -> None:
 
 
 def _release_gpu_memory() -> None:
-    """Another worker's next run may need what torch would keep cached."""
+    """Hands back the GPU memory that torch keeps cached, which another worker may need."""
     if _gpus.runtime().is_initialized():
         gc.collect()
         with contextlib.suppress(RuntimeError):  # after a fault, which the outcome reports
-            # Before torch 2.13 each run's stream keeps these. Only a build for GPUs has any.
+            # Before torch 2.13, each run's stream leaves a cuBLAS workspace behind. A CPU build
+            # of torch lacks this function.
             getattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)()
             _gpus.runtime().empty_cache()
 

@@ -72,10 +72,9 @@ class Seats:
         return bool(self._free_slots(busy))
 
     def find(self, job: Job, source: Source, busy: Mapping[int, Seat]) -> Seat | None:
-        """A seat on the GPU that has the fewest runs; None if the job must wait for others."""
+        """A seat on the GPU that has the fewest runs; None if the job must wait for a whole one.
+        Call it only while `has_room`."""
         free = self._free_slots(busy)
-        if not free:
-            return None
         if not self.are_on_gpus:
             return Seat(job, free[0])
         slot = min(free, key=lambda slot: len(self._on_its_gpu(slot, busy)))

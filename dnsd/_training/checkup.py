@@ -31,7 +31,10 @@ NODES, FEATURES = 1000, 7
 EPOCHS = 20
 TYPES = (2, 3)  # of nodes and of edges, in a typed graph
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
-DNSD, ODD, NSD = (8, 8), (3, 6), (4, 16)  # the stalks of a state, and their width
+# The shapes of a state: its stalks, and their width.
+DNSD = (8, 8)
+NSD = (4, 16)
+PADDED = (3, 6)  # neither is a power of two
 
 
 class Site(NamedTuple):
@@ -189,7 +192,7 @@ CHECKS: dict[str, list[Check]] = {
         for kind in ("diagonal", "general", "orthogonal")
     ],
     "orthogonal maps": [
-        ModelCheck("dnsd_ortho", ODD, {"ortho_method": method}, torch.float64)
+        ModelCheck("dnsd_ortho", PADDED, {"ortho_method": method}, torch.float64)
         for method in ("qr", "cayley", "householder", "matrix_exp")
     ],
     "edge features": [
@@ -200,7 +203,7 @@ CHECKS: dict[str, list[Check]] = {
         ModelCheck("dnsd_diag", DNSD, dtype=dtype) for dtype in TOLERANCE if dtype != torch.float32
     ],
     "other forms": [
-        ModelCheck("dnsd_full", ODD, {"adj": False}),
+        ModelCheck("dnsd_full", PADDED, {"adj": False}),
         ModelCheck("sheaf_low_rank", options={"add_lp": True}),
         ModelCheck("sheaf_general_attention"),
     ],

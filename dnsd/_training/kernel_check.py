@@ -59,10 +59,9 @@ def _has_kernels(backend: str, device: str) -> bool:
 
 
 def _check(body: nn.Module, inputs: Inputs, backend: str, key: str | None) -> str | None:
-    """`find_mismatch`, which leaves no trace, unless it has passed before."""
+    """Calls `find_mismatch` without side effects, unless such a model has passed before."""
     x = inputs.x
-    of_graph = inputs.edge_weight is None, key and inputs.graph._known_symmetric()
-    checked = backend, key, x.device, x.dtype, of_graph  # all that decides which kernels run
+    checked = None if key is None else (backend, key, _kind_of(inputs))
     if checked in _passed:
         return None
     try:
@@ -74,9 +73,15 @@ def _check(body: nn.Module, inputs: Inputs, backend: str, key: str | None) -> st
         message = f"the {backend} back end is not checked, since {problem} ({_cause(error)})"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
         return None
-    if mismatch is None and key is not None:
+    if mismatch is None and checked is not None:
         _passed.add(checked)
     return mismatch
+
+
+def _kind_of(inputs: Inputs) -> Hashable:
+    """What, besides the model, decides which kernels run."""
+    has_weights = inputs.edge_weight is not None
+    return inputs.x.device, inputs.x.dtype, has_weights, inputs.graph._known_symmetric()
 
 
 def find_mismatch(body: nn.Module, inputs: Inputs, backend: str) -> str | None:

@@ -39,15 +39,15 @@ class _Moment:
     """A copy of the state, and of the GPU's generator."""
 
     def __init__(self, state: State, device: torch.device) -> None:
-        self._state = state
-        self._device = device
+        self.state = state
+        self.device = device
         self._generator = _gpus.runtime().get_rng_state(device)
         self.copies = {name: [t.detach().clone() for t in group] for name, group in state.items()}
 
     @torch.no_grad()
     def restore(self) -> None:
-        _gpus.runtime().set_rng_state(self._generator, self._device)
-        for name, group in self._state.items():
+        _gpus.runtime().set_rng_state(self._generator, self.device)
+        for name, group in self.state.items():
             for tensor, copy in zip(group, self.copies[name], strict=True):
                 tensor.copy_(copy)
 
@@ -60,20 +60,24 @@ def rehearse_and_record(plain: Epochs, recorder: Recorder, checked: State | None
     start = None if checked is None else _Moment(checked, recorder.device)
     recorder.rehearse(lambda: plain.run(REHEARSED_EPOCHS))
     replays = Epochs(*recorder.record(plain))
-    if checked is None or start is None:
-        return replays
+    if start is not None:
+        _check_against_plain_epochs(replays, start)
+    return replays
 
-    end = _Moment(checked, recorder.device)
+
+def _check_against_plain_epochs(replays: Epochs, start: _Moment) -> None:
+    """Replays the epochs that have run since `start`, and raises `WrongReplay` if they end
+    elsewhere. Either way the state is left as the plain epochs left it."""
+    end = _Moment(start.state, start.device)
     try:
         start.restore()
         replays.run(REHEARSED_EPOCHS)
-        for name, replayed in checked.items():
+        for name, replayed in start.state.items():
             error = _distance(replayed, end.copies[name])
             if not error <= TOLERANCE * _distance(start.copies[name], end.copies[name]):
                 raise WrongReplay(f"the first replay gave other {name} than plain epochs did")
     finally:
         end.restore()
-    return replays
 
 
 @torch.no_grad()
