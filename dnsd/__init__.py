@@ -1,6 +1,8 @@
 """Sheaf neural networks on fused kernels that store nothing per edge."""
 
-__version__ = "0.3.0"  # first, since the modules below read it
+from ._version import __version__ as __version__  # first, since the modules below read it
+
+# isort: split
 
 from . import distributed, ops, zoo
 from ._backends.choice import use_backend

@@ -1,25 +1,12 @@
-"""Give each model the same search on each graph, and tabulate the winners' test scores."""
+"""Runs `dnsd compare`: prints the table of the winners."""
 
 import argparse
 import contextlib
-from pathlib import Path
 
 from .._checks import check_count
 from .._sweep import report
 from .._sweep.comparison import Comparison
-from .engines import add_engine_flags, config_of, start_engine
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("config", help="a search's YAML file, with any number of graphs and models")
-    add("--out", type=Path, required=True, metavar="DIR", help="results go here, and resume here")
-    add("--trials", type=int, default=10, help="for each model on each graph (default: 10)")
-    add("--search-splits", type=int, default=1, metavar="N", help="a trial's splits (default: 1)")
-    add("--seed", type=int, default=0, help="of the sampler (default: 0)")
-    controls = "also run each winning sheaf model with identity maps, frozen maps, and no edges"
-    add("--controls", action="store_true", help=controls)
-    add_engine_flags(parser)
+from .engines import config_of, start_engine
 
 
 def run(arguments: argparse.Namespace) -> None:

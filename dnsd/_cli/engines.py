@@ -1,7 +1,6 @@
-"""The flags that `sweep`, `search` and `compare` share, and the engine that they ask for."""
+"""The config and the engine that the flags of `sweep`, `search` and `compare` ask for."""
 
 import argparse
-from pathlib import Path
 
 from .._backends import choice
 from .._checks import check_count, check_options
@@ -10,27 +9,6 @@ from .._sweep.config import Config, nested, read_config
 from .._sweep.driver import Engine
 from .._sweep.job import Resources
 from .._training.settings import SETTINGS, Settings, parse_assignment
-from .shared import add_device_flags, add_gpu_flags
-
-
-def add_engine_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--data", type=Path, metavar="DIR", help="look for the graphs' files here first")
-    add(
-        "--set",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="change a setting of the config, such as epochs=50 or options.dropout=0.2",
-    )
-    add("--retry-failed", action="store_true", help="run the failed runs again")
-    add("--quiet", action="store_true", help="no progress bar")
-    add_device_flags(parser)
-    add_gpu_flags(parser)
-    add("--workers", type=int, help="runs at a time (default: fill the cores, or a few per GPU)")
-    add("--threads", "--cpus-per-run", type=int, default=1, help="CPUs for each run (default: 1)")
-    add("--ray", metavar="ADDRESS", help="run on this Ray cluster; `local` starts one")
-    add("--gpus-per-run", type=float, default=0, help="with --ray; may be a fraction (default: 0)")
 
 
 def config_of(arguments: argparse.Namespace) -> Config:

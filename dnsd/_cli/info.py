@@ -1,4 +1,4 @@
-"""Show which back ends can run here, and why the others cannot."""
+"""Runs `dnsd info`: lists the back ends, and checks them if asked to."""
 
 import argparse
 import platform
@@ -11,16 +11,6 @@ from .._backends import choice
 from .._checks import check_choice
 from .._training import checkup
 from .._training.devices import choose_device
-from .shared import add_device_flags
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--check",
-        action="store_true",
-        help="hold the device's back ends, or the one that is named, to the reference",
-    )
-    add_device_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,24 +1,13 @@
-"""Parses the command line, and turns a user's mistake into one line on stderr."""
+"""Runs a command, and turns a user's mistake into one line on stderr."""
 
-import argparse
+import importlib
 import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 
-from .. import __version__
-from . import compare, info, predict, report, search, sweep, train
-
-COMMANDS = {
-    "train": train,
-    "predict": predict,
-    "sweep": sweep,
-    "report": report,
-    "search": search,
-    "compare": compare,
-    "info": info,
-}
+from .parser import COMMANDS as COMMANDS, parse
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
@@ -28,19 +17,14 @@ def _show_warning(message: Warning | str, *details: object, **more: object) -> N
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one of the `COMMANDS`, and returns the exit status."""
-    parser = argparse.ArgumentParser("dnsd", description="Train sheaf neural networks.")
-    parser.add_argument("--version", action="version", version=f"dnsd {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in COMMANDS.items():
-        own_parser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
-        command.add_arguments(own_parser)
-    parsed = parser.parse_args(arguments)
+    parsed = parse(arguments)
+    command = importlib.import_module(f".{parsed.command}", __package__)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # ids and labels may be in any script
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            COMMANDS[parsed.command].run(parsed)
+            command.run(parsed)
     except KeyboardInterrupt:
         print("dnsd: interrupted", file=sys.stderr)
         return 130

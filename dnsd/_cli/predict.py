@@ -1,4 +1,4 @@
-"""Predict the nodes, graphs or links of some data with the model in a run folder."""
+"""Runs `dnsd predict`: writes predictions or embeddings as CSV."""
 
 import argparse
 import csv
@@ -18,25 +18,9 @@ from .._training.devices import choose_device
 from .._training.load_model import load_model
 from .._training.stored_files import replacing
 from .._training.trained import FREE_OPTIONS, TrainedModel
-from .shared import add_device_flags, add_table_flags
 
 Row = list[str]
 START_OF_EMBEDDINGS = ["id", "h_1"]  # of their header, whose length depends on the model
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("run", type=Path, help="a folder written by `dnsd train --out`")
-    add("path", help="data of the kind that the run was trained on")
-    add("--model", metavar="NAME", help="for a run of your own model, its FILE.py:CLASS again")
-    add("--out", type=Path, help="the CSV to write (default: stdout)")
-    add("--overwrite", action="store_true", help="even if that is some other file")
-    states = "write the last hidden state instead; or with a FILE, there as well"
-    add("--embeddings", nargs="?", const=True, type=Path, metavar="FILE", help=states)
-    add("--pairs", metavar="FILE", help="for links: score the pairs of ids in this table")
-    add("--top", type=int, metavar="K", help="or list each node's K likeliest new links (10)")
-    add_table_flags(parser)
-    add_device_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,15 +1,9 @@
-"""Write the tables and plots of a sweep's stored runs, finished or not."""
+"""Runs `dnsd report`: prints the report that it writes."""
 
 import argparse
-from pathlib import Path
 
 from .._sweep import report
 from .._sweep.store import Store
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sweep", type=Path, help="a folder written by `dnsd sweep --out`")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="default: the sweep's folder")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,21 +1,11 @@
-"""Search for the settings that score best on validation, and write them as a preset."""
+"""Runs `dnsd search`: prints the best settings that it finds."""
 
 import argparse
 import contextlib
-from pathlib import Path
 
 from .._checks import check_count
 from .._sweep.search import Search
-from .engines import add_engine_flags, config_of, start_engine
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("config", help="a YAML file in which lists are choices, and {low, high, log} are ranges")
-    add("--out", type=Path, required=True, metavar="DIR", help="results go here, and resume here")
-    add("--trials", type=int, default=30, help="in all, with those in --out (default: 30)")
-    add("--seed", type=int, default=0, help="of the sampler (default: 0)")
-    add_engine_flags(parser)
+from .engines import config_of, start_engine
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,9 +1,9 @@
 """Flags that several commands take."""
 
 import argparse
+from pathlib import Path
 
-from .._backends.choice import NAMES
-from .._data.options import LAYOUTS
+from .names import BACKENDS, LAYOUTS
 
 
 def add_table_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -29,7 +29,7 @@ def add_table_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 
 def add_device_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--backend", choices=NAMES, help="default: DNSD_BACKEND, or auto")
+    parser.add_argument("--backend", choices=BACKENDS, help="default: DNSD_BACKEND, or auto")
     parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
 
@@ -46,3 +46,24 @@ def add_gpu_flags(parser: argparse.ArgumentParser) -> None:
         default=True,
         help="on a GPU, check the kernels and the first replay before trusting them (default: on)",
     )
+
+
+def add_engine_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that `sweep`, `search` and `compare` share."""
+    add = parser.add_argument
+    add("--data", type=Path, metavar="DIR", help="look for the graphs' files here first")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="change a setting of the config, such as epochs=50 or options.dropout=0.2",
+    )
+    add("--retry-failed", action="store_true", help="run the failed runs again")
+    add("--quiet", action="store_true", help="no progress bar")
+    add_device_flags(parser)
+    add_gpu_flags(parser)
+    add("--workers", type=int, help="runs at a time (default: fill the cores, or a few per GPU)")
+    add("--threads", "--cpus-per-run", type=int, default=1, help="CPUs for each run (default: 1)")
+    add("--ray", metavar="ADDRESS", help="run on this Ray cluster; `local` starts one")
+    add("--gpus-per-run", type=float, default=0, help="with --ray; may be a fraction (default: 0)")
