@@ -66,14 +66,17 @@ class Graph:
 
     @property
     def num_nodes(self) -> int:
+        """The number of nodes, N."""
         return self._rows[0].size
 
     @property
     def num_edges(self) -> int:
+        """The number of stored edges, E. An edge and its reverse count as two."""
         return self._rows[0].other.shape[0]
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the edges."""
         return self._rows[0].start.device
 
     @property
@@ -103,7 +106,7 @@ class Graph:
         return typed
 
     def with_loops(self) -> "Graph":
-        """With one more loop at each node, after the other edges. Any types give them 0."""
+        """This graph with one more loop at each node. The loops come last, and have the type 0."""
         if self.edge_type is not None:
             types = F.pad(self.edge_type, (0, self.num_nodes))
             return self._without_types().with_loops().with_types(types)
@@ -265,10 +268,12 @@ def edge_ends(
     all) of a graph over the rows of `x`."""
     graph = whole_graph(edge_index, x)
     ends = graph._incidence(flow).by_receiver.ends()
-    if edges is None:
-        return ends
-    chosen = torch.as_tensor(edges, device=graph.device)
-    count = graph.num_edges
+    return ends if edges is None else ends[:, chosen_edges(edges, graph.num_edges, graph.device)]
+
+
+def chosen_edges(edges: Tensor | Sequence[int], count: int, device: torch.device) -> Tensor:
+    """A user's choice among that many edges, checked, as a tensor of indices or a mask."""
+    chosen = torch.as_tensor(edges, device=device)
     if chosen.dtype == torch.bool:
         fits = chosen.shape == (count,)
     else:
@@ -278,7 +283,7 @@ def edge_ends(
         fits = are_whole and chosen.dim() == 1 and are_in_range
     if not fits:
         raise IndexError(f"edges must be a mask of, or indices into, {count} edges, not {edges}")
-    return ends[:, chosen]
+    return chosen
 
 
 def is_sparse(edge_index: object) -> TypeGuard[Tensor]:

@@ -1,10 +1,12 @@
 """Full-batch training of one graph across the ranks of `torch.distributed`.
 
-share = GraphShare(edge_index, num_nodes, flow="target_to_source")
-x, y = x[share.nodes], y[share.nodes]
-loss = F.cross_entropy(model(x, share), y, reduction="sum") / num_nodes
-loss.backward()
-sum_gradients(model)
+Every rank runs:
+
+    share = GraphShare(edge_index, num_nodes, flow=model.flow)
+    x, y = x[share.nodes], y[share.nodes]
+    loss = F.cross_entropy(model(x, share), y, reduction="sum") / num_nodes
+    loss.backward()
+    sum_gradients(model)
 """
 
 from ._ranks.group import sum_gradients

@@ -29,7 +29,7 @@ class Draw(NamedTuple):
 
     @classmethod
     def new(cls, device: torch.device | str = "cpu", seed: int | None = None) -> "Draw":
-        """With that seed, or else with one from torch's generator."""
+        """Makes a draw with that seed, or else with one from torch's generator."""
         if seed is None:
             return cls(draw_seed(device))
         check_count("seed", seed, least=0)

@@ -38,7 +38,9 @@ def aggregate_function(
     chunk_size: int | None = None,
     flow: str = "source_to_target",
 ) -> Tensor:
-    """out_i = Σ_e w_e function(*receivers' rows i, *senders' rows j, *edges' rows e).
+    """Sums your own function of each edge over the edges that a node receives::
+
+        out_i = Σ_e w_e function(*receivers' rows i, *senders' rows j, *edges' rows e)
 
     The function is called on chunks of edges, and again in the backward pass with the same random
     numbers, so nothing is kept for each edge. It must treat each row on its own, and return one
@@ -67,7 +69,9 @@ def edge_values(
     chunk_size: int | None = None,
     flow: str = "source_to_target",
 ) -> Tensor:
-    """out_e = function(*receivers' rows i, *senders' rows j, *edges' rows e), in the edges' order.
+    """Computes your own function of each edge, in the edges' order::
+
+        out_e = function(*receivers' rows i, *senders' rows j, *edges' rows e)
 
     It is `aggregate_function` without the sum, so only its result takes memory for each edge.
     """

@@ -1,5 +1,6 @@
 """The public sums over a node's edges."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from .._backends.stages import Stages
 from .._bipartite import Bipartite, bipartite_graph
 from .._checks import check_count, check_flags, check_matches, check_state, check_tensor
 from .._graph import Graph, weighted_graph, whole_graph
+from .._recording import GraphSheaf, HeldMaps, RawMaps, is_recording, note_sheaf
 from .._tensors import sum_type
 from .aggregate import AGGREGATE, run_aggregate
 from .ends import AnyGraph, Pair, checked_ends
@@ -42,7 +44,9 @@ def aggregate(
     stalk_weight: Tensor | None = None,
     flow: str = "source_to_target",
 ) -> Tensor:
-    """out_i = Σ_e w_e Aᵀ Φ(B X_j), or with `laplacian` Σ_e w_e Aᵀ Φ(A X_i - B X_j).
+    """Sums the sheaf messages that each node i receives from its senders j, [N, d, f]::
+
+        out_i = Σ_e w_e Aᵀ Φ(B X_j)      or with laplacian      Σ_e w_e Aᵀ Φ(A X_i - B X_j)
 
     Args:
         a: (P, Q), both [N, width], for A = map(P_i + Q_j).
@@ -69,6 +73,21 @@ def aggregate(
     if a is None and b is None and family == IDENTITY:
         a = b = (x.new_empty(x.shape[0], 0),) * 2
     pa, qa, pb, qb = checked_pairs(x, "x", a=a, b=b)
+    if is_recording() and family != IDENTITY:  # a plain sum over neighbours is no sheaf layer
+        part = RawMaps(
+            (pa, qa),
+            (pb, qb),
+            family,
+            x.shape[1],
+            edge_weight=edge_weight,
+            edge_attr=edge_attr,
+            edge_linear=edge_linear,
+            edge_type=edge_type,
+            hidden=hidden,
+            tanh=tanh,
+            stalk_weight=stalk_weight,
+        )
+        note_sheaf(x, functools.partial(GraphSheaf, graph, [part], flow))
     x = graph.extend(x)
     raw = graph.extend(torch.stack([pa, pb, qa, qb], dim=1))
     terms = LAPLACIAN if laplacian else ADJACENCY
@@ -142,6 +161,8 @@ def aggregate_maps(
     for name, value in (("a", a), ("b", b)):
         check_tensor(name, value, graph.num_edges, *sides)
         check_matches(name, value, "x", x)
+    if is_recording():
+        note_sheaf(x, functools.partial(GraphSheaf, graph, [HeldMaps(a, b, edge_weight)], flow))
     pairs = torch.stack([a, b], dim=1).flatten(2)
     incidence = graph._incidence(flow)
     terms = LAPLACIAN if laplacian else ADJACENCY

@@ -21,9 +21,10 @@ from .partition import partition
 class GraphShare(Graph):
     """This rank's nodes of a graph, and the edges into them. It keeps nothing of the whole.
 
-    Every rank builds one from the same arguments. The sheaf layers and models take it in place of
-    `edge_index`, with the rows `nodes` of the features, and return those rows of their output. All
-    ranks must run the same layers, forwards and backwards.
+    Every rank builds one from the same arguments. `DNSDConv`, the NSD layers and their models take
+    it in place of `edge_index`, with the rows `nodes` of the features, and return those rows of
+    their output. Most of the zoo needs the whole graph. All ranks must run the same layers,
+    forwards and backwards.
 
     Args:
         edge_index: [2, E], the whole graph's. The share is on its device.
