@@ -302,6 +302,22 @@ def instruction_ratio(found: dict[Work, Needs]) -> float:
     return full / diagonal
 
 
+def legend(limits: bool, loops: bool) -> str:
+    """What the cells of the table hold."""
+    if loops:
+        return (
+            "Instructions that a warp runs for each edge, at 8 x 8 in float32: the forward pass / "
+            "the backward pass by receiver / by sender."
+        )
+    if limits:
+        return "The most KiB of shared memory that a kernel needs at the largest sizes, in float64."
+    shapes = " / ".join(f"{d} x {f}" for d, f in (*SHAPES, TALL))
+    return (
+        f"The most registers per thread among a kernel's forms, at d x f = {shapes}. "
+        "A size at which a kernel was not compiled is left out."
+    )
+
+
 def print_table(rows: dict[str, dict[Any, Any]], columns: list[Any]) -> None:
     print(f"| kernel | {' | '.join(TARGETS)} |\n|{'---|' * (len(TARGETS) + 1)}")
     for name, row in rows.items():
@@ -346,6 +362,7 @@ def main() -> int:
             faults.append(f"{case} spills {needs.spilled} on {target}: {launch}")
         if needs.has_short_offsets != target.startswith("gfx") and not case.is_large:
             faults.append(f"{case} is not specialised on {target} as a real launch is")
+    print(legend(asked.limits, asked.loops), end="\n\n")
     print_table(rows, [0] if asked.limits else [*WALKS] if asked.loops else [*SHAPES, TALL])
     print(f"\nTriton {importlib.metadata.version('triton')}")
     if not asked.limits:
