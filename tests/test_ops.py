@@ -231,7 +231,7 @@ def test_a_users_function_is_called_again_on_the_back_end_of_its_pass(route, mon
 def test_the_layers_use_nothing_that_an_outside_author_lacks():
     """Besides `dnsd.ops`, they import only helpers in plain torch."""
     helpers = {"_checks", "_declaration", "_edge_types", "_json", "_parts", "_tensors"}
-    helpers |= {"_elimination", "_gpus"}
+    helpers |= {"_elimination", "_gpus", "_recording"}
     private = [*vars(dnsd.Graph), *vars(dnsd.Graph(EDGE_INDEX, NODES))]
     private = {name for name in private if re.match("_[a-z]", name)}
     layers = [*ROOT.glob("dnsd/_nn/*.py"), *ROOT.glob("dnsd/zoo/**/*.py")]
@@ -245,7 +245,9 @@ def test_the_layers_use_nothing_that_an_outside_author_lacks():
                 names = {alias.name for alias in node.names}
                 allowed = {None: {"ops", "zoo"}, "zoo": {"_pyg"}, "ops": set(ops.__all__)}
                 allowed["_bipartite"] = {"Bipartite"}  # the type of what `ops` returns
-                allowed = allowed if path in layers else {"ops": {"Graph"}}  # for a type
+                allowed["_sheaves.model"] = {"SheafModel"}  # whose methods only look at a pass
+                if path not in layers:  # a helper names only the types of the operators' arguments
+                    allowed = {"ops": {"Draw", "Graph", "Maps"}, "_bipartite": {"Bipartite"}}
                 assert node.module in helpers or names <= allowed[node.module], (path, names)
 
 

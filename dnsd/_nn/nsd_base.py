@@ -1,5 +1,7 @@
 """What the NSD layers share."""
 
+import functools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -14,6 +16,7 @@ from .._edge_types import (
     with_type_columns,
 )
 from .._parts import is_plain, plain_layers, reset_parts, warn_called, weight_and_bias
+from .._recording import GraphSheaf, HeldMaps, is_recording, note_sheaf
 from .._tensors import SATURATED, cast, constants, node_raw, pairs, square, sum_type, take
 from ..ops import Graph, Maps, edge_ends, weighted_graph
 from .inputs import chosen_attr, edge_mask_holder, edge_terms, weight_and_attr
@@ -221,6 +224,9 @@ class BaseNSDConv(nn.Module):
         edge_attr: Tensor | None,
     ) -> Tensor:
         """The layer through `get_map_products`, with memory for each edge."""
+        if is_recording() and self._has_own_products():
+            arguments = x_feat, graph, edge_weight, edge_attr
+            note_sheaf(x_stalk, functools.partial(self._held_sheaf, *arguments))
         given = {"edge_attr": edge_attr, "edge_type": graph.edge_type}  # an override may lack these
         features = {name: value for name, value in given.items() if value is not None}
         own, cross = self.get_map_products(graph.extend(x_feat), graph.edge_index, **features)
@@ -235,6 +241,18 @@ class BaseNSDConv(nn.Module):
         return ops.nsd_step(
             x_stalk, laplacian, self.W1, self.W2, self.alpha, eps=self._step_eps(), dropout=rate
         )
+
+    def _held_sheaf(
+        self, x_feat: Tensor, graph: Graph, edge_weight: Tensor | None, edge_attr: Tensor | None
+    ) -> GraphSheaf:
+        """The sheaf of generators that must be called, for a recording."""
+        family, raw = self._family(), self._edge_raw(x_feat, graph, None, edge_attr, None)
+        a, b = (family.build(part, self.stalk_dim) for part in raw)
+        weight = edge_weight
+        if family.gated:
+            weight = family.gate(*raw) * (1 if edge_weight is None else edge_weight)
+        parts = [HeldMaps(a, b, weight)]
+        return GraphSheaf(graph, parts, fixed_stalks=self._signs, fixed_weight=edge_weight)
 
     def get_map_products(
         self,
@@ -287,10 +305,14 @@ class BaseNSDConv(nn.Module):
         gate_is_plain = not self._family().gated or is_plain(self.weight_generator, nn.Linear)
         return gate_is_plain and plain_layers(self.map_generator, nn.Linear)
 
+    def _has_own_products(self) -> bool:
+        """Whether `get_map_products` is this class's, and no override."""
+        is_inherited = type(self).get_map_products is BaseNSDConv.get_map_products
+        return is_inherited and "get_map_products" not in self.__dict__
+
     def _can_fuse(self) -> bool:
         """Whether nobody could tell the fused operator from calls of the layer's own parts."""
-        is_inherited = type(self).get_map_products is BaseNSDConv.get_map_products
-        if not is_inherited or "get_map_products" in self.__dict__:
+        if not self._has_own_products():
             return False
         if not self._generators_are_plain():
             warn_called("a layer's map_generator or weight_generator")

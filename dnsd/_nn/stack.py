@@ -1,4 +1,4 @@
-"""What the sheaf models share: their entry points, and the ways to look inside them."""
+"""What the DNSD paper's sheaf models and `NSDModel` share: their entry points."""
 
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from .._checks import check_choice, check_fits, check_tensor
-from .._declaration import BuiltInModel
 from .._edge_types import typed_graph
 from .._parts import reset_parts
+from .._recording import noted
+from .._sheaves.model import SheafModel
 from ..ops import Graph, dirichlet_energy, weighted_graph
 from .inputs import weight_and_attr
 
@@ -22,8 +23,11 @@ class Edges(NamedTuple):
     attr: Tensor | None
 
 
-class SheafStack(BuiltInModel):
-    """A model of sheaf layers. A subclass gives the states, the read-out and the maps."""
+class SheafStack(SheafModel):
+    """A model of sheaf layers. A subclass gives the states, the read-out and the maps.
+
+    Three of the ways to look inside it do not call `forward`, so an override of that may use them.
+    """
 
     num_layers: int
     edge_dim: int | None = None
@@ -75,7 +79,7 @@ class SheafStack(BuiltInModel):
     ) -> Tensor:
         """Features [N, inputs], dense or sparse, to logits [N, outputs]."""
         edges = self._checked(x, edge_index, edge_weight, edge_attr, edge_type)
-        return self._read_out(self._states(x, edges))
+        return self._read_out(noted(self._states(x, edges)))
 
     def forward_with_intermediates(
         self,
@@ -106,7 +110,7 @@ class SheafStack(BuiltInModel):
         edges = self._checked(x, edge_index, edge_weight, edge_attr, edge_type)
         return torch.stack([dirichlet_energy(h, edges.graph) for h in self._states(x, edges)])
 
-    def restriction_maps(
+    def restriction_maps(  # type: ignore[override]
         self,
         x: Tensor,
         edge_index: Tensor | Graph,

@@ -1,5 +1,6 @@
 """`dnsd_layer`: a whole DNSD layer, by the fastest route that its parts allow."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,8 +22,10 @@ from .._bipartite import Bipartite, bipartite_graph
 from .._checks import check_choice, check_flags, check_state, check_tensor
 from .._graph import Graph, receiver_row, weighted_graph
 from .._parts import is_plain, warn_called, weight_and_bias
+from .._recording import is_recording, note_sheaf
 from .._tensors import cast, is_tracing, pairs, sum_type, take, without_autocast
 from .aggregate import run_aggregate
+from .described import dnsd_sheaf
 from .diffuse import DIFFUSE, DNSD_LAYER, TYPED_DNSD_LAYER, UPDATE, Affine, Diffuse
 from .dropout import dropout
 from .features import check_features, features_of
@@ -110,6 +113,21 @@ def dnsd_layer(
         b = a if target is source else _linear(target, x.dtype)
     called_gate = gate if fused_gate.weight is None else None
     is_one_op = a.weight is not None and mlp is None and called_gate is None
+    if is_recording() and isinstance(graph, Graph):
+        describe = functools.partial(
+            dnsd_sheaf,
+            x,
+            graph,
+            flow,
+            maps,
+            affine=None if a.weight is None else (a, b),
+            builders=(source, target),
+            edge_weight=edge_weight,
+            edge_attr=edge_attr,
+            edge_linear=edge_linear,
+            edge_type=edge_type,
+        )
+        note_sheaf(x, describe)
 
     norm_mode = "stalk" if norm_stalks else "embedding"
     form = UpdateForm(odd, as_printed, "none" if fused_norm.weight is None else norm_mode)

@@ -1,5 +1,6 @@
 """`held_nsd_layer`: an NSD layer whose maps the caller holds, with a matrix for each edge."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -11,8 +12,10 @@ from .._backends.maps import GIVEN
 from .._backends.stages import Stages
 from .._checks import check_flags, check_matches, check_tensor
 from .._graph import Graph, whole_graph
+from .._recording import is_recording, note_sheaf
 from .._tensors import cast, constants, sum_type
 from . import dropout as dropping
+from .described import held_sheaf
 from .inverse_root import inverse_root
 from .node_maps import blocks_times
 from .nsd_layer import STAGED_NSD_LAYER, checked_stalks, nsd_step
@@ -52,6 +55,8 @@ def held_nsd_layer(
     check_matches("maps", maps, "x", x)
     if clamp and is_product:
         raise ValueError("clamp is for maps that are not orthogonal, which are [E, 2, d, d]")
+    if is_recording():
+        note_sheaf(x, functools.partial(held_sheaf, graph, maps, signs))
 
     backend = choice.resolve(x)
     if backend != "cpp":

@@ -1,5 +1,6 @@
 """The sheaf Laplacian, from node-level values."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,8 +14,10 @@ from .._backends.reference_stages import polynomial_of
 from .._backends.stages import Polynomial, Stages
 from .._checks import check_count, check_flags, check_matches, check_state, check_tensor
 from .._graph import Graph, weighted_graph
+from .._recording import Describe, is_recording, note_sheaf
 from .._tensors import cast, sum_type, take, without_autocast
 from .aggregate import run_aggregate, stream
+from .described import symmetric_sheaf
 from .draws import Draw, with_draw
 from .edge_blocks import Blocks, normalised
 from .ends import Pair
@@ -76,6 +79,8 @@ class SheafLaplacian:
         root: the same for S. With these two, the normalisation is your own.
     """
 
+    _describe: Describe | None = None  # for a recording, until the first state comes
+
     def __init__(
         self,
         edge_index: Tensor | Graph,
@@ -136,6 +141,23 @@ class SheafLaplacian:
         self._wide = wide = working_type(p, family, weight)
         self._own_degree = self._checked_diagonal("degree", degree)
         self._own_root = self._checked_diagonal("root", root)
+        if is_recording():
+            self._describe = functools.partial(
+                symmetric_sheaf,
+                graph,
+                (p, q),
+                flow,
+                self._signs,
+                edge_linear,
+                maps=family,
+                num_stalks=num_stalks,
+                edge_weight=weight,
+                edge_attr=edge_attr,
+                edge_type=edge_type,
+                hidden=hidden,
+                tanh=tanh,
+                draw=draw,
+            )
 
         if features is not None and wide != sum_type(p.dtype):
             attr, linear, learns_attr = features
@@ -216,13 +238,13 @@ class SheafLaplacian:
 
     def __call__(self, x: Tensor) -> Tensor:
         """L X, for a state [N, d + fixed stalks, f] of any f."""
-        self._check_state(x)
+        self._accept(x)
         with without_autocast(x):
             return cast(self._apply_to_all(cast(x, self._wide)), x.dtype)
 
     def adjacency(self, x: Tensor) -> Tensor:
         """Σ_e w_e S_i Aᵀ B S_j X_j, which is the term that L X subtracts."""
-        self._check_state(x)
+        self._accept(x)
         if self._function is not None:
             raise ValueError("with an edge_function L is not linear, and so has no adjacency")
         with without_autocast(x):
@@ -251,7 +273,7 @@ class SheafLaplacian:
             coefficients: [K + 1].
             recurrence: (a_k, b_k, c_k) for each of K steps; T_(-1) is 0. By default T_k = L^k X.
         """
-        self._check_state(x)
+        self._accept(x)
         if self._function is not None:
             raise ValueError("with an edge_function L is not linear, and so has no polynomial")
         with without_autocast(x):
@@ -269,9 +291,13 @@ class SheafLaplacian:
                 parts.append(self._polynomial(z[:, self._d + k, None], stalk, sign, theta, steps))
             return cast(torch.cat(parts, dim=1), x.dtype)
 
-    def _check_state(self, x: Tensor) -> None:
+    def _accept(self, x: Tensor) -> None:
+        """Checks a state. A recording learns of the sheaf with the first one."""
         check_state(x, self._graph.num_nodes, self._d + len(self._signs))
         check_matches("x", x, "a[0]", self._like)
+        if self._describe is not None and is_recording():
+            note_sheaf(x, self._describe)
+            self._describe = None
 
     def _is_one_op(self) -> bool:
         """Whether the polynomial's op can take this Laplacian."""

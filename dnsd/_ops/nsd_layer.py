@@ -1,5 +1,6 @@
 """`nsd_layer`: a whole NSD layer, in one op where the back end has one."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +16,10 @@ from .._backends.maps import Maps, as_maps
 from .._backends.stages import Stages
 from .._checks import check_count, check_flags, check_probability, check_state, check_tensor
 from .._graph import Graph, weighted_graph
+from .._recording import is_recording, note_sheaf
 from .._tensors import cast, node_raw, sum_type, without_autocast
 from . import dropout as dropping
+from .described import nsd_sheaf
 from .draws import Draw, with_draw
 from .features import features_of
 from .laplacian import SheafLaplacian, can_bind, check_clamp, working_type
@@ -137,6 +140,26 @@ def nsd_layer(
         )
         stages = with_draw(stages, draw, graph, family, features is not None)
         stages = with_function(stages, edge_function, x, graph.num_edges) or Stages()
+    if is_recording():
+        describe = functools.partial(
+            nsd_sheaf,
+            graph,
+            u,
+            weight,
+            bias,
+            flow=flow,
+            fixed_stalks=signs,
+            maps=family,
+            num_stalks=d,
+            edge_weight=edge_weight,
+            edge_attr=edge_attr,
+            edge_linear=edge_linear,
+            edge_type=edge_type,
+            hidden=hidden,
+            tanh=tanh,
+            draw=draw,
+        )
+        note_sheaf(x, describe)
 
     backend = choice.resolve(x)
     clamps = clamp and can_bind(graph, edge_weight, features, stages)
@@ -162,6 +185,7 @@ def nsd_layer(
             edge_function=_in_type(edge_function, x, wide),
             flow=flow,
         )
+        sheaf._describe = None  # it has been noted, with the layer's own state
         operator = sheaf if laplacian else sheaf.adjacency
         return nsd_step(x, operator, w1, w2, alpha, eps=eps, dropout=dropout)
 

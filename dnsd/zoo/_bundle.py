@@ -1,6 +1,7 @@
 """*Bundle Neural Networks* (Bamberger, Barbero, Dong and Bronstein, 2024)."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,14 @@ from torch import Tensor, nn
 from .. import ops
 from .._checks import check_choice, check_counts
 from .._parts import as_it_is_now, is_plain, weight_and_bias
+from .._recording import (
+    GraphSheaf,
+    is_recording,
+    maps_of_nodes,
+    note_end,
+    note_sheaf,
+    note_state,
+)
 from ._lean import in_chunks, lean, takes_chunks
 from ._model import Dropout, Model, Options
 from ._neighbours import neighbour_mean
@@ -136,12 +145,22 @@ class Angles(nn.Module):
         return self.output_linear(self.output_normalization(h))
 
 
+def _rotations(angles: Tensor) -> Tensor:
+    """The four entries of the rotation by each angle, [n, 4]."""
+    cos, sin = angles.cos().flatten(), angles.sin().flatten()
+    return torch.stack([cos, -sin, sin, cos], dim=1)
+
+
 def turn(h: Tensor, angles: Tensor) -> Tensor:
     """Views a node as bundles x 2 x features, and rotates each bundle by its angle."""
-    cos, sin = angles.cos().flatten(), angles.sin().flatten()
-    rotations = torch.stack([cos, -sin, sin, cos], dim=1)
     bundles = h.unflatten(1, (angles.shape[1], 2, -1)).flatten(0, 1)
-    return ops.apply_node_maps(bundles, rotations, maps="full", tanh=False).view(h.shape)
+    return ops.apply_node_maps(bundles, _rotations(angles), maps="full", tanh=False).view(h.shape)
+
+
+def _described(graph: ops.Graph, angles: Tensor) -> GraphSheaf:
+    """The sheaf with A = Q_i and B = Q_j, in which each bundle is two stalks."""
+    of_bundles = (_rotations(column).unflatten(1, (2, 2)) for column in angles.unbind(1))
+    return GraphSheaf(graph, [maps_of_nodes(q, q, 2 * k) for k, q in enumerate(of_bundles)])
 
 
 class BUNNModel(Model):
@@ -189,9 +208,16 @@ class BUNNModel(Model):
         graph = self._graph(x, edge_index)
         input_dropout = self.options.input_dropout if self.training else 0.0
         h = F.gelu(self.drop(ops.encode(self.input_linear, x, input_dropout)))
+        stalks = 2 * self.options.num_bundles
+        shape = stalks, self.options.hidden_dim // stalks
+        note_state(h.unflatten(1, shape))
         for block, computer in zip(self.residual_modules, self.enc_computers, strict=True):
             angles = self._angles(computer, h, graph)
+            if is_recording():
+                note_sheaf(h, functools.partial(_described, graph, angles))
             h = h + lean(as_it_is_now(block, self._step), h, block, angles, graph)
+            note_state(h.unflatten(1, shape))
+        note_end()
         return self.output_linear(self.output_normalization(h)).squeeze(1)
 
     def _angles(self, computer: nn.Module, h: Tensor, graph: ops.Graph) -> Tensor:

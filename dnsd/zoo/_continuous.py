@@ -1,6 +1,7 @@
 """The continuous form of *Neural Sheaf Diffusion* (Bodnar et al., 2022)."""
 
 import dataclasses
+import functools
 import types
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from .. import ops
 from .._checks import check_choice, check_flags
 from .._parts import as_it_is_now
+from .._recording import is_recording, note_sheaf, note_state
 from ._model import mix
 from ._sheaf import SheafDiffusion, SheafOptions
 
@@ -69,6 +71,15 @@ class ContinuousSheafDiffusion(SheafDiffusion):
         self.odeblock = nn.ModuleDict({"odefunc": parts})
 
     def _diffuse(self, x: Tensor, graph: ops.Graph) -> Tensor:
+        """To a recording all of it is one layer, with the sheaf at the time 0."""
+        if is_recording():
+            learners = self.sheaf_learner, self.weight_learner
+            note_sheaf(x, functools.partial(self._described, x.flatten(1), graph, *learners))
+        last = self._last_state(x, graph)
+        note_state(last)
+        return last
+
+    def _last_state(self, x: Tensor, graph: ops.Graph) -> Tensor:
         if self.options.max_t == 0 or x.shape[0] == 0:
             return x
         if torch.compiler.is_compiling():  # it cannot trace steps that depend on values

@@ -1,6 +1,7 @@
 """*Cooperative Sheaf Neural Networks* (Ribeiro, Tenório, Belieni, Souza and Mesquita, 2025)."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -11,6 +12,14 @@ from torch import Tensor, nn
 from .. import ops
 from .._checks import check_choice, check_counts
 from .._parts import reset_parts
+from .._recording import (
+    GraphSheaf,
+    is_recording,
+    maps_of_nodes,
+    note_end,
+    note_sheaf,
+    note_state,
+)
 from ._model import Dropout, LeftWeights, Model, RightWeights, StalkOptions, leak, mix
 from ._orthogonal import ORTHOGONAL, orthogonal_width
 
@@ -120,6 +129,8 @@ class CooperativeLayer(nn.Module):
     def forward(self, x: Tensor, graph: ops.Graph) -> Tensor:
         p_out, t = self.out_maps_learner(x.flatten(1), graph)
         p_in, s = self.in_maps_learner(x.flatten(1), graph)
+        if is_recording():
+            note_sheaf(x, functools.partial(self._described, graph, (p_out, t), (p_in, s)))
         m = ops.weighted_degree(graph, x.shape[0], flow=FLOW)
         n = ops.weighted_degree(graph, x.shape[0])
         z = mix(x, self.lin_left_weights, self.lin_right_weights).to(t.dtype)
@@ -131,6 +142,13 @@ class CooperativeLayer(nn.Module):
             own = ops.apply_node_maps(z, degree, tanh=False)
             z = own.add_(turn(heard, p_out, -r * t, self.options.orth, back=True))
         return leak(x, self.epsilons, self.options.act(self.drop(z.to(x.dtype))))
+
+    def _described(self, graph: ops.Graph, *learned: tuple[Tensor, Tensor]) -> GraphSheaf:
+        """The sheaf with A = T_i and B = S_j, from the parameters and the scales of T and of S."""
+        d, like = self.options.d, learned[0][1]
+        eyes = torch.eye(d, dtype=like.dtype, device=like.device).expand(len(like), d, d)
+        a, b = (turn(eyes, p, scale, self.options.orth, back=False) for p, scale in learned)
+        return GraphSheaf(graph, [maps_of_nodes(a, b)], FLOW)
 
 
 class CSNN(Model):
@@ -181,11 +199,14 @@ class CSNN(Model):
         options = self.options
         graph = self._graph(x, edge_index)
         h = options.act(ops.encode(self.lin1, x, self.input_drop.rate()))
+        shape = options.d, options.hidden_channels
+        note_state(h.unflatten(1, shape))
         for position, layer in enumerate(self.coop_layers):
-            state = self.drop(h).unflatten(1, (options.d, options.hidden_channels))
-            h = layer(state, graph).flatten(1)
+            h = layer(self.drop(h).unflatten(1, shape), graph).flatten(1)
             if options.layer_norm:
                 h = self.layer_norms[position](h)
             if options.batch_norm:
                 h = self.batch_norm[position](h)
+            note_state(h.unflatten(1, shape))
+        note_end()
         return self.mlp(h)

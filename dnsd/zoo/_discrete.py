@@ -1,5 +1,6 @@
 """*Neural Sheaf Diffusion* (Bodnar, Di Giovanni, Chamberlain, Liò and Bronstein, 2022)."""
 
+import functools
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 
 from .. import ops
 from .._edge_types import type_terms
+from .._recording import is_recording, note_sheaf, note_state
 from ._model import LeftWeights, RightWeights, leak, mix
 from ._sheaf import Learner, SheafDiffusion, SheafOptions
 
@@ -44,11 +46,14 @@ class DiscreteSheafDiffusion(SheafDiffusion):
                 h = self.drop(x.flatten(1)) if layer else x.flatten(1)
                 gate = self.weight_learners[layer] if self._gated else None
                 sheaf = self.sheaf_learners[layer]
-                if self._is_nsd_layer():
-                    x = self._nsd_layer(x, h, graph, sheaf, gate, layer)
-                    continue
-                laplacian = self._laplacian(h, graph, sheaf, gate)
-            x = leak(x, eps, self._act(self._filter(x, laplacian, graph, layer), inplace=True))
+                laplacian = None if self._is_nsd_layer() else self._laplacian(h, graph, sheaf, gate)
+            if is_recording():
+                note_sheaf(x, functools.partial(self._described, h, graph, sheaf, gate))
+            if laplacian is None:
+                x = self._nsd_layer(x, h, graph, sheaf, gate, layer)
+            else:
+                x = leak(x, eps, self._act(self._filter(x, laplacian, graph, layer), inplace=True))
+            note_state(x)
         return x
 
     def _filter(

@@ -23,8 +23,8 @@ from .._checks import (
     check_tensor,
     stalk_width,
 )
-from .._declaration import BuiltInModel
 from .._parts import reset_parts
+from .._sheaves.model import SheafModel
 from ._lean import lean
 from ._orthogonal import ORTHOGONAL
 
@@ -71,7 +71,7 @@ class StalkOptions(Options):
         check_choice("orth", self.orth, ORTHOGONAL)
 
 
-class Model(BuiltInModel):
+class Model(SheafModel):
     """A published model. `options` holds its settings, as an instance of the class's `_Options`."""
 
     options: Any

@@ -13,6 +13,7 @@ from .. import ops
 from .._checks import check_choice
 from .._edge_types import new_type_weight, reset_type_weight, type_terms, typed_graph
 from .._parts import belongs_to, reset_parts
+from .._recording import GraphSheaf, RawMaps, note_end, note_state
 from .._tensors import constants
 from ._model import Dropout, Model, StalkOptions
 from ._orthogonal import ORTHOGONAL, lower_triangle, orthogonal_width
@@ -59,6 +60,12 @@ class Learner(nn.Module):
     def reset_parameters(self) -> None:
         reset_parts(self)
         reset_type_weight(self.of_types)
+
+
+def _raw_of_nodes(h: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """P and Q, such that weight [h_i ; h_j] = P_i + Q_j."""
+    p, q = F.linear(h, torch.cat(weight.chunk(2, dim=1))).tensor_split(2, dim=1)
+    return p, q
 
 
 class SheafDiffusion(Model):
@@ -117,14 +124,17 @@ class SheafDiffusion(Model):
         h = self.drop(self._embed(x))
         if self.lin12 is not None:
             h = self.lin12(h)
-        state = self._diffuse(h.unflatten(1, self._shape), graph)
+        state = h.unflatten(1, self._shape)
+        note_state(state)
+        state = self._diffuse(state, graph)
+        note_end()
         return self.lin2(state.flatten(1))
 
     def _embed(self, x: Tensor) -> Tensor:
         return self._act(ops.encode(self.lin1, x, self.input_drop.rate()))
 
     def _diffuse(self, x: Tensor, graph: ops.Graph) -> Tensor:
-        """The last state [N, d, f], from the first."""
+        """The last state [N, d, f], from the first. It notes each new one for a recording."""
         raise NotImplementedError
 
     def _read_out(self, logits: Tensor) -> Tensor:
@@ -162,15 +172,17 @@ class SheafDiffusion(Model):
 
     def _build_maps(self, raw: Tensor) -> Tensor:
         """The maps of raw values, whose last two are the edge's gates if it has any."""
-        options = self.options
-        p = ACTIVATIONS[options.sheaf_act](raw[:, :-2] if self._gated else raw)
-        if self._kind != "bundle":
-            return p if self._kind == "diag" else p.unflatten(1, (options.d, options.d))
-        maps = ORTHOGONAL[options.orth](p, options.d)
         if not self._gated:
-            return maps
+            return self._build_ungated(raw)
         gates = raw[:, -2:, None, None].sigmoid()
-        return gates[:, 0] * gates[:, 1] * maps
+        return gates[:, 0] * gates[:, 1] * self._build_ungated(raw[:, :-2])
+
+    def _build_ungated(self, raw: Tensor) -> Tensor:
+        options = self.options
+        p = ACTIVATIONS[options.sheaf_act](raw)
+        if self._kind == "bundle":
+            return ORTHOGONAL[options.orth](p, options.d)
+        return p if self._kind == "diag" else p.unflatten(1, (options.d, options.d))
 
     def _weight(self, sheaf: Learner, gate: Learner | None) -> Tensor:
         """G and g as one matrix, from [h_i ; h_j] to the raw values that `_maps` takes."""
@@ -200,10 +212,9 @@ class SheafDiffusion(Model):
     ) -> ops.SheafLaplacian:
         """L, for the sheaf that those learners make of the flat states h."""
         options, weight = self.options, self._weight(sheaf, gate)
-        p, q = F.linear(h, torch.cat(weight.chunk(2, dim=1))).tensor_split(2, dim=1)
         return ops.SheafLaplacian(
             graph,
-            (p, q),
+            _raw_of_nodes(h, weight),
             options.d,
             maps=self._maps(),
             fixed_stalks=self._signs,
@@ -212,6 +223,30 @@ class SheafDiffusion(Model):
             root=self._root_of_degrees(h, graph) if options.deg_normalised else None,
             **type_terms(graph, sheaf.of_types, len(weight)),
         )
+
+    def _described(
+        self, h: Tensor, graph: ops.Graph, sheaf: Learner, gate: Learner | None
+    ) -> GraphSheaf:
+        """The sheaf of `_laplacian` for a recording, in which gates are weights of the edges."""
+        maps, weight = self._maps(), self._weight(sheaf, gate)
+        p, q = _raw_of_nodes(h, weight)
+        edge_weight = None
+        if callable(maps) and self._gated:
+            receivers, senders = ops.edge_ends(graph, h)
+            edge_weight = (p[receivers, -2:] + q[senders, -2:]).sigmoid().prod(1).square()
+            maps, p, q = self._build_ungated, p[:, :-2], q[:, :-2]
+        terms = type_terms(graph, sheaf.of_types, p.shape[1])
+        of_types = terms.get("edge_linear")
+        part = RawMaps(
+            (p, q),
+            (q, p),
+            maps,
+            self.options.d,
+            edge_weight=edge_weight,
+            edge_type=terms.get("edge_type"),
+            edge_linear=None if of_types is None else (of_types, of_types),
+        )
+        return GraphSheaf(graph, [part], fixed_stalks=self._signs)
 
     def _root_of_degrees(self, h: Tensor, graph: ops.Graph) -> Tensor:
         """S with `deg_normalised`, [N, stalks], which depends on the graph alone."""

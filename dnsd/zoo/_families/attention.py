@@ -1,6 +1,7 @@
 """*Sheaf Attention Networks* (Barbero, Bodnar, Sáez de Ocáriz Borde and Liò, 2022)."""
 
 import enum
+import functools
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from ... import ops
 from ..._checks import check_count, check_flags
+from ..._recording import GraphSheaf, is_recording, note_sheaf
 from ..._tensors import cast, node_raw, sum_type, without_autocast
 from .._model import mixed
 from .frame import FamilyModel
@@ -19,6 +21,7 @@ from .sheaves import (
     Generator,
     MapKind,
     MapMLP,
+    Sheaf,
     chosen,
     pair_width,
     warn_ignored,
@@ -88,13 +91,23 @@ class SheafAttnConv(MixingConv):
             x = cast(x_stalk, sum_type(x_stalk.dtype))
             z = mixed(x, self.W1, self.W2)
             shares = self._attention(cast(x_feat, x.dtype), graph) / self.num_heads
+            if is_recording():
+                note_sheaf(x_stalk, functools.partial(self._described, graph, x_feat, shares))
             message = None
-            for generator, share in zip(self.map_generators, shares.unbind(1), strict=True):
-                sheaf = self._sheaf(generator.sheaf(self._kind, self.context_dim))
+            for sheaf, share in zip(self._heads(), shares.unbind(1), strict=True):
                 of_head = sheaf.aggregate(z, graph, sheaf.ends(x_feat), share)
                 message = of_head if message is None else message + of_head
             assert message is not None
             return cast(self._update(x, z, message), x_stalk.dtype)
+
+    def _heads(self) -> list[Sheaf]:
+        learned = (each.sheaf(self._kind, self.context_dim) for each in self.map_generators)
+        return [self._sheaf(sheaf) for sheaf in learned]
+
+    def _described(self, graph: ops.Graph, u: Tensor, shares: Tensor) -> GraphSheaf:
+        """The sheaf with a part for each head, whose edges are weighted by its attention."""
+        heads = zip(self._heads(), shares.unbind(1), strict=True)
+        return GraphSheaf(graph, [head.described(graph, u, self.stalk_dim, w) for head, w in heads])
 
     def _attention(self, u: Tensor, graph: ops.Graph) -> Tensor:
         """w, [E, heads]."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ... import ops
 from ..._checks import check_count, check_tensor
 from ..._declaration import BayesianModel
+from ..._recording import is_recording, note_sheaf
 from ..._tensors import cast, node_raw, sum_type, without_autocast
 from . import rotations
 from .frame import FamilyModel
@@ -100,10 +101,10 @@ class BSNNConv(DiffusionConv):
         options = self._step_options()
         signs = (-1.0,) * options.pop("add_lp") + (1.0,) * options.pop("add_hp")
         ends = node_raw(cast(x_feat, sum_type(x_feat.dtype)), weight, None)
-        laplacian = functools.partial(
-            rotations.laplacian, graph, ends, self._kind.maps, signs, draw
-        )
-        return ops.nsd_step(x_stalk, laplacian, **options)
+        sheaf_of = graph, ends, self._kind.maps, signs, draw
+        if is_recording():
+            note_sheaf(x_stalk, functools.partial(rotations.described, *sheaf_of, self.stalk_dim))
+        return ops.nsd_step(x_stalk, functools.partial(rotations.laplacian, *sheaf_of), **options)
 
 
 class SheafLearner(nn.Module):

@@ -1,12 +1,14 @@
 """A sheaf network for directed graphs, after Dir-GNN (Rossi et al., 2023)."""
 
 import enum
+import functools
 
 import torch
 from torch import Tensor, nn
 
 from ... import ops
 from ..._checks import check_choice
+from ..._recording import GraphSheaf, is_recording, note_sheaf
 from ..._tensors import cast, sum_type, without_autocast
 from .._model import mixed, times
 from .frame import FamilyModel
@@ -73,6 +75,8 @@ class DirectedNSDConv(SheafConv):
         graph = self._graph(x_stalk, edge_index)
         self._check_features(x_feat, graph)
         sheaf = self._sheaf(self.map_generator.sheaf(self._kind, self.context_dim))
+        if is_recording():
+            note_sheaf(x_stalk, functools.partial(self._described, sheaf, graph, x_feat))
         with without_autocast(x_stalk):
             x = cast(x_stalk, sum_type(x_stalk.dtype))
             ends = sheaf.ends(x_feat)
@@ -83,6 +87,10 @@ class DirectedNSDConv(SheafConv):
             sent = times(r, mixed(x, (1 - self.alpha) * self.W1_bwd, self.W2_bwd))
             from_receivers = times(t, sheaf.aggregate(sent, graph, ends, flow=AGAINST))
             return cast(torch.tanh(from_senders + from_receivers), x_stalk.dtype)
+
+    def _described(self, sheaf: Sheaf, graph: ops.Graph, u: Tensor) -> GraphSheaf:
+        """The one sheaf that it applies along the edges and against them, for a recording."""
+        return GraphSheaf(graph, [sheaf.described(graph, u, self.stalk_dim)])
 
     def _root(
         self, sheaf: Sheaf, graph: ops.Graph, ends: tuple[Tensor, Tensor], flow: str

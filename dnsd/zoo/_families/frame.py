@@ -18,9 +18,10 @@ from ..._checks import (
     check_tensor,
     stalk_width,
 )
-from ..._declaration import BuiltInModel
 from ..._edge_types import typed_graph
 from ..._parts import reset_parts
+from ..._recording import note_state, noted
+from ..._sheaves.model import SheafModel
 from ..._tensors import cast, sum_type
 from .._model import Dropout, times, unweighted_graph
 from .layer import SheafConv
@@ -29,7 +30,7 @@ SIZES = ("in_channels", "out_channels", "stalk_dim", "hidden_dim")
 LEAST_NORM = 1e-12
 
 
-class FamilyModel(BuiltInModel):
+class FamilyModel(SheafModel):
     """An encoder, a family's layers and a decoder. **`edge_index[1]` receives**, as in PyG.
 
     In the *plain* frame `dropout` falls only on what each layer builds its maps from. The *ELU*
@@ -137,7 +138,9 @@ class FamilyModel(BuiltInModel):
             flat = self.dropout_layer(F.elu(flat))
         if self.encoder2 is not None:
             flat = self.encoder2(flat)
-        return flat.unflatten(1, (flat.shape[1] // self.hidden_dim, self.hidden_dim))
+        state = flat.unflatten(1, (flat.shape[1] // self.hidden_dim, self.hidden_dim))
+        note_state(state)
+        return state
 
     def _diffuse(self, state: Tensor, graph: ops.Graph) -> Iterator[Tensor]:
         """Yields each layer's output."""
@@ -151,6 +154,7 @@ class FamilyModel(BuiltInModel):
         return flat if self._has_elu and position == 0 else self.dropout_layer(flat)
 
     def _decode(self, states: Iterator[Tensor]) -> Tensor:
+        states = noted(states)
         if self.jknet:
             outputs = [self._normalized(state.flatten(1)) for state in states]
             return self.decoder(self._joined(outputs))

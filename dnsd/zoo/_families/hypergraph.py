@@ -1,6 +1,7 @@
 """After *Sheaf Hypergraph Networks* (Duta, Cassarà, Silvestri and Liò, 2023): the linear model."""
 
 import enum
+import functools
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from ... import ops
 from ..._bipartite import Bipartite
 from ..._checks import check_choice, check_count, check_flags, check_probability
+from ..._recording import HypergraphSheaf, is_recording, note_end, note_sheaf, note_state
 from ..._tensors import can_look_at, cast, node_raw, sum_type, without_autocast
 from .._model import mixed, times
 from .frame import FamilyModel
@@ -32,6 +34,7 @@ class HSNNVariant(Choices):
 class _Hypergraph(NamedTuple):
     """A checked `hyperedge_index`, sorted once for all layers."""
 
+    columns: Tensor  # the index as it was given
     members: Bipartite
     degrees: Tensor  # [N, 1]: each node's hyperedges
     sizes: Tensor  # [M, 1]: each hyperedge's nodes, or 1 if it has none
@@ -64,7 +67,8 @@ class _Hypergraph(NamedTuple):
             index, (like.new_empty(x.shape[0], 0), like.new_empty(count, 0))
         )
         nodes, hyperedges = index.long()
-        return cls(members, _counts(nodes, x.shape[0]), _counts(hyperedges, count).clamp(min=1))
+        sizes = _counts(hyperedges, count).clamp(min=1)
+        return cls(index, members, _counts(nodes, x.shape[0]), sizes)
 
     def sums(self, of_nodes: Tensor) -> Tensor:
         """From [N, width] to the sum over each hyperedge's nodes, [M, width]."""
@@ -168,6 +172,9 @@ class HSNNConv(MixingConv):
             x = cast(x_stalk, sum_type(x_stalk.dtype))
             p, q = node_raw(x.flatten(1), sheaf.weight, None)
             ends = p, hypergraph.sums(q) / hypergraph.sizes
+            if is_recording():
+                fields = hypergraph.columns, hypergraph.members, ends, sheaf.maps, self.stalk_dim
+                note_sheaf(x_stalk, functools.partial(HypergraphSheaf, *fields))
             root = self._root(sheaf, hypergraph, ends)
             z = mixed(ops.dropout(x, self.dropout if self.training else 0.0), self.W1, self.W2)
 
@@ -254,6 +261,8 @@ class HSNNModel(FamilyModel):
         state = self._encode(x)
         for layer in self.layers:
             state = layer(state, hypergraph)
+            note_state(state)
+        note_end()
         flat = state.flatten(1)
         return self.decoder(flat if task == "node" else hypergraph.sums(flat))
 

@@ -4,6 +4,7 @@ They follow a Cayley distribution: P = C(s C(Q)), where C(M) = (I + M)⁻¹ (I -
 on SO(d). With κ = (1 - s) / (1 + s) that is P = (I + κ Q)⁻¹ (κ I + Q).
 """
 
+import functools
 from collections.abc import Sequence
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from ... import ops
 from ..._elimination import log_determinant, solve
+from ..._recording import GraphSheaf, HeldMaps
 from ..._tensors import cast, constants
 from .._model import times
 
@@ -48,6 +50,45 @@ def rotations(kappa: Tensor, uniform: Tensor) -> Tensor:
     return solve(eye + kappa * uniform, kappa * eye + uniform)
 
 
+def _edge_maps(
+    maps: ops.Maps,
+    draw: ops.Draw,
+    d: int,
+    p_i: Tensor,
+    q_i: Tensor,
+    p_j: Tensor,
+    q_j: Tensor,
+    edge: Tensor,
+    reverse: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """A and B, [n, d, d], of the edges with those ends' values, numbers and reverses."""
+
+    def sender_maps(values: Tensor, edges: Tensor) -> Tensor:
+        uniform = uniform_rotations(draw, edges, d, values.dtype)
+        means = ops.apply_node_maps(_eye(uniform).expand_as(uniform), values[:, :-1], maps=maps)
+        return times(rotations(concentration(values[:, -1]), uniform), means)
+
+    is_lone = reverse < 0
+    of_b = p_j + q_i
+    of_a = torch.where(is_lone.unsqueeze(1), of_b, p_i + q_j)
+    return sender_maps(of_a, torch.where(is_lone, edge, reverse)), sender_maps(of_b, edge)
+
+
+def described(
+    graph: ops.Graph,
+    ends: tuple[Tensor, Tensor],
+    maps: ops.Maps,
+    signs: Sequence[float],
+    draw: ops.Draw,
+    d: int,
+) -> GraphSheaf:
+    """The sheaf of `laplacian` for a recording. It holds each edge's maps."""
+    build = functools.partial(_edge_maps, maps, draw, d)
+    of_edges = _numbers(graph), graph.reverse_edges()
+    held = ops.edge_values(lambda *rows: torch.stack(build(*rows), 1), graph, ends, ends, of_edges)
+    return GraphSheaf(graph, [HeldMaps(*held.unbind(1))], fixed_stalks=signs)
+
+
 def laplacian(
     graph: ops.Graph,
     ends: tuple[Tensor, Tensor],
@@ -61,11 +102,6 @@ def laplacian(
     d = z.shape[1] - len(signs)
     of_fixed = constants(signs, z).unsqueeze(1)
 
-    def sender_maps(values: Tensor, edges: Tensor) -> Tensor:
-        uniform = uniform_rotations(draw, edges, d, z.dtype)
-        means = ops.apply_node_maps(_eye(uniform).expand_as(uniform), values[:, :-1], maps=maps)
-        return times(rotations(concentration(values[:, -1]), uniform), means)
-
     def message(
         p_i: Tensor,
         q_i: Tensor,
@@ -75,10 +111,7 @@ def laplacian(
         edge: Tensor,
         reverse: Tensor,
     ) -> Tensor:
-        is_lone = reverse < 0
-        of_b = p_j + q_i
-        of_a = torch.where(is_lone.unsqueeze(1), of_b, p_i + q_j)
-        a, b = sender_maps(of_a, torch.where(is_lone, edge, reverse)), sender_maps(of_b, edge)
+        a, b = _edge_maps(maps, draw, d, p_i, q_i, p_j, q_j, edge, reverse)
         learned = times(times(a.mT, b), y_j[:, :d])
         return torch.cat([learned, of_fixed * y_j[:, d:]], dim=1) if signs else learned
 

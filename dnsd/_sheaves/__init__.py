@@ -1,0 +1,1 @@
+"""Computes with the sheaves that a recorded pass describes: maps, energies and Laplacians."""
