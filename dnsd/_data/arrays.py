@@ -40,6 +40,7 @@ class Request:
     options: ReadOptions
     stored_encoding: Encoding | None = None  # a run's, by which the features must be made
     with_labels: bool = True  # False where the data is only predicted
+    with_features: bool = True  # False where only a table's labels are wanted
 
     @property
     def wants_labels(self) -> bool:

@@ -131,6 +131,8 @@ class Builder:
             are_categories = bool(self._categorical_among(table, positions))
             self.labels, note = labels.read_labels(table, positions, self.options, are_categories)
             self.notes.append(note)
+            unlabelled = list(self.options.unlabelled) or None
+            self.record(labels=list(table.names_of(positions)), unlabelled=unlabelled)
         no_features |= {*positions, *table.positions(ignored)}
 
         split = table.find("split")
@@ -143,6 +145,8 @@ class Builder:
 
     def add_features(self, table: Table, no_features: Collection[int]) -> None:
         """Encodes the other columns of the table of nodes, or those that the run had."""
+        if not self.request.with_features:
+            return
         positions = [position for position in table.used if position not in no_features]
         if self._stored:
             of_the_run = [table.position(column.name) for column in self._stored.columns]

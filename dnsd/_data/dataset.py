@@ -118,6 +118,7 @@ class Dataset:
     notes: list[str] = dataclasses.field(default_factory=list)  # what the reader inferred
     masks: np.ndarray | None = None  # [splits, 3, rows], if the data has its own splits
     graph_of_node: np.ndarray | None = None  # [N], if the rows are whole graphs
+    node_ids: Sequence[str] | None = None  # and the nodes' own ids, if a table gives them
     # The ids in the types that the user gave them. None if they come from a text file.
     own_ids: pd.Series | Sequence[object] | None = None
     # A number for each row, which those of a group or the repeats of a molecule share; or None.

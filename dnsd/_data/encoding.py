@@ -115,6 +115,8 @@ class Encoding:
     # Formats 1 and 2 did not record these.
     label_type: str | None = dataclasses.field(default=None, compare=False)  # of typed classes
     has_weights: bool | None = dataclasses.field(default=None, compare=False)
+    labels: list | None = dataclasses.field(default=None, compare=False)  # their columns' names
+    unlabelled: list | None = dataclasses.field(default=None, compare=False)  # as the flag gave it
 
     def to_json(self) -> JsonObject:
         """The fields that are not at their defaults, and those that its source always has."""

@@ -43,6 +43,7 @@ def read_many_graphs(source: GraphSource, graph_column: str, request: Request) -
     warn_of_a_total(nodes, key, "a node")
 
     ends = [edges.table.text(position) for position in edges.end_columns]
+    given_ids = nodes.text(key)
     if graph_of_edges is not None:
         nodes = nodes.with_column(key, Column(_within(nodes.text(graph), nodes.text(key))))
         ends = [_within(edges.table.text(graph_of_edges), ids) for ids in ends]
@@ -80,7 +81,11 @@ def read_many_graphs(source: GraphSource, graph_column: str, request: Request) -
         return builder.dataset(place, found, node_ids, RowIds.of(nodes, key, row_of_input))
     is_first_of_its_graph = ~pd.Series(graph_of_node).duplicated().to_numpy()
     graphs = RowIds.of(nodes.only(is_first_of_its_graph), graph)
-    return builder.dataset(place, found, node_ids, graphs, graph_of_node.astype(np.int64))
+    dataset = builder.dataset(place, found, node_ids, graphs, graph_of_node.astype(np.int64))
+    if row_of_input is not None:
+        given_ids = given_ids.take(np.unique(row_of_input, return_index=True)[1])
+    dataset.node_ids = given_ids.to_pylist()
+    return dataset
 
 
 def _within(graphs: Cells, ids: Cells) -> Cells:
