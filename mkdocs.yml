@@ -25,6 +25,7 @@ theme:
       scheme: default
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+extra_css: [site.css]
 
 # Only what plain Markdown viewers also show, with the anchors that they give to headings.
 markdown_extensions:
