@@ -4,12 +4,14 @@ import argparse
 from collections.abc import Sequence
 
 from .._version import __version__
-from .flags import compare, info, predict, report, search, sweep, train
+from .flags import compare, explain, info, inspect, predict, report, search, sweep, train
 
 # Each command's flags. It is run by `run(arguments)` in the module of its name in this folder.
 COMMANDS = {
     "train": train,
     "predict": predict,
+    "inspect": inspect,
+    "explain": explain,
     "sweep": sweep,
     "report": report,
     "search": search,

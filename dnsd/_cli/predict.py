@@ -1,7 +1,6 @@
 """Runs `dnsd predict`: writes predictions or embeddings as CSV."""
 
 import argparse
-import csv
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,17 +13,15 @@ from .._data.csv_writer import as_text, write_rows
 from .._data.dataset import Dataset
 from .._tasks.kind import Query
 from .._tasks.predictions import rows_of
-from .._training.devices import choose_device
-from .._training.load_model import load_model
-from .._training.stored_files import replacing
-from .._training.trained import FREE_OPTIONS, TrainedModel
+from .._training.trained import TrainedModel
+from .trained_runs import backend_words, check_can_write, model_of, opened, reading_options
 
 Row = list[str]
 START_OF_EMBEDDINGS = ["id", "h_1"]  # of their header, whose length depends on the model
 
 
 def run(arguments: argparse.Namespace) -> None:
-    model = load_model(arguments.run, arguments.model).to(choose_device(arguments.device))
+    model = model_of(arguments)
     query = Query(arguments.pairs, arguments.top)
     header = model._columns()
     wants_predictions = arguments.embeddings is not True
@@ -34,45 +31,19 @@ def run(arguments: argparse.Namespace) -> None:
     if wants_predictions and arguments.out is not None:
         if embeddings_path is not None and embeddings_path.resolve() == arguments.out.resolve():
             raise ValueError("--embeddings and --out name the same file")
-        _check_can_write(arguments.out, header, arguments)
+        check_can_write(arguments.out, header, arguments)
     if embeddings_path is not None:
-        _check_can_write(embeddings_path, START_OF_EMBEDDINGS, arguments)
+        check_can_write(embeddings_path, START_OF_EMBEDDINGS, arguments, is_its_start=True)
 
-    names = (*FREE_OPTIONS, "bipartite", "hyperedges")
-    dataset = model._read(arguments.path, **{name: getattr(arguments, name) for name in names})
+    dataset = model._read(arguments.path, **reading_options(arguments))
     with use_backend(arguments.backend) as backends_that_ran:
         if wants_predictions:
             _write(arguments.out, header, _predictions(model, dataset, query))
         if arguments.embeddings is not None:
             _write_embeddings(embeddings_path, model, dataset)
     rows = f"{len(dataset.ids):,} {'graphs' if dataset.has_whole_graphs else 'nodes'}"
-    backend = "+".join(sorted(backends_that_ran)) or "torch"
     print(dataset.inferred, file=sys.stderr)
-    print(f"predicted {rows} on the {backend} back end", file=sys.stderr)
-
-
-def _check_can_write(path: Path, header: Row, arguments: argparse.Namespace) -> None:
-    """Without --overwrite, only what this command wrote before may be replaced."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"{path}: there is no folder {path.parent}")
-    if arguments.overwrite or not path.exists():
-        return
-    inputs = (arguments.path, arguments.nodes, arguments.features, arguments.pairs)
-    is_an_input = any(name and Path(name).resolve() == path.resolve() for name in inputs)
-    found = _first_row(path) or header
-    if header == START_OF_EMBEDDINGS:
-        found = found[: len(header)]
-    if is_an_input or found != header:
-        raise FileExistsError(f"{path} holds something else; --overwrite replaces it")
-
-
-def _first_row(path: Path) -> Row:
-    """Of a CSV, in which a cell may span several lines. It is empty for an empty file."""
-    with path.open(encoding="utf-8", errors="replace", newline="") as stream:
-        try:
-            return next(csv.reader(iter(lambda: stream.readline(2**24), "")), [])
-        except csv.Error:
-            return ["no CSV"]
+    print(f"predicted {rows} {backend_words(backends_that_ran)}", file=sys.stderr)
 
 
 def _predictions(model: TrainedModel, dataset: Dataset, query: Query) -> Iterator[Row]:
@@ -101,9 +72,5 @@ def _figures(values: np.ndarray, digits: int) -> Row:
 
 def _write(path: Path | None, header: Row, rows: Iterable[Row]) -> None:
     """Writes a CSV to the file, or without one to stdout."""
-    table = itertools.chain([header], rows)
-    if path is None:
-        write_rows(sys.stdout, table)
-        return
-    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
-        write_rows(stream, table)
+    with opened(path) as stream:
+        write_rows(stream, itertools.chain([header], rows))

@@ -1,10 +1,16 @@
 """Writes CSV in which a user's text stays text, and stays in its cell."""
 
+from __future__ import annotations
+
 import csv
 import io
 import re
 from collections.abc import Iterable
-from typing import TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def as_text(value: object) -> str:
@@ -25,3 +31,22 @@ def write_rows(stream: TextIO, rows: Iterable[Iterable[str]]) -> None:
         stream.write(line.getvalue().removesuffix("\r\n") + "\n")
         line.seek(0)
         line.truncate()
+
+
+def write_frame(stream: TextIO, table: pd.DataFrame) -> None:
+    """Writes it under its header. Floats but ids get six digits, and a missing cell is empty."""
+    cells = []
+    for name, column in table.items():
+        are_figures = column.dtype.kind == "f" and name != "id"
+        written = column.astype(object).map("{:.6g}".format if are_figures else as_text)
+        cells.append(written.where(column.notna(), ""))
+    write_rows(stream, [list(table.columns), *zip(*cells, strict=True)])
+
+
+def first_row(path: Path) -> list[str]:
+    """That of a CSV, in which a cell may span several lines. It is empty for an empty file."""
+    with path.open(encoding="utf-8", errors="replace", newline="") as stream:
+        try:
+            return next(csv.reader(iter(lambda: stream.readline(2**24), "")), [])
+        except csv.Error:
+            return ["no CSV"]

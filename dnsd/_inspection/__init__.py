@@ -1,2 +1,1 @@
-"""`inspect` and `explain`: figures of what a trained model has learned, and what a prediction rests
-on."""
+"""What a trained model has learned, as figures; and what one of its predictions rests on."""

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -67,8 +66,6 @@ class _Baseline(BuiltInModel):
         """The features after their dropout, once they are known to fit the model."""
         check_tensor("x", x, "N", self.input_dim, sparse=True)
         check_fits("x", x, "the model", self)
-        if x.layout != torch.strided and x.requires_grad:  # only a dense copy passes a gradient on
-            x = x.to_dense()
         return dropout(x, self.input_dropout if self.training else 0.0)
 
     def _differs_in_training(self) -> bool:

@@ -79,9 +79,9 @@ class Inputs(NamedTuple):
 def call(model: nn.Module, inputs: Inputs, as_logits: bool = False) -> Tensor:
     """The model's output, with two dimensions. `as_logits` uses its `logits` method, if any."""
     if isinstance(model, BuiltInModel) and not model._sees_edges:
-        inputs = inputs.made_once("no edges", inputs.without_edges)
+        inputs = inputs.made_once("no edges", inputs.without_edges)._replace(x=inputs.x)
     if inputs.is_hypergraph and takes(model, "hyperedge_index"):
-        inputs = inputs.made_once("members", inputs.as_members)
+        inputs = inputs.made_once("members", inputs.as_members)._replace(x=inputs.x)
     optional = {
         "edge_weight": inputs.edge_weight,
         "edge_attr": inputs.edge_attr,

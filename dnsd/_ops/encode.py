@@ -20,12 +20,10 @@ OFTEN_DROPPED = 0.5  # from this dropout on, leaving its zeros out saves more th
 
 
 def encode(linear: Callable[[Tensor], Tensor], x: Tensor, dropout: float = 0.0) -> Tensor:
-    """linear(dropout(x)), for features [N, inputs]. Sparse ones stay so, and get no gradient."""
+    """linear(dropout(x)), for features [N, inputs]. Sparse ones stay so."""
     check_tensor("x", x, "N", getattr(linear, "in_features", 0) or "inputs", sparse=True)
     if x.layout == torch.strided:
         return linear(dropping.dropout(x, dropout))
-    if x.requires_grad:
-        raise ValueError("sparse features cannot get a gradient; pass x.to_dense()")
     if not is_plain(linear, nn.Linear):
         warn_called("the input layer", "on a dense copy of the sparse features")
         return linear(dropping.dropout(x.to_dense(), dropout))
@@ -35,15 +33,13 @@ def encode(linear: Callable[[Tensor], Tensor], x: Tensor, dropout: float = 0.0) 
 
 
 def sparse_linear(x: Tensor, weight: Tensor) -> Tensor:
-    """x Wᵀ, for sparse features [N, inputs] without a gradient and a weight [outputs, inputs]."""
+    """x Wᵀ, for sparse features [N, inputs] and a weight [outputs, inputs]."""
     return _sparse_product(x, weight, skips_zeros=False)
 
 
 def _sparse_product(x: Tensor, weight: Tensor, skips_zeros: bool) -> Tensor:
     check_tensor("weight", weight, "outputs", "inputs")
     check_tensor("x", x, "N", weight.shape[1], sparse=True)
-    if x.requires_grad:
-        raise ValueError("sparse features cannot get a gradient; pass x.to_dense()")
     rows = x.to_sparse_csr()
     starts, columns, values = (
         rows.crow_indices(),
@@ -51,7 +47,8 @@ def _sparse_product(x: Tensor, weight: Tensor, skips_zeros: bool) -> Tensor:
         rows.values().to(weight.dtype),
     )
     is_eager = not needs_dispatcher([weight]) and not choice.is_transformed()
-    if is_eager and weight.is_cpu and max(len(values), *x.shape) <= MOST_GROUPED:
+    is_groupable = weight.is_cpu and max(len(values), *x.shape) <= MOST_GROUPED
+    if is_eager and is_groupable and not values.requires_grad:
         if skips_zeros:
             starts, columns, values = _without_zeros(starts, columns, values)
         return _SparseProduct.apply(weight, starts, columns, values)

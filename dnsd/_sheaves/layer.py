@@ -48,6 +48,13 @@ class LayerSheaf(abc.ABC):
     def every_edge(self) -> Tensor:
         return torch.arange(self.ends.shape[1], device=self.ends.device)
 
+    def edges_but_loops(self) -> Tensor:
+        return self.every_edge
+
+    def has_edges(self) -> Tensor:
+        """A mask of the nodes that have any."""
+        return self.ends[0].bincount(minlength=self.num_nodes) > 0
+
     def numbers_of(self, edge_index: object, x: Tensor) -> Tensor:
         """The layer's own number for each edge that its model was given with x."""
         return self.every_edge
@@ -114,6 +121,13 @@ class OnAGraph(LayerSheaf):
         if sheaf.fixed_stalks:
             fixed = _fixed_stalks(sheaf, state)
             self._parts.append(Part(fixed, sheaf.graph, self.ends, sheaf.flow))
+
+    def edges_but_loops(self) -> Tensor:
+        return (self.ends[0] != self.ends[1]).nonzero().flatten()
+
+    def has_edges(self) -> Tensor:
+        """A loop does not count."""
+        return self.ends[:, self.edges_but_loops()].flatten().bincount(minlength=self.num_nodes) > 0
 
     def numbers_of(self, edge_index: object, x: Tensor) -> Tensor:
         graph = getattr(edge_index, "graph", edge_index)  # of a `ConnectionGraph`

@@ -65,6 +65,10 @@ class Ensemble(TrainedModel):
         return [notes["share"] for notes in self._member_notes]
 
     @property
+    def _weighted_members(self) -> list[tuple[TrainedModel, float]]:
+        return list(zip(self._members, self._shares, strict=True))
+
+    @property
     def _declaration(self) -> Declaration:
         declared = [member._declaration for member in self._members]
         return Declaration(
@@ -84,7 +88,7 @@ class Ensemble(TrainedModel):
     @torch.no_grad()
     def _predict(self, dataset: Dataset, query: Query) -> AnyPredictions:
         outputs, networks, shares = [], [], []
-        for member, share in zip(self._members, self._shares, strict=True):
+        for member, share in self._weighted_members:
             draws = member._outputs_of_draws(dataset)
             outputs += draws
             networks += [member.model] * len(draws)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._checks import check_count
 from .._data.arrays import Request
 from .._data.dataset import Dataset, Name
 from .._data.encoding import Encoding
@@ -33,11 +35,14 @@ from ..ops import Graph, edge_ends, weighted_graph
 from .curves import Curves
 from .description import RunDescription
 from .run_folder import Outcome, RunFolder, locked
-from .source import read_options
+from .source import communities, read_options
 from .stored_files import Tensors
 
 if TYPE_CHECKING:
+    import pandas as pd
     from torch_geometric.data import Data
+
+    from .._inspection.result import Inspection
 
 __all__ = ["Predictions", "TrainedModel"]  # pickles name the first at this path
 
@@ -171,6 +176,74 @@ class TrainedModel(nn.Module):
         links between two types, the rows of all sources are followed by those of all targets."""
         return self._embed(self._read(path, **options))
 
+    def inspect(
+        self,
+        path: GraphSource,
+        *,
+        layers: int | Sequence[int] | None = None,
+        eigenvalues: int = 16,
+        member: int | None = None,
+        label: str | None = None,
+        graph_labels: TableSource | None = None,
+        **options: object,
+    ) -> Inspection:
+        """Draws what the model has learned on that data: energy and class separation by depth, how
+        the maps act within and between classes, the low end of the spectrum, and the embeddings.
+
+        Args:
+            path: as for `fit`. A synthetic task's name stands for the run's test graphs.
+            layers: those whose maps and spectra are drawn, counted from 0. By default they are the
+                first, a middle one and the last.
+            eigenvalues: how many of the lowest to find, up to 256. 0 leaves the spectrum out.
+            member: which of an ensemble's models to look at, counted from 0. By default it is the
+                sheaf model with the largest share.
+            label: the column that groups the nodes, by default the run's own label. Where the data
+                has no labels, the model's predictions stand in for them.
+            graph_labels: as for `fit`, the table that has the labels of whole graphs.
+            **options: as for `predict`.
+
+        Returns:
+            An object with `figures`, `tables` and `notes`. A notebook shows it, and its
+            `save(folder)` writes each figure with a CSV.
+        """
+        from .._inspection.classes import classes_of
+        from .._inspection.inspection import MOST_EIGENVALUES, inspect
+
+        check_count("eigenvalues", eigenvalues, least=0)
+        if eigenvalues > MOST_EIGENVALUES:
+            raise ValueError(f"eigenvalues must be at most {MOST_EIGENVALUES}, not {eigenvalues}")
+        source = self._test_graphs_for(path)
+        dataset = self._read(source, **options)
+        of_labels = {name: options.get(name) for name in FREE_OPTIONS}
+        of_labels |= {"label": label, "graph_labels": graph_labels}
+        with self._evaluating():
+            classes = classes_of(self, dataset, source, of_labels)
+            return inspect(self, dataset, classes, layers, eigenvalues, member)
+
+    def explain(
+        self, id: object, /, path: GraphSource, *, target: object = None, **options: object
+    ) -> pd.DataFrame:
+        """Says which features of which nodes one prediction rests on, by integrated gradients.
+
+        Args:
+            id: that of a node or of a whole graph; for a link, the pair `(source, target)`.
+            path: as for `inspect`.
+            target: the class or label whose score is explained. By default it is the likeliest,
+                and for a regression the first.
+            **options: as for `predict`.
+
+        Returns:
+            A DataFrame with the columns `id`, `feature` and `importance`, largest first. A positive
+            importance speaks for the prediction, and a negative one against it. Together they are
+            how far the score is from what it would be with all features empty. Its `attrs` has
+            words for that `score`, its `value`, and that `baseline`.
+        """
+        from .._inspection.explanation import explain
+
+        found = explain(self, id, self._read(self._test_graphs_for(path), **options), target)
+        found.table.attrs = {"score": found.score, "value": found.value, "baseline": found.baseline}
+        return found.table
+
     def encode(self, path: GraphSource, **options: object) -> Data:
         """A PyG `Data` with the features scaled as in training, to call this model on."""
         data = self._feeder(self._read(path, **options)).dataset.to_pyg(0)
@@ -202,6 +275,11 @@ class TrainedModel(nn.Module):
         return kind_of_task(self.task)
 
     @property
+    def _weighted_members(self) -> list[tuple[TrainedModel, float]]:
+        """The models whose predictions it averages, with their shares."""
+        return [(self, 1.0)]
+
+    @property
     def _declaration(self) -> Declaration:
         """The model's, with the direction and the loops that it was trained with."""
         return dataclasses.replace(
@@ -229,6 +307,14 @@ class TrainedModel(nn.Module):
             edge_index = edge_index[:, is_kept]
             weight, attr, types = (None if v is None else v[is_kept] for v in (weight, attr, types))
         return Inputs(x, Graph(edge_index, x.shape[0]), edge_index, weight, attr, edge_type=types)
+
+    def _test_graphs_for(self, path: GraphSource) -> GraphSource:
+        """For a synthetic task's name, the test graphs of the run's first seed; else the path."""
+        generator = communities(path)
+        if generator is None or self._run is None:
+            return path
+        seed, _ = self._run.stored["trials"][0]
+        return generator.draw(seed)[1]
 
     def _read(self, path: GraphSource, **given: Any) -> Dataset:
         """Reads data to predict, with the run's encoding and under the run's classes."""
@@ -289,6 +375,20 @@ class TrainedModel(nn.Module):
         like = next(self.parameters())
         return Feeder.for_model(dataset, self._declaration, like.device, like.dtype)
 
+    def _prepared_feeder(self, dataset: Dataset) -> Feeder:
+        """The `_feeder` of the features as the recipe prepares them."""
+        return self._feeder(dataset.prepared(self._preparation, next(self.parameters()).device))
+
+    @contextlib.contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """Puts the model in evaluation mode for a while."""
+        was_training = self.training
+        self.eval()
+        try:
+            yield
+        finally:
+            self.train(was_training)
+
     def _outputs(self, model: nn.Module, inputs: Inputs) -> Tensor:
         return self._kind.in_own_units(model, run(model, inputs))
 
@@ -297,14 +397,9 @@ class TrainedModel(nn.Module):
         self, dataset: Dataset, compute: Callable[[nn.Module, Inputs], Tensor]
     ) -> Tensor:
         """What `compute` gives for each node or graph, with the model in evaluation mode."""
-        was_training = self.training
-        self.eval()
-        try:
-            device = next(self.parameters()).device
-            feeder = self._feeder(dataset.prepared(self._preparation, device))
-            out = torch.cat([compute(self.model, part) for part in feeder.all_inputs()])
-        finally:
-            self.train(was_training)
+        with self._evaluating():
+            parts = self._prepared_feeder(dataset).all_inputs()
+            out = torch.cat([compute(self.model, part) for part in parts])
         out = out[: len(dataset.ids)]  # the other types of a typed graph follow
         if not out.isfinite().all():
             raise FloatingPointError("the model gave NaN; look for features far outside training's")

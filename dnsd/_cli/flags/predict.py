@@ -3,14 +3,12 @@
 import argparse
 from pathlib import Path
 
-from .shared import add_device_flags, add_table_flags
+from .shared import add_device_flags, add_run_arguments, add_table_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser)
     add = parser.add_argument
-    add("run", type=Path, help="a folder written by `dnsd train --out`")
-    add("path", help="data of the kind that the run was trained on")
-    add("--model", metavar="NAME", help="for a run of your own model, its FILE.py:CLASS again")
     add("--out", type=Path, help="the CSV to write (default: stdout)")
     add("--overwrite", action="store_true", help="even if that is some other file")
     states = "write the last hidden state instead; or with a FILE, there as well"

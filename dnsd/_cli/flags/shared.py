@@ -6,8 +6,16 @@ from pathlib import Path
 from .names import BACKENDS, LAYOUTS
 
 
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds those that name a trained run, and the data to run it on."""
+    add = parser.add_argument
+    add("run", type=Path, help="a folder written by `dnsd train --out`")
+    add("path", help="data of the kind that the run was trained on")
+    add("--model", metavar="NAME", help="for a run of your own model, its FILE.py:CLASS again")
+
+
 def add_table_flags(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    """Adds the reading flags that `train` and `predict` share, and returns their group."""
+    """Adds the reading flags of the commands that take one data set, and returns their group."""
     group = parser.add_argument_group("tables")
     add = group.add_argument
     add("--nodes", metavar="FILE", help="the table of nodes")

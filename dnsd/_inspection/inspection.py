@@ -1,0 +1,149 @@
+"""Runs a trained model once on some data, and makes the figures of what it has learned."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from .._checks import check_choice
+from .._data.dataset import Dataset
+from .._nn.draws import draw_count, in_each_draw
+from .._nn.network import body_of, embed
+from .._recording import Step, recording
+from . import names, tables
+from .classes import Classes
+from .figures import DRAW
+from .result import Inspection
+
+if TYPE_CHECKING:
+    from .._training.trained import TrainedModel
+
+MOST_EIGENVALUES = 256
+ROUGH = 0.05  # a residual above this share of the largest eigenvalue that was found
+
+
+@torch.no_grad()
+def inspect(
+    model: TrainedModel,
+    dataset: Dataset,
+    classes: Classes,
+    layers: int | Sequence[int] | None,
+    eigenvalues: int,
+    member: int | None,
+) -> Inspection:
+    """The arguments from `layers` on are those of `TrainedModel.inspect`."""
+    notes = [classes.note] if classes.note else []
+    model, steps, embedding = _pass_of_a_member(model, dataset, member, notes)
+    if draw_count(model.model) > 1:
+        notes.append("the model draws its sheaves at random, and this is its first draw")
+    graphs = dataset.graph_of_node
+    graph_of_node = None if graphs is None else torch.from_numpy(graphs).sort().values
+    ids = names.own_ids(dataset.ids, dataset.own_ids)
+    rows = tables.Rows(ids, classes, graph_of_node)
+
+    found: dict[str, pd.DataFrame] = {}
+    states = {"embedding": embedding[: len(ids)]}
+    with_sheaves = {number: step for number, step in enumerate(steps) if step.describe is not None}
+    if with_sheaves:
+        chosen = {layer: with_sheaves[layer] for layer in _chosen(layers, list(with_sheaves))}
+        found["depth"] = tables.depth_table(steps, rows)
+        found["maps"] = tables.maps_table(chosen, rows)
+        if eigenvalues:
+            found["spectrum"] = _spectrum(chosen, eigenvalues, dataset, notes)
+        states = {"before the first layer": rows.states(steps[0].state), **states}
+    else:
+        name = type(body_of(model.model)).__name__
+        if layers is not None:
+            raise ValueError(f"this {name} has no sheaf layers to choose from")
+        notes.append(f"this {name} has no sheaf layers, so there is only its embedding to draw")
+    found["embeddings"] = tables.embeddings_table(states, rows)
+
+    found = {name: table for name, table in found.items() if len(table)}
+    return Inspection(found, {name: DRAW[name](t, classes) for name, t in found.items()}, notes)
+
+
+def _pass_of_a_member(
+    model: TrainedModel, dataset: Dataset, member: int | None, notes: list[str]
+) -> tuple[TrainedModel, list[Step], Tensor]:
+    """The model to look at, its steps and its embedding. Of an ensemble it is by default the sheaf
+    model with the largest share."""
+    members = model._weighted_members
+    if len(members) == 1 and member is not None:
+        raise ValueError("member chooses from an ensemble, but this is one model")
+    by_share = sorted(range(len(members)), key=lambda number: -members[number][1])
+    if member is not None:
+        check_choice("member", member, range(len(members)))
+    candidates = by_share if member is None else [int(member)]
+    for number in candidates:
+        steps, embedding = _recorded_pass(members[number][0], dataset)
+        if any(step.describe for step in steps):
+            break
+    else:
+        if number != candidates[0]:
+            number = candidates[0]
+            steps, embedding = _recorded_pass(members[number][0], dataset)
+    chosen, share = members[number]
+    if len(members) > 1:
+        name = type(body_of(chosen.model)).__name__
+        notes.append(
+            f"this is member {number} of an ensemble of {len(members)}, a {name} with a share of "
+            f"{share:.0%}; --member (member=) chooses another, counting from 0"
+        )
+    return chosen, steps, embedding
+
+
+def _recorded_pass(model: TrainedModel, dataset: Dataset) -> tuple[list[Step], Tensor]:
+    """The steps that have a state for each node, and the embedding. Many graphs pass as one."""
+    feeder = model._prepared_feeder(dataset)
+    if dataset.has_whole_graphs:
+        inputs = feeder.batch(torch.arange(len(dataset.ids)))
+    else:
+        inputs = feeder.inputs(feeder.ends)
+    with recording() as steps:
+        (embedding,) = in_each_draw(model.model, lambda: embed(model.model, inputs), count=1)
+    if not embedding.isfinite().all():
+        raise FloatingPointError("the model gave NaN; look for features far outside training's")
+    steps = [step for step in steps if len(step.state) == dataset.num_nodes]
+    if steps and steps[-1].describe is not None and len(embedding) == dataset.num_nodes:
+        steps.append(_as_a_last_state(embedding, like=steps[-1].state))
+    return steps, embedding
+
+
+def _as_a_last_state(embedding: Tensor, like: Tensor) -> Step:
+    """A user's model notes only the states that its layers take, so its embedding ends them."""
+    has_those_stalks = embedding.shape[1] == math.prod(like.shape[1:])
+    return Step(embedding.reshape(like.shape) if has_those_stalks else embedding.unsqueeze(1))
+
+
+def _chosen(layers: int | Sequence[int] | None, possible: list[int]) -> list[int]:
+    """The layers whose maps and spectra are drawn: by default the first, a middle and the last."""
+    if layers is None:
+        return sorted({possible[0], possible[len(possible) // 2], possible[-1]})
+    listed = [layers] if isinstance(layers, (Integral, str)) else list(layers)  # type: ignore[arg-type]
+    if not listed:
+        raise ValueError("layers must name at least one layer")
+    for layer in listed:
+        check_choice("each of the layers", layer, possible)
+    return sorted(set(map(int, listed)))
+
+
+def _spectrum(
+    steps: dict[int, Step], count: int, dataset: Dataset, notes: list[str]
+) -> pd.DataFrame:
+    weights = dataset.edges.weight
+    if weights is not None and weights.min(initial=0) < 0:
+        notes.append("there is no spectrum, since some edges have negative weights")
+        return pd.DataFrame()
+    table = tables.spectrum_table(steps, count)
+    if table.residual.max() > ROUGH * max(table.eigenvalue.max(), 1e-6):
+        notes.append(
+            "some eigenvalues have not converged: each is an upper bound, and its bar in the "
+            "figure is its residual"
+        )
+    return table

@@ -1,0 +1,113 @@
+"""The user's own names for a data set's nodes and features."""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._checks import suggestion
+from .._data.cells import as_cells
+from .._data.dataset import Dataset, Name
+from .._data.encoding import CategoryColumn, Encoding, ListColumn
+from .._data.frames import in_own_type
+from .._data.ids import rows_of
+
+OwnIds = pd.Series | Sequence[object] | None
+
+
+class _Span(NamedTuple):
+    """Some features that lie side by side."""
+
+    name: str
+    width: int
+    are_numbered: bool = False  # otherwise they are one column's, such as its categories
+
+
+def own_ids(ids: Sequence[Name], own: OwnIds) -> pd.Series:
+    """The ids in the types that the user's data has for them."""
+    return pd.Series(in_own_type(ids, None) if own is None else own).reset_index(drop=True)
+
+
+def node_ids(dataset: Dataset) -> pd.Series:
+    """Each node's id. Where the nodes of whole graphs have none, it is its place in its graph."""
+    if dataset.types is not None:
+        of_types = map(own_ids, dataset.types.ids, dataset.types.own_ids)
+        return pd.concat(of_types, ignore_index=True)
+    if dataset.graph_of_node is None:
+        return own_ids(dataset.ids, dataset.own_ids)
+    if dataset.node_ids is not None:
+        return own_ids(dataset.node_ids, None)
+    graphs = pd.Series(dataset.graph_of_node)
+    return graphs.groupby(graphs).cumcount()
+
+
+def position_of(wanted: object, ids: Sequence[Name], own: OwnIds, what: str) -> int:
+    """Where a user's id is among those of some nodes or graphs."""
+    if getattr(wanted, "shape", None) == ():  # a scalar of NumPy's or torch's
+        wanted = wanted.item()  # type: ignore[attr-defined]
+    if own is not None and wanted in (listed := list(own)):
+        return listed.index(wanted)
+    texts = list(map(str, ids))
+    (position,) = rows_of(as_cells([str(wanted)]), as_cells(texts))
+    if position < 0:
+        examples = ", ".join(map(repr, texts[:3]))
+        advice = suggestion(wanted, texts[:10_000])
+        raise ValueError(f"no {what} has the id {wanted!r}; the first ids are {examples}.{advice}")
+    return int(position)
+
+
+def feature_names(dataset: Dataset, columns: np.ndarray) -> list[str]:
+    """The name of each of those columns of x. All of a category's have the name of its column."""
+    spans = _spans(dataset)
+    starts = [0, *itertools.accumulate(span.width for span in spans)]
+
+    def name_of(column: int) -> str:
+        number = bisect.bisect_right(starts, column) - 1
+        span = spans[number]
+        return f"{span.name}[{column - starts[number]}]" if span.are_numbered else span.name
+
+    names = {column: name_of(column) for column in np.unique(columns).tolist()}
+    return [names[column] for column in columns.tolist()]
+
+
+def type_markers(dataset: Dataset) -> np.ndarray:
+    """The columns of a typed graph's x that only say which type a node has."""
+    widths = [each.width + 1 for each in dataset.encoding.node_types]
+    return np.cumsum(widths, dtype=np.int64) - 1
+
+
+def _spans(dataset: Dataset) -> list[_Span]:
+    if not dataset.encoding.node_types:
+        return _spans_of(dataset.encoding, dataset.num_features)
+    return [
+        span._replace(name=f"{each.name}.{span.name}")
+        for each in dataset.encoding.node_types
+        for span in (*_spans_of(each.encoding, each.width), _Span("type", 1))
+    ]
+
+
+def _spans_of(encoding: Encoding, width: int) -> list[_Span]:
+    """Those of one type's features, of which there are that many."""
+    if encoding.one_hot_ids is not None:
+        return [_Span("id", width)]
+    if encoding.categories is not None:  # of a Facebook100 file, whose column 1 has the labels
+        counts = enumerate(map(len, encoding.categories))
+        return [_Span(f"local_info[{k + (k > 0)}]", count) for k, count in counts]
+    if encoding.source != "tables":
+        return [_Span("x", width, are_numbered=True)]
+
+    spans = []
+    for column in encoding.columns:
+        if isinstance(column, ListColumn):
+            spans.append(_Span(column.name, column.width, are_numbered=True))
+        else:
+            is_category = isinstance(column, CategoryColumn)
+            spans.append(_Span(column.name, len(column.categories) if is_category else 1))  # type: ignore[union-attr]
+    if encoding.extra is not None:
+        spans.append(_Span("features", encoding.extra.width, are_numbered=True))
+    if not any(span.width for span in spans):  # the reader made some up, from a constant or the id
+        return [_Span("id", width)]
+    return spans

@@ -1,0 +1,110 @@
+"""`Inspection`: the figures of a trained model, with their numbers."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import html
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._checks import check_choice
+from .._data.csv_writer import first_row, write_frame
+from .._data.options import Location
+from .._training.stored_files import replacing, write_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+FORMATS = ("png", "pdf", "svg")
+DOTS_PER_INCH = 150
+COLUMNS = {
+    "depth": [
+        *("state", "squared_norm", "dirichlet_energy"),
+        *("sheaf_energy", "sheaf_energy_in_layer_before", "class_separation"),
+    ],
+    "maps": ["layer", "quantity", "edges", "from", "to", "count", "share"],
+    "spectrum": ["layer", "rank", "eigenvalue", "residual"],
+    "embeddings": ["state", "id", "class", "pc_1", "pc_2"],
+}
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Inspection:
+    """What `TrainedModel.inspect` returns. A notebook shows its figures.
+
+    Attributes:
+        tables: the numbers of each figure, under its name: `"depth"`, `"maps"`, `"spectrum"` and
+            `"embeddings"`. A model without sheaf layers has only the last.
+        figures: the figures under the same names, which you may restyle before you save them.
+        notes: what was chosen or left out, and why.
+    """
+
+    tables: dict[str, pd.DataFrame]
+    figures: dict[str, Figure]
+    notes: list[str]
+
+    def save(self, folder: Location, /, format: str = "png", overwrite: bool = False) -> list[Path]:
+        """Writes each figure and its CSV into the folder, and returns their paths.
+
+        An earlier inspection in the folder is replaced as a whole.
+
+        Args:
+            format: `"png"`, `"pdf"` or `"svg"`.
+            overwrite: also replace other files that have these names.
+        """
+        place = Path(folder)
+        check_can_save(place, format, overwrite)
+        place.mkdir(parents=True, exist_ok=True)
+        earlier = [path for name in COLUMNS for path in _earlier_files(place, name)]
+        written = []
+        for name, table in self.tables.items():
+            picture, numbers = place / f"{name}.{format}", place / f"{name}.csv"
+            text = io.StringIO(newline="")
+            write_frame(text, table)
+            write_text(numbers, text.getvalue())
+            with replacing(picture) as partial:
+                self.figures[name].savefig(partial, format=format, dpi=DOTS_PER_INCH)
+            written += [picture, numbers]
+        for path in earlier:
+            if path.stem not in self.tables:
+                path.unlink()
+        return written
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Inspection({', '.join(self.tables)})", *self.notes])
+
+    def _repr_html_(self) -> str:
+        # Jupyter would typeset what lies between two dollar signs.
+        texts = (html.escape(note).replace("$", "<span>$</span>") for note in self.notes)
+        parts = [f"<p>{text}</p>" for text in texts]
+        for name, figure in self.figures.items():
+            png = io.BytesIO()
+            figure.savefig(png, format="png")
+            source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+            parts.append(f'<p><img src="{source}" alt="{name}" style="max-width:100%"></p>')
+        return f"<div>{''.join(parts)}</div>"
+
+
+def check_can_save(folder: Path, format: str, overwrite: bool) -> None:
+    """Without `overwrite`, only what an inspection wrote may be replaced."""
+    check_choice("format", format, FORMATS)
+    if folder.exists() and not folder.is_dir():
+        raise FileExistsError(f"{folder} is a file, but the figures need a folder")
+    for name in () if overwrite else COLUMNS:
+        ours = _earlier_files(folder, name)
+        for path in (folder / f"{name}.csv", folder / f"{name}.{format}"):
+            if path.exists() and path not in ours:
+                advice = "--overwrite (overwrite=True) replaces it"
+                raise FileExistsError(f"{path} holds something else; {advice}")
+
+
+def _earlier_files(folder: Path, name: str) -> list[Path]:
+    """Those of the figure of that name, if the header of its CSV shows that we wrote them."""
+    table = folder / f"{name}.csv"
+    if not table.is_file() or first_row(table) != COLUMNS[name]:
+        return []
+    pictures = (folder / f"{name}.{format}" for format in FORMATS)
+    return [table, *filter(Path.is_file, pictures)]
