@@ -125,3 +125,14 @@ def test_a_large_graph_has_a_gpu_to_itself(machine, monkeypatch):
     workers = Workers(monkeypatch, 0)
     assert len(run(jobs_that_need(*[1] * 6))) == 6
     assert workers.most_at_once == 2 and {share for *_, share in workers.started} == {1}
+
+
+@pytest.mark.parametrize(("device", "processes"), [(None, 1), ("cpu", 1), ("mps", 3)])
+def test_a_worker_that_failed_off_the_cpu_is_replaced(device, processes, machine, monkeypatch):
+    machine(0)
+    workers, made = Workers(monkeypatch, 0), []
+    monkeypatch.setattr(local, "_Worker", lambda given: made.append(given) or workers.new(given))
+    engine = local.LocalEngine(Resources(device=device), 1)
+    ended = list(engine.run(iter(jobs_that_need(100, 100, 1)), {"data": None}))
+    assert [outcome["status"] for _, outcome in ended] == ["failed", "failed", "done"]
+    assert len(made) == processes

@@ -54,8 +54,8 @@ class LocalEngine:
                 return
             for slot in [slot for slot in busy if self._workers[slot].pipe in ready]:
                 seat, outcome = busy.pop(slot), self._workers[slot].outcome()
-                # After a fault on a GPU, a process can launch nothing more.
-                if outcome["status"] == "failed" and self._seats.are_on_gpus:
+                # After a fault on an accelerator, a process may be able to launch nothing more.
+                if outcome["status"] == "failed" and not self._seats.is_on_the_cpu(slot):
                     self._workers.pop(slot).end()
                 if self._seats.must_start_again(seat, outcome):
                     waiting.append(seat.job)

@@ -67,6 +67,10 @@ class Seats:
     def are_on_gpus(self) -> bool:
         return bool(self._memory)
 
+    def is_on_the_cpu(self, slot: int) -> bool:
+        """Whether that worker uses neither a GPU nor any other device, such as mps."""
+        return torch.device(self.resources[slot].device or "cpu").type == "cpu"
+
     def has_room(self, busy: Mapping[int, Seat]) -> bool:
         """Whether some job could start now."""
         return bool(self._free_slots(busy))
