@@ -8,7 +8,10 @@ from . import second_device
 from .support import python
 
 # Each with the fewest tests that must pass. They take about equally long.
-PARTS = {("device", "models", "replays"): 70, ("self_check", "tasks", "commands"): 35}
+PARTS = {
+    ("device", "models", "replays"): 70,
+    ("self_check", "tasks", "commands", "monitoring"): 38,
+}
 
 
 @pytest.mark.slow

@@ -99,6 +99,7 @@ def train_within(
         if run.out is not None:
             _check_candidates_are_ours(RunFolder(run.out))
             outcome = keeper.open(run.out, run.resume, run.overwrite).outcome
+            run.monitor.keep_count_with(keeper, keeper.reported())
         if outcome is None or budget.minutes > (outcome.metrics or {})["minutes"]:
             store = Store(stack.enter_context(_place_of_candidates(keeper)))
             if outcome is not None and not store.stored_jobs():
@@ -192,8 +193,9 @@ def _spend(
             now = time.time()
             turn = (end - now) * due[position] / (sum(due[position:]) or 1)
             deadline = now + turn * (1 - CLOSING_SHARE)
+            start = now if position else started
             try:
-                for _ in contest.run(engine, source, now if position else started, deadline):
+                for _ in contest.run(engine, source, start, deadline, run.monitor):
                     bar.set_postfix_str(f"{contest.count} runs", refresh=False)
                     bar.update(min(int(time.time() - started), bar.total) - bar.n)
             except KeyboardInterrupt:

@@ -15,6 +15,7 @@ from .._training.averaging import averaged, candidates
 from .._training.cutoff import HOPELESS, OUT_OF_TIME, Cutoff, Rival
 from .._training.description import RunDescription, member_notes
 from .._training.lists import AGAIN, lists_for
+from .._training.monitor import Monitor, TrialName
 from .._training.recipe import Recipe
 from .._training.results import best_of, validation_score
 from .._training.run_folder import Outcome as RunOutcome, joined_weights
@@ -88,13 +89,19 @@ class Contest:
         best = best_of(self._trained())
         return {"device": best["device"], "threads": best["threads"]}
 
-    def run(self, engine: Engine, source: Source, start: float, deadline: float) -> Iterator[None]:
+    def run(
+        self, engine: Engine, source: Source, start: float, deadline: float, monitor: Monitor
+    ) -> Iterator[None]:
         """Trains until the deadline, or until it has one model, and yields as each run ends.
 
         Args:
             start: the `time.time()` from which this turn counts.
+            monitor: gets a run's epochs when that has ended, since it trains in another process.
         """
         before = self.seconds
+        for job, outcome in self._ended.values():
+            monitor.skip(self._name(job), outcome.get("epochs", 0))
+            self._report(job, outcome, monitor)  # if a callback has raised in the midst of them
 
         def patience() -> float | None:
             return max(deadline + GRACE_SECONDS - time.time(), 0) if self.has_a_model else None
@@ -106,6 +113,7 @@ class Contest:
             if outcome.get("epochs", 0) >= earlier.get("epochs", 0):
                 outcome = self._store.keep_with_model(job, outcome | {"spent": self.seconds})
                 self._ended[job.key] = job, outcome
+                self._report(job, outcome, monitor)
             yield
         self._store.request(FINGERPRINT, [job for job, _ in self._ended.values()])  # for its report
         if not self.has_a_model:
@@ -191,6 +199,15 @@ class Contest:
 
     def _preset_of(self, job: Job) -> str | None:
         return next((name for name, own in self._settings.items() if own == job.settings), None)
+
+    def _name(self, job: Job) -> TrialName:
+        return TrialName(job.settings["model"], self._preset_of(job), job.seed, job.split)
+
+    def _report(self, job: Job, outcome: Outcome, monitor: Monitor) -> None:
+        name = self._name(job)
+        if monitor.has_unreported(name, outcome.get("epochs", 0)):
+            model = self._store.model(job)
+            monitor.report(name, model.curves, model.scores)
 
     def _record(self, job: Job, outcome: Outcome) -> JsonObject:
         record = {"preset": self._preset_of(job), "model": job.settings["model"]}

@@ -1,5 +1,6 @@
 """Trains a model for each seed and split, by one recipe or by the best of several."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from .cutoff import Cutoff, Rival
 from .description import member_notes
 from .keeper import Keeper
 from .limits import TooLarge
+from .monitor import Monitor, TrialName
 from .recipe import Recipe
 from .results import best_of, validation_score
 from .run_folder import CHECKPOINT, WEIGHTS, Outcome, joined_weights
@@ -63,6 +65,7 @@ class Experiment:
         entries: list[Entry],
         trials: list[tuple[int, int]],
         keeper: Keeper,
+        monitor: Monitor,
         ensemble: bool = False,
         progress: bool = False,
         capture: bool = True,
@@ -71,6 +74,7 @@ class Experiment:
         self._entries = entries
         self._trials = trials
         self._keeper = keeper
+        self._monitor = monitor
         self._ensemble = ensemble
         self._progress = progress
         self._capture = capture
@@ -113,6 +117,9 @@ class Experiment:
         self._running, self._running_notes = None, {}
         if entry.preset is not None or self._ensemble:
             self._running_notes = member_notes(entry.recipe, task.shape, entry.preset, seed)
+        name = TrialName(entry.recipe.plan.title, entry.preset, seed, split)
+        if snapshot is not None:
+            self._monitor.skip(name, snapshot.epoch)
         try:
             trial = run_trial(
                 entry.recipe,
@@ -124,6 +131,7 @@ class Experiment:
                 self._capture,
                 Cutoff(self._rival()),
                 self._self_check,
+                functools.partial(self._report, name),
             )
         except (KeyboardInterrupt, *FAILURES) as error:
             can_go_on = LEADER in self._held or entry is not self._entries[-1]
@@ -137,6 +145,11 @@ class Experiment:
             self._held[LEADER] = self._fitted(trial.trainer)
         verdict = {"beats_guess": task.beats_guess(trial.outputs.test)}
         self._tried.append(record | trial.record | verdict)
+
+    def _report(self, name: TrialName, trainer: Trainer) -> None:
+        if self._monitor.has_unreported(name, trainer.epoch):
+            self._running = trainer  # a callback may end the run before its first checkpoint
+            self._monitor.report(name, trainer.curves, trainer.scores)
 
     def _rival(self) -> Rival | None:
         if LEADER not in self._held:

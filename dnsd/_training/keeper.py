@@ -80,6 +80,14 @@ class Keeper:
         if self.folder is not None:
             self.folder.write_tensors(name, self.description, tensors, **notes)
 
+    def reported(self) -> dict[str, int]:
+        """How many epochs of each trial were reported before the run was interrupted."""
+        return {} if self.folder is None else self.folder.reported()
+
+    def write_reported(self, counts: dict[str, int]) -> None:
+        if self.folder is not None:
+            self.folder.write_reported(self.description, counts)
+
     def write_if_unfinished(self, so_far: Outcome) -> None:
         """Writes those weights, unless the folder holds a run that has ended."""
         if self.folder is not None and not self.folder.path(METRICS).exists():

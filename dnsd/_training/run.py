@@ -32,6 +32,7 @@ from .experiment import Entry, Experiment, TaskMaker
 from .keeper import Found, Keeper
 from .limits import check_memory
 from .lists import lists_for
+from .monitor import Monitor
 from .presets import built_in_preset
 from .results import warn_if_trivial, warn_without_validation
 from .run_folder import RunFolder, locked
@@ -59,6 +60,7 @@ class RunOptions:
     timeout: int
     verbose: bool
     ensemble: bool = False
+    monitor: Monitor = dataclasses.field(default_factory=Monitor)
 
     def __post_init__(self) -> None:
         check_flags(resume=self.resume, overwrite=self.overwrite)
@@ -151,8 +153,16 @@ def train(
         keeper, found = Keeper(description, entries[0].recipe, task), Found()
         if (out := run.out) is not None:
             found = task.ranks.from_first(lambda: keeper.open(out, run.resume, run.overwrite))
+            run.monitor.keep_count_with(keeper, task.ranks.from_first(keeper.reported))
         experiment = Experiment(
-            entries, trials, keeper, run.ensemble, stage.speaks, run.capture, run.self_check
+            entries,
+            trials,
+            keeper,
+            run.monitor,
+            run.ensemble,
+            stage.speaks,
+            run.capture,
+            run.self_check,
         )
         outcome = found.outcome or experiment.run(found.checkpoint)
 

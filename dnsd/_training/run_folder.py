@@ -22,6 +22,7 @@ CHECKPOINT = "checkpoint.safetensors"
 FILES = (CHECKPOINT, WEIGHTS, METRICS, CURVES, RUN)
 CANDIDATES = "candidates"  # a sweep's folder, with every run of a time budget
 LOCK = ".lock"
+REPORTED = ".reported.json"  # until the run ends, how many epochs its callbacks have been given
 # A run that is to replace another grows in the first. Renaming that to the second is the moment
 # at which it takes over; its files then move up one by one.
 REPLACEMENT, ARRIVING = ".replacement", ".arriving"
@@ -74,6 +75,7 @@ def _move_up(place: Path) -> None:
     if not arriving.is_dir():
         return
     (place / CHECKPOINT).unlink(missing_ok=True)
+    (place / REPORTED).unlink(missing_ok=True)
     if (arriving / WEIGHTS).exists():  # so nothing has moved up yet
         _remove_candidates(place)
     for name in (*FILES, CANDIDATES):
@@ -137,12 +139,26 @@ class RunFolder:
         curves = metrics.pop("curves", {})
         return Outcome(run, weights, metrics, curves, members)
 
+    def reported(self) -> dict[str, int]:
+        """How many epochs of each trial the run's callbacks and TensorBoard have been given."""
+        if not self.path(REPORTED).exists():
+            return {}
+        with reading(self.path(REPORTED), "a count of reported epochs"):
+            counts = stored_files.read_json(self.path(REPORTED))["epochs"]
+            return {trial: int(count) for trial, count in counts.items()}
+
+    def write_reported(self, run: RunDescription, counts: dict[str, int]) -> None:
+        self.begin(run)
+        stored_files.write_json(self.path(REPORTED), {"epochs": counts})
+
     def for_a_new_run(self) -> "RunFolder":
         """The folder for a new run: this one, or one beside the run that it holds."""
         _remove_candidates(self.replacement.place)
         for name in FILES:
             self.replacement.path(name).unlink(missing_ok=True)
-        return self.replacement if self.holds_a_run else self
+        folder = self.replacement if self.holds_a_run else self
+        folder.path(REPORTED).unlink(missing_ok=True)
+        return folder
 
     def begin(self, run: RunDescription) -> None:
         """Writes the description, unless it is there."""
@@ -164,6 +180,7 @@ class RunFolder:
         plot_curves(self.path(CURVES), curves, metrics["best_epoch"])
         stored_files.write_json(self.path(METRICS), {**metrics, "curves": for_json(curves)})
         self.path(CHECKPOINT).unlink(missing_ok=True)
+        self.path(REPORTED).unlink(missing_ok=True)
         self.take_over(target)
 
     def take_over(self, target: "RunFolder") -> None:

@@ -30,11 +30,20 @@ KL_EPOCHS = 100  # over which a KL term's weight rises; or half of all, if that 
 Watcher = Callable[["Trainer"], None]
 
 
+def unwatched(trainer: "Trainer") -> None:
+    """The `Watcher` that does nothing."""
+
+
 class Snapshot(NamedTuple):
     """All that training needs to go on from the end of an epoch."""
 
     tensors: Tensors
     values: JsonObject
+
+    @property
+    def epoch(self) -> int:
+        """The number of epochs that were done."""
+        return len(self.values["curves"]["lr"])
 
 
 def _parameter_groups(
@@ -84,8 +93,8 @@ class Trainer:
         self.best_epoch = 0
         self.seconds = 0.0
         self.cut_short: str | None = None  # why a `Cutoff` has ended it
+        self.scores: list[float] = []  # on validation, for each epoch
 
-        self._scores: list[float] = []  # on validation, for each epoch
         self._one_pass = one_pass
         self._bayesian_parts = bayesian_parts(model)
         self._reusable_output: Tensor | None = None
@@ -128,11 +137,27 @@ class Trainer:
     def is_captured(self) -> bool:
         return self._replays is not None
 
-    def run(self, progress: bool, watch: Watcher | None = None, cutoff: Cutoff = NO_CUTOFF) -> None:
-        """Trains to the end, and calls `watch` after each look at the scores. However it ends, the
-        model is left with its best weights, in evaluation mode."""
+    def run(
+        self,
+        progress: bool,
+        watch: Watcher | None = None,
+        cutoff: Cutoff = NO_CUTOFF,
+        report: Watcher = unwatched,
+    ) -> None:
+        """Trains to the end. However that comes, the model is left with its best weights, in
+        evaluation mode.
+
+        Args:
+            watch: is called after each look at the scores, while the device stands still.
+            report: is also called after each look, and may read only the attributes. If the epochs
+                are replayed, the next ones are started first, so that the GPU need not wait for it.
+        """
         try:
-            self._run_to_the_end(progress, watch, cutoff)
+            self._run_to_the_end(progress, watch, cutoff, report)
+            report(self)
+        except FloatingPointError:
+            report(self)  # the epochs that led up to it
+            raise
         except KeyboardInterrupt:
             self._read()
             raise
@@ -143,14 +168,16 @@ class Trainer:
         if self.epoch and not self.best_epoch:
             raise FloatingPointError("no epoch had a finite validation score; look for huge values")
 
-    def _run_to_the_end(self, progress: bool, watch: Watcher | None, cutoff: Cutoff) -> None:
+    def _run_to_the_end(
+        self, progress: bool, watch: Watcher | None, cutoff: Cutoff, report: Watcher
+    ) -> None:
         first_epoch, between_looks, seconds = self.epoch, 1, 0.0
         with progress_bar(
             progress, total=self.options.epochs, initial=first_epoch, unit="epoch"
         ) as bar:
             while self.epoch < self.options.epochs and not self.has_stalled:
                 losses = self.curves.get("val_loss", [])
-                self.cut_short = cutoff.reason(self._scores, losses, self.options.epochs, seconds)
+                self.cut_short = cutoff.reason(self.scores, losses, self.options.epochs, seconds)
                 if self.cut_short:
                     break
                 started, epoch_before = time.perf_counter(), self.epoch
@@ -161,9 +188,11 @@ class Trainer:
                     self._capture(recorder)
                     self._read()
                 else:
-                    self._run_and_read(min(between_looks, sure_to_run))
+                    self._run_and_read(min(between_looks, sure_to_run), report)
                 seconds = time.perf_counter() - started
                 self.seconds += seconds
+                if not self.is_captured:
+                    report(self)
                 if watch is not None:
                     watch(self)
 
@@ -175,9 +204,11 @@ class Trainer:
                     fitting = int(READ_SECONDS * epochs / seconds) + 1
                     between_looks = min(4 * between_looks, fitting, MOST_UNREAD)
 
-    def _run_and_read(self, count: int) -> None:
+    def _run_and_read(self, count: int, report: Watcher) -> None:
         expected = self.epoch + count
         self.run_epochs(count)
+        if self.is_captured:
+            report(self)  # the epochs of the last look, while the GPU works through these
         self._read()
         if self.epoch != expected:  # training would otherwise never end
             raise RuntimeError(
@@ -213,7 +244,7 @@ class Trainer:
         state, _ = self._progress.read(self.epoch)
         values = {
             "curves": self.curves,
-            "scores": self._scores,
+            "scores": self.scores,
             "best_score": self.best_score,
             "best_epoch": self.best_epoch,
             "seconds": self.seconds,
@@ -236,7 +267,7 @@ class Trainer:
         stored = values["curves"]
         unrecorded = [math.nan] * len(stored["lr"])  # for what earlier releases did not keep
         self.curves = {name: list(stored.get(name, unrecorded)) for name in self.curves}
-        self._scores = list(values.get("scores", unrecorded))
+        self.scores = list(values.get("scores", unrecorded))
         self.best_score = values["best_score"]
         self.best_epoch = values["best_epoch"]
         self.seconds = values["seconds"]
@@ -352,7 +383,7 @@ class Trainer:
             if math.isnan(row.score):
                 problem = f"the output became NaN or infinite in epoch {self.epoch + 1}"
                 raise FloatingPointError(problem)
-            self._scores.append(row.score)
+            self.scores.append(row.score)
             for curve, value in zip(
                 self.curves.values(), [row.loss, *row.curves, row.lr], strict=True
             ):

@@ -18,7 +18,7 @@ from .kernel_check import check_kernels
 from .limits import check_memory
 from .recipe import Recipe
 from .seeds import set_seed
-from .trainer import Snapshot, Trainer, Watcher
+from .trainer import Snapshot, Trainer, Watcher, unwatched
 
 
 class Trial(NamedTuple):
@@ -38,6 +38,7 @@ def run_trial(
     capture: bool = True,
     cutoff: Cutoff = NO_CUTOFF,
     self_check: bool = True,
+    report: Watcher = unwatched,
 ) -> Trial:
     """Builds, trains and tests a model. The recipe must have been `tried_on` such a task.
 
@@ -45,6 +46,7 @@ def run_trial(
         snapshot: the state from which an interrupted trial goes on.
         watch: is called with the trainer after each look at the scores.
         self_check: on a GPU, check the kernels and the first replay.
+        report: as for `Trainer.run`.
     """
     set_seed(seed)
     model = _new_network(recipe, task, seed)
@@ -60,7 +62,7 @@ def run_trial(
         trainer.restore(snapshot)
     started = time.process_time()
     with use_backend() as backends_that_ran:
-        trainer.run(progress, watch, cutoff)
+        trainer.run(progress, watch, cutoff, report)
         outputs = task.outputs(model)
     record: JsonObject = {
         **task.test_scores(outputs),

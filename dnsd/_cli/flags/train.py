@@ -104,6 +104,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("output")
     group.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     group.add_argument("--out", type=Path, metavar="FOLDER", help="keep the model and metrics here")
+    logs = "log each epoch's scores here, for TensorBoard"
+    group.add_argument("--tensorboard", metavar="DIR", help=logs)
     add = group.add_mutually_exclusive_group().add_argument
     add("--resume", action="store_true", help="go on with the run in --out")
     add("--overwrite", action="store_true", help="replace the run in --out")
