@@ -34,6 +34,7 @@ from .._tasks.table import kind_of_task
 from ..ops import Graph, edge_ends, weighted_graph
 from .curves import Curves
 from .description import RunDescription
+from .display import model_html, scores_line
 from .run_folder import Outcome, RunFolder, locked
 from .source import communities, read_options
 from .stored_files import Tensors
@@ -95,6 +96,14 @@ class TrainedModel(nn.Module):
             self._encoding = Encoding.from_json(state["_encoding"])
         if isinstance(state.get("_run"), dict):
             self._run = RunDescription(state["_run"])
+
+    def extra_repr(self) -> str:
+        """The task and the test scores, which its `repr` shows above the network."""
+        return scores_line(self.task, self.metrics)
+
+    def _repr_html_(self) -> str:
+        """Its scores and curves, which a notebook shows in place of its `repr`."""
+        return model_html(self.task, self.metrics, self._curves)
 
     @property
     def task(self) -> str:
