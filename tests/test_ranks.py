@@ -27,10 +27,10 @@ LOOPBACK = {
 }
 
 
-def torchrun(tmp_path, ranks, *arguments):
+def torchrun(tmp_path, ranks, *arguments, command=None):
     meeting = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
     meeting += [f"--rdzv-endpoint={tmp_path / uuid.uuid4().hex}", f"--nproc-per-node={ranks}"]
-    command = ["-m", "dnsd", "train", *arguments, "--device", "cpu", "--json"]
+    command = command or ["-m", "dnsd", "train", *arguments, "--device", "cpu", "--json"]
     return started("-m", "torch.distributed.run", *meeting, *command, **LOOPBACK)
 
 
@@ -81,7 +81,9 @@ def test_loss_and_gradients_match_one_process(ranks, tmp_path):
 )
 def test_torchrun_writes_an_ordinary_run(ranks, flags, graph, tmp_path, capsys):
     flags = [*([] if flags == "G3" else [graph]), *flags.split(), *SMALL, "--epochs", 6]
-    found = finished(torchrun(tmp_path, ranks, *flags, "--out", tmp_path / "ranks"))
+    kept = ("--out", tmp_path / "ranks", "--tensorboard", tmp_path / "logs")
+    found = finished(torchrun(tmp_path, ranks, *flags, *kept))
+    assert len(list(tmp_path.glob("logs/*/events.*"))) == len(found["runs"])  # by rank 0 alone
     alone = train(capsys, *flags, "--out", tmp_path / "alone")
     assert (found["ranks"], alone["ranks"]) == (ranks, 1)
     for name in ("test_accuracy", "test_roc_auc", "majority_accuracy", "nodes", "edges", "backend"):
@@ -130,6 +132,31 @@ def test_a_lost_rank_ends_the_job_and_it_resumes(how, graph, tmp_path, request):
         finished(torchrun(tmp_path, 2, *flags, "--out", tmp_path / "unbroken"))
         ours, theirs = (dnsd.load_model(tmp_path / n).state_dict() for n in ("run", "unbroken"))
         assert all(torch.equal(ours[name], theirs[name]) for name in theirs)
+
+
+STOPPED_AND_RESUMED = """
+import os, sys, dnsd
+
+def note(scores):
+    epochs.append(scores["epoch"])
+    if scores["epoch"] == 3:
+        raise LookupError
+
+epochs, flags = [], {"epochs": 5, "layers": 1, "device": "cpu", "out": sys.argv[2], "resume": True}
+try:
+    dnsd.fit(sys.argv[1], **flags, callbacks=[note])
+except LookupError:
+    dnsd.fit(sys.argv[1], **flags, callbacks=[note])
+    sys.stdout.write(f"{os.environ['RANK']}: {epochs}\\n")
+"""
+
+
+@pytest.mark.full
+def test_a_callback_stops_every_rank_and_they_can_go_on(graph, tmp_path):
+    (script := tmp_path / "script.py").write_text(STOPPED_AND_RESUMED)
+    with torchrun(tmp_path, 2, command=[script, graph, tmp_path / "run"]) as job:
+        out, error = job.communicate(timeout=300)
+    assert sorted(out.splitlines()) == ["0: [1, 2, 3, 4, 5]", "1: [1, 2, 3, 4, 5]"], error
 
 
 def test_a_share_needs_a_process_group():
