@@ -26,7 +26,8 @@ CLASSES = NODES.assign(label=NODES.u > 0)
 def test_every_keyword_is_in_the_signature_and_the_docstring(capsys):
     parameters = inspect.signature(dnsd.fit).parameters
     assert all(p.kind is not p.VAR_KEYWORD for p in parameters.values())
-    assert re.findall(r"^    (\w+): ", inspect.getdoc(dnsd.fit), re.MULTILINE) == list(parameters)
+    described = inspect.getdoc(dnsd.fit).partition("Returns:")[0]
+    assert re.findall(r"^    (\w+): ", described, re.MULTILINE) == list(parameters)
     assert {*SETTINGS, *OPTIONS} - {"split_file"} <= set(parameters)
     with pytest.raises(SystemExit):
         main(["train", "--help"])
@@ -75,7 +76,7 @@ def test_batch_norm_never_gets_a_batch_of_one_node():
     assert trained.metrics["epochs"] == 3
 
 
-def test_a_new_task_is_one_row_of_the_table(monkeypatch, tmp_path):
+def test_a_new_task_is_one_row_of_the_table_and_its_name_in_the_flags(monkeypatch, tmp_path):
     class Medians(Values):
         def loss(self, out, y, weighted=True):
             return (out - (y - self.unit[0]) / self.unit[1]).abs().mean()
@@ -88,6 +89,7 @@ def test_a_new_task_is_one_row_of_the_table(monkeypatch, tmp_path):
             return ["id", *(f"median_{name}" for name in names)]
 
     monkeypatch.setitem(table.TASKS, "median", Median())
+    monkeypatch.setattr("dnsd._cli.flags.train.TASKS", tuple(table.TASKS))
     nodes = NODES.assign(u=0.0, v=0.0, y=np.where(NODES.id % 4, 1.5, 40.5))
     EDGES.to_csv(edges := tmp_path / "edges.csv", index=False)
     nodes.to_csv(path := tmp_path / "nodes.csv", index=False)
