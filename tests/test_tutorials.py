@@ -151,7 +151,7 @@ def test_writing_and_comparing_a_model(reader):
 
     mine, without_maps, _, gcn, mlp = reader.figures(r"(?m)^\| \S+ +\| ([\d.]+) ±")
     assert mine > max(gcn, mlp) + 10
-    assert abs(mine - without_maps) < 4
+    assert without_maps > mine - 3
     identity_maps, _, no_edges = reader.figures(r"(\S+) to \S+, over 5 splits")  # the lower ends
     assert identity_maps < 0 < no_edges
 
