@@ -193,7 +193,7 @@ class Graph:
 def whole_graph(edge_index: Tensor | Graph, x: Tensor) -> Graph:
     """The graph over the rows of `x`, which must not be one rank's part of a graph."""
     if isinstance(edge_index, Graph) and edge_index._is_share:
-        raise TypeError("this needs the whole graph; a GraphShare serves the sheaf layers' forward")
+        raise TypeError("this needs the whole graph, and cannot run on one rank's GraphShare")
     if is_sparse(edge_index):  # which refuses an adjacency with weights
         edge_index = Graph(edge_index, len(x))
     graph, _ = weighted_graph(edge_index, x)

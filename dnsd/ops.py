@@ -1,8 +1,8 @@
 """The operators that dnsd's own layers are written on, for building other sheaf models.
 
 A state `x` is [N, d, f]: d stalks of width f. An edge goes from sender j to receiver i. With
-`flow="source_to_target"`, as in PyG, `edge_index[1]` receives. Everything is differentiable, and
-takes memory for each edge's maps only where it says so.
+`flow="source_to_target"`, as in PyG, `edge_index[1]` receives. All but `dirichlet_energy` is
+differentiable, and takes memory for each edge's maps only where it says so.
 """
 
 from ._backends.maps import Maps

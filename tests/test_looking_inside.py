@@ -340,5 +340,5 @@ def test_each_sheaf_operator_of_a_users_model_is_one_layer(backend):
         elsewhere = threading.Thread(target=conv, args=(state.flatten(1), EDGES))
         elsewhere.start()
         elsewhere.join()
-    assert [step.describe is not None for step in steps] == [True] * 3 + [False] + [True] * 3
-    assert all(step.state.equal(state) for step in (steps[0], *steps[-3:]))
+    assert [step.describe is not None for step in steps] == [True] * 3 + [False] + [True] * 4
+    assert all(step.state.equal(state) for step in (steps[0], *steps[-4:-2], steps[-1]))

@@ -50,7 +50,7 @@ def classes_of(
         if named:
             raise
         cause = str(error).rstrip(".")
-    predicted = model._predict(dataset, Query())[-1].numpy()  # type: ignore[union-attr]
+    predicted = model._predict(dataset, Query())[-1].numpy()
     if model._kind.label_form == "classification":
         classes = Classes(predicted.argmax(1), list(map(str, model.classes)), "class")
     else:

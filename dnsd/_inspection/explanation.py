@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -28,21 +29,6 @@ STEPS = (32, 256)  # of the integral; the second is tried if the first misses by
 GAP = 0.02  # of the sum of the importances' sizes
 
 
-class Explanation(NamedTuple):
-    """
-    Attributes:
-        table: `id`, `feature` and `importance`, largest first.
-        score: words for the number that is explained.
-        value: that number.
-        baseline: what it is with all features empty.
-    """
-
-    table: pd.DataFrame
-    score: str
-    value: float
-    baseline: float
-
-
 class _Entries(NamedTuple):
     """The features that are not 0, of the nodes that the model is called on."""
 
@@ -52,12 +38,12 @@ class _Entries(NamedTuple):
     values: Tensor
 
 
-def explain(model: TrainedModel, wanted: object, dataset: Dataset, target: object) -> Explanation:
+def explain(model: TrainedModel, wanted: object, dataset: Dataset, target: object) -> pd.DataFrame:
     """Explains the prediction for the node, graph or pair with the id `wanted`."""
     rows = _rows_of(wanted, dataset, is_a_pair=model._kind.label_form is None)
     graph = rows.pop() if dataset.has_whole_graphs else None
     entries = _entries_of(dataset, graph)
-    with model._evaluating(), torch.inference_mode(False), torch.enable_grad():
+    with model._evaluating(), torch.enable_grad():
         outputs = _outputs_with_faded_features(model, dataset, graph, entries, rows or [0])
         whole = torch.ones(1, len(entries.values), dtype=torch.float64)
         with torch.no_grad():
@@ -73,7 +59,9 @@ def explain(model: TrainedModel, wanted: object, dataset: Dataset, target: objec
         shares = _attributions(lambda fade: score_of(outputs(fade)), empty, value - baseline)
     if model._kind.label_form == "regression" and value < baseline:
         shares = -shares  # so that what pushed the value the way it went comes first
-    return Explanation(_table(dataset, entries, shares), words, value, baseline)
+    table = _table(dataset, entries, shares)
+    table.attrs = {"score": words, "value": value, "baseline": baseline}
+    return table
 
 
 def _rows_of(wanted: object, dataset: Dataset, is_a_pair: bool) -> list[int]:
@@ -118,7 +106,7 @@ def _outputs_with_faded_features(
         outs, networks, shares = [], [], []
         for member, share, inputs_for in members:
             inputs, network = inputs_for(factors[0]), member.model
-            draws = in_each_draw(network, lambda m=member, i=inputs: m._outputs(m.model, i))  # type: ignore[misc]
+            draws = in_each_draw(network, functools.partial(member._outputs, network, inputs))
             outs += [out[rows] for out in draws]
             networks += [network] * len(draws)
             shares += [share / len(draws)] * len(draws)

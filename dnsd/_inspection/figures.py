@@ -12,7 +12,7 @@ from .classes import Classes
 from .tables import ALL, BETWEEN, UNLABELLED, WITHIN
 
 PANEL_WIDTH, PANEL_HEIGHT = 4.0, 3.2  # inches
-GREY = "0.6"
+GREY, OTHERS = "0.6", "0.8"  # as matplotlib writes shades of grey
 EDGE_COLOURS = {WITHIN: "C0", BETWEEN: "C1", UNLABELLED: GREY, ALL: "C2"}
 QUANTITIES = {
     "alignment": r"alignment, tr$(A^\top B)\,/\,\|A\|\|B\|$",
@@ -59,7 +59,7 @@ def draw_depth(table: pd.DataFrame, classes: Classes) -> Figure:
     if has_classes:
         panels[2].plot(table.state, table.class_separation, "o-", color="C3", markersize=4)
         panels[2].set_title(f"Separation by {_short(classes.title)}", parse_math=False)
-        panels[2].set(ylabel="variance between the groups", ylim=(0, 1))
+        panels[2].set(ylabel="share of variance between groups", ylim=(0, None))
         panels[2].yaxis.set_major_formatter(PercentFormatter(1))
     for panel in panels:
         panel.set_xlabel("layers passed")
@@ -83,7 +83,7 @@ def draw_maps(table: pd.DataFrame, classes: Classes) -> Figure:
             panel.set_xlabel(label)
             panel.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             panel.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        row[0].set_ylabel(f"layer {layer}\nshare of the group's edges")
+        row[0].set_ylabel(f"layer {layer}\nshare of edges")
     by_class = f", by {_short(classes.title)}" if (table.edges != ALL).any() else ""
     figure.suptitle(f"How the maps act on the edges{by_class}", parse_math=False)
     _legend_below(figure, panels[0, 0])
@@ -98,7 +98,7 @@ def draw_spectrum(table: pd.DataFrame, classes: Classes) -> Figure:
         line.set_label(f"layer {layer}")
         lowest = (found.eigenvalue - found.residual).clip(lower=0)
         panel.vlines(found["rank"], lowest, found.eigenvalue, color=line.get_color(), alpha=0.5)
-    panel.set(title="The low end of the normalised sheaf Laplacian's spectrum")
+    panel.set(title="The sheaf Laplacian's lowest eigenvalues")
     panel.set(xlabel="rank", ylabel="eigenvalue")
     top = max(table.eigenvalue.max(), 1e-6)  # so that zeros do not show their rounding
     panel.set_ylim(-0.04 * top, 1.06 * top)
@@ -116,14 +116,14 @@ def draw_embeddings(table: pd.DataFrame, classes: Classes) -> Figure:
     for panel, (state, points) in zip(panels, states, strict=True):
         # In the order of the rows, the last class of a sorted table would cover the others.
         points = points.sample(frac=1, random_state=0)
-        colours = points["class"].map(colour_of).fillna("0.8" if named else "C0")
-        size = np.clip(12_000 / len(points), 1, 25)
+        colours = [colour_of.get(name, OTHERS if named else "C0") for name in points["class"]]
+        size = np.clip(12_000 / points.pc_1.round(4).nunique(), 1, 25)
         where = points.pc_1, points.pc_2
         panel.scatter(*where, size, colours, alpha=0.7, linewidths=0, rasterized=True)
         panel.set(title=state, xlabel="first principal component", ylabel="second")
     if named:
         if not table["class"].isin(named).all():
-            colour_of |= {"other, or no label": "0.8"}
+            colour_of |= {"other, or no label": OTHERS}
         dots = [panels[0].scatter([], [], 25, colour) for colour in colour_of.values()]
         legend = figure.legend(dots, list(map(_short, colour_of)), loc="outside right center")
         legend.set_title(_short(classes.title))

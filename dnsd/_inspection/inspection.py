@@ -20,6 +20,7 @@ from . import names, tables
 from .classes import Classes
 from .figures import DRAW
 from .result import Inspection
+from .spectrum import TOLERANCE
 
 if TYPE_CHECKING:
     from .._training.trained import TrainedModel
@@ -141,7 +142,12 @@ def _spectrum(
         notes.append("there is no spectrum, since some edges have negative weights")
         return pd.DataFrame()
     table = tables.spectrum_table(steps, count)
-    if table.residual.max() > ROUGH * max(table.eigenvalue.max(), 1e-6):
+    if (nodes := table.nodes.min()) < dataset.num_nodes:
+        notes.append(
+            f"the spectrum is that of the largest connected component, which has {nodes:,} of the "
+            f"{dataset.num_nodes:,} nodes"
+        )
+    if table.residual.max() > max(ROUGH * table.eigenvalue.max(), 2 * TOLERANCE):
         notes.append(
             "some eigenvalues have not converged: each is an upper bound, and its bar in the "
             "figure is its residual"

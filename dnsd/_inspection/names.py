@@ -3,7 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from .._data.encoding import CategoryColumn, Encoding, ListColumn
 from .._data.frames import in_own_type
 from .._data.ids import rows_of
 
-OwnIds = pd.Series | Sequence[object] | None
+OwnIds: TypeAlias = "pd.Series | Sequence[object] | None"
 
 
 class _Span(NamedTuple):
@@ -48,8 +48,8 @@ def position_of(wanted: object, ids: Sequence[Name], own: OwnIds, what: str) -> 
     """Where a user's id is among those of some nodes or graphs."""
     if getattr(wanted, "shape", None) == ():  # a scalar of NumPy's or torch's
         wanted = wanted.item()  # type: ignore[attr-defined]
-    if own is not None and wanted in (listed := list(own)):
-        return listed.index(wanted)
+    if own is not None and wanted in list(own):
+        return list(own).index(wanted)
     texts = list(map(str, ids))
     (position,) = rows_of(as_cells([str(wanted)]), as_cells(texts))
     if position < 0:
@@ -103,9 +103,10 @@ def _spans_of(encoding: Encoding, width: int) -> list[_Span]:
     for column in encoding.columns:
         if isinstance(column, ListColumn):
             spans.append(_Span(column.name, column.width, are_numbered=True))
+        elif isinstance(column, CategoryColumn):
+            spans.append(_Span(column.name, len(column.categories)))
         else:
-            is_category = isinstance(column, CategoryColumn)
-            spans.append(_Span(column.name, len(column.categories) if is_category else 1))  # type: ignore[union-attr]
+            spans.append(_Span(column.name, 1))
     if encoding.extra is not None:
         spans.append(_Span("features", encoding.extra.width, are_numbered=True))
     if not any(span.width for span in spans):  # the reader made some up, from a constant or the id

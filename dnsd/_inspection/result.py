@@ -6,6 +6,7 @@ import base64
 import dataclasses
 import html
 import io
+import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +27,7 @@ COLUMNS = {
         *("sheaf_energy", "sheaf_energy_in_layer_before", "class_separation"),
     ],
     "maps": ["layer", "quantity", "edges", "from", "to", "count", "share"],
-    "spectrum": ["layer", "rank", "eigenvalue", "residual"],
+    "spectrum": ["layer", "nodes", "rank", "eigenvalue", "residual"],
     "embeddings": ["state", "id", "class", "pc_1", "pc_2"],
 }
 
@@ -49,7 +50,8 @@ class Inspection:
     def save(self, folder: Location, /, format: str = "png", overwrite: bool = False) -> list[Path]:
         """Writes each figure and its CSV into the folder, and returns their paths.
 
-        An earlier inspection in the folder is replaced as a whole.
+        An earlier inspection in the folder is replaced as a whole, so that no figure stands beside
+        other numbers. Saving the same one in another format keeps both.
 
         Args:
             format: `"png"`, `"pdf"` or `"svg"`.
@@ -58,19 +60,20 @@ class Inspection:
         place = Path(folder)
         check_can_save(place, format, overwrite)
         place.mkdir(parents=True, exist_ok=True)
-        earlier = [path for name in COLUMNS for path in _earlier_files(place, name)]
+        outdated = {name: _earlier_files(place, name) for name in COLUMNS}
         written = []
         for name, table in self.tables.items():
             picture, numbers = place / f"{name}.{format}", place / f"{name}.csv"
             text = io.StringIO(newline="")
             write_frame(text, table)
+            if outdated[name] and numbers.read_bytes() == text.getvalue().encode():
+                del outdated[name]
             write_text(numbers, text.getvalue())
             with replacing(picture) as partial:
                 self.figures[name].savefig(partial, format=format, dpi=DOTS_PER_INCH)
             written += [picture, numbers]
-        for path in earlier:
-            if path.stem not in self.tables:
-                path.unlink()
+        for path in set(itertools.chain(*outdated.values())) - set(written):
+            path.unlink()
         return written
 
     def __repr__(self) -> str:

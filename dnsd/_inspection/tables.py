@@ -13,7 +13,7 @@ from .._sheaves.layer import LayerSheaf
 from .._tensors import add_up
 from .classes import Classes
 from .result import COLUMNS
-from .spectrum import lowest_eigenvalues
+from .spectrum import largest_component, lowest_eigenvalues
 
 WITHIN, BETWEEN, UNLABELLED, ALL = "within a class", "between classes", "unlabelled", "all"
 BINS = 40
@@ -130,13 +130,15 @@ def _products(a: Tensor, b: Tensor, weight: Tensor) -> Tensor:
 
 
 def spectrum_table(steps: Mapping[int, Step], count: int) -> pd.DataFrame:
-    """That many of the lowest eigenvalues of each of those layers."""
+    """That many of the lowest eigenvalues of each of those layers, on the largest component."""
     records = []
     for layer, step in steps.items():
         sheaf = LayerSheaf.of(step)
         assert sheaf is not None
-        found = zip(*lowest_eigenvalues(sheaf, count), strict=True)
-        records += [(layer, rank, *pair) for rank, pair in enumerate(found, start=1)]
+        component = largest_component(sheaf)
+        found = zip(*lowest_eigenvalues(sheaf, component, count), strict=True)
+        nodes = int(component.sum())
+        records += [(layer, nodes, rank, *pair) for rank, pair in enumerate(found, start=1)]
     return pd.DataFrame(records, columns=COLUMNS["spectrum"])
 
 

@@ -58,6 +58,7 @@ class _Baseline(BuiltInModel):
         self.input_dropout = input_dropout
 
     def reset_parameters(self) -> None:
+        """Gives all weights new start values."""
         for module in self.modules():
             if module is not self and hasattr(module, "reset_parameters"):
                 module.reset_parameters()  # type: ignore[operator]

@@ -88,6 +88,7 @@ class DNSDConv(nn.Module):
         self.norm = make_norm(d, f, parsed)
 
     def reset_parameters(self) -> None:
+        """Gives all weights new start values."""
         reset_parts(self)
 
     def forward(

@@ -132,6 +132,7 @@ class BaseNSDConv(nn.Module):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
+        """Gives all weights new start values."""
         nn.init.eye_(self.W1)
         self.W2.copy_(nn.init.orthogonal_(self.W2.to(sum_type(self.W2.dtype))))
         self.alpha.fill_(self._first_alpha)

@@ -66,6 +66,7 @@ class SheafStack(SheafModel):
         return Edges(typed_graph(graph, edge_type, self.num_edge_types), edge_weight, edge_attr)
 
     def reset_parameters(self) -> None:
+        """Gives all weights new start values."""
         reset_parts(self)
 
     def forward(

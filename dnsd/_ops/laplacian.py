@@ -79,7 +79,7 @@ class SheafLaplacian:
         root: the same for S. With these two, the normalisation is your own.
     """
 
-    _describe: Describe | None = None  # for a recording, until the first state comes
+    _describe: Describe | None = None  # its sheaf, if it is made during a recording
 
     def __init__(
         self,
@@ -292,12 +292,11 @@ class SheafLaplacian:
             return cast(torch.cat(parts, dim=1), x.dtype)
 
     def _accept(self, x: Tensor) -> None:
-        """Checks a state. A recording learns of the sheaf with the first one."""
+        """Checks a state. To a recording, each one is that of a layer."""
         check_state(x, self._graph.num_nodes, self._d + len(self._signs))
         check_matches("x", x, "a[0]", self._like)
         if self._describe is not None and is_recording():
             note_sheaf(x, self._describe)
-            self._describe = None
 
     def _is_one_op(self) -> bool:
         """Whether the polynomial's op can take this Laplacian."""

@@ -55,5 +55,5 @@ def _applied(block: Block, root: Tensor | None, x: Tensor) -> Tensor:
     y = x[:, block.stalks].contiguous()
     if root is not None:
         y = times(root, y)
-    out = times(block.degree, y) - block.adjacency(y)
+    out = times(block.degree, y).sub_(block.adjacency(y))
     return out if root is None else times(root, out)

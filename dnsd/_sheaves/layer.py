@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -49,11 +50,12 @@ class LayerSheaf(abc.ABC):
         return torch.arange(self.ends.shape[1], device=self.ends.device)
 
     def edges_but_loops(self) -> Tensor:
-        return self.every_edge
+        return (self.joined_ends[0] != self.joined_ends[1]).nonzero().flatten()
 
-    def has_edges(self) -> Tensor:
-        """A mask of the nodes that have any."""
-        return self.ends[0].bincount(minlength=self.num_nodes) > 0
+    @property
+    def joined_ends(self) -> Tensor:
+        """`ends` in one numbering, in which any hyperedges follow the nodes."""
+        return self.ends
 
     def numbers_of(self, edge_index: object, x: Tensor) -> Tensor:
         """The layer's own number for each edge that its model was given with x."""
@@ -122,13 +124,6 @@ class OnAGraph(LayerSheaf):
             fixed = _fixed_stalks(sheaf, state)
             self._parts.append(Part(fixed, sheaf.graph, self.ends, sheaf.flow))
 
-    def edges_but_loops(self) -> Tensor:
-        return (self.ends[0] != self.ends[1]).nonzero().flatten()
-
-    def has_edges(self) -> Tensor:
-        """A loop does not count."""
-        return self.ends[:, self.edges_but_loops()].flatten().bincount(minlength=self.num_nodes) > 0
-
     def numbers_of(self, edge_index: object, x: Tensor) -> Tensor:
         graph = getattr(edge_index, "graph", edge_index)  # of a `ConnectionGraph`
         assert isinstance(graph, (Tensor, ops.Graph))
@@ -162,7 +157,7 @@ class OnAGraph(LayerSheaf):
 
     def _block(self, parts: Sequence[Part]) -> Block:
         def adjacency(x: Tensor) -> Tensor:
-            return torch.stack([part.cross(x) for part in parts]).sum(0) / 2
+            return functools.reduce(Tensor.add_, (part.cross(x) for part in parts)).div_(2)
 
         degree = None
         for part in parts:
@@ -186,6 +181,10 @@ class OnAHypergraph(LayerSheaf):
         self.num_nodes, self.num_stalks = len(sheaf.raw[0]), sheaf.num_stalks
         sizes = self.ends[1].bincount(minlength=len(sheaf.raw[1]))
         self._sizes = sizes.clamp(min=1)[:, None, None]
+
+    @property
+    def joined_ends(self) -> Tensor:
+        return torch.stack([self.ends[0], self.ends[1] + self.num_nodes])
 
     def learned_maps(self, edges: Tensor) -> list[tuple[slice, EdgeMaps]]:
         (p, q), (nodes, hyperedges) = self._sheaf.raw, self.ends[:, edges]

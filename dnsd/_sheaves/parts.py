@@ -116,9 +116,9 @@ class Part:
             along = ops.aggregate_maps(x, graph, maps.a, maps.b, edge_weight=weight, flow=flow)
             flow = OPPOSITE[flow]
             against = ops.aggregate_maps(x, graph, maps.b, maps.a, edge_weight=weight, flow=flow)
-            return along + against
+            return along.add_(against)
         along = _aggregate(x, graph, maps, self._flow)
-        return along + _aggregate(x, graph, _seen_from_the_sender(maps), OPPOSITE[self._flow])
+        return along.add_(_aggregate(x, graph, _seen_from_the_sender(maps), OPPOSITE[self._flow]))
 
 
 def _edge_terms(maps: RawMaps, linear: Tensor, edges: Tensor) -> Tensor:

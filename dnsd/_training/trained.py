@@ -60,7 +60,6 @@ class TrainedModel(nn.Module):
     Attributes:
         model: the network itself; of an ensemble, a list of its members, each a `TrainedModel`.
         classes: the name of each output: the classes, or the labels' columns.
-        task: `"classification"`, `"regression"`, `"multilabel"` or `"link"`.
         metrics: what `dnsd train --json` prints; None if the run has not ended.
     """
 
@@ -107,6 +106,7 @@ class TrainedModel(nn.Module):
 
     @property
     def task(self) -> str:
+        """What it predicts: `"classification"`, `"regression"`, `"multilabel"` or `"link"`."""
         return self._encoding.task
 
     def forward(
@@ -249,9 +249,8 @@ class TrainedModel(nn.Module):
         """
         from .._inspection.explanation import explain
 
-        found = explain(self, id, self._read(self._test_graphs_for(path), **options), target)
-        found.table.attrs = {"score": found.score, "value": found.value, "baseline": found.baseline}
-        return found.table
+        with torch.inference_mode(False):
+            return explain(self, id, self._read(self._test_graphs_for(path), **options), target)
 
     def encode(self, path: GraphSource, **options: object) -> Data:
         """A PyG `Data` with the features scaled as in training, to call this model on."""

@@ -36,6 +36,7 @@ class DiscreteSheafDiffusion(SheafDiffusion):
         self.weight_learners: Any = nn.ModuleList(gate for _, gate in learners if gate is not None)
 
     def reset_parameters(self) -> None:
+        """Gives all weights new start values."""
         super().reset_parameters()
         for eps in self.epsilons:
             nn.init.zeros_(eps)

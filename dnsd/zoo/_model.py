@@ -109,6 +109,7 @@ class Model(SheafModel):
         return {"d": num_stalks, "hidden_channels": width}
 
     def reset_parameters(self) -> None:
+        """Gives all weights new start values."""
         reset_parts(self)
 
     def _use_identity_maps(self) -> None:

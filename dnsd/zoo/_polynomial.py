@@ -93,6 +93,7 @@ class PolynomialSheafDiffusion(DiscreteSheafDiffusion):
         self.epsilons.requires_grad_(bool(settings.use_epsilons))
 
     def reset_parameters(self) -> None:
+        """Gives all weights new start values."""
         super().reset_parameters()
         nn.init.zeros_(self.poly_logits)
         nn.init.zeros_(self.hp_alpha)

@@ -91,8 +91,7 @@ class SheafDiffusion(Model):
             raise ValueError(f"{type(self).__name__} needs d of at least 2, not {settings.d}")
         if is_bundle and settings.deg_normalised:
             raise ValueError(f"{type(self).__name__} is always normalised, so not deg_normalised")
-        if not is_bundle:
-            self._warn_if_set(["orth"])
+        self._warn_if_set(["normalised"] if is_bundle else ["orth", "edge_weights"])
         self._signs = (-1.0,) * settings.add_lp + (1.0,) * settings.add_hp  # of the fixed stalks
         stalks = settings.d + len(self._signs)
         self._shape = stalks, settings.hidden_channels

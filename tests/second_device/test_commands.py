@@ -2,12 +2,14 @@
 
 import json
 
+import pandas as pd
 import pytest
 import torch
 
 from dnsd._cli.main import main
 from dnsd._training import checkup
 
+from ..kinds_of_data import KINDS
 from ..quick_recipes import shorten
 from ..support import ROOT
 from ..sweeps import InProcess, sweep, table, write_sweep
@@ -42,6 +44,18 @@ def test_train_without_settings_and_predict(more, tmp_path, monkeypatch, capsys)
         assert main(["predict", run, graph, "--device", device]) == 0
         printed.append([line.split(",")[:2] for line in capsys.readouterr().out.splitlines()])
     assert printed[0] == printed[1] and len(printed[0]) == 41
+
+
+@pytest.mark.parametrize("model", ["dnsd_full", "DiscreteBundleSheafDiffusion", "HSNNModel"])
+def test_inspect_and_explain_give_the_numbers_of_the_cpu(model):
+    kind = KINDS["classes"]()
+    trained, found = kind.trained(model=model, device="cpu"), []
+    for device in ("cpu", "card"):
+        tables = trained.to(device).inspect(kind.source, eigenvalues=2, **kind.reading).tables
+        why = trained.explain(kind.id, kind.source, **kind.reading)
+        found.append([tables["depth"], tables["spectrum"].iloc[:, :-1], why.head(3)])
+    for on_the_cpu, on_the_card in zip(*found, strict=True):
+        pd.testing.assert_frame_equal(on_the_card, on_the_cpu, rtol=1e-3, atol=1e-5)
 
 
 def test_an_ensemble_of_seeds():

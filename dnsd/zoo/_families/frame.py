@@ -106,6 +106,7 @@ class FamilyModel(SheafModel):
         return build(input_dim, output_dim, num_stalks, f, **options)
 
     def reset_parameters(self) -> None:
+        """Gives all weights new start values."""
         reset_parts(self)
 
     def forward(

@@ -51,6 +51,7 @@ class SheafConv(nn.Module):
         self.context_dim = self.num_stalks * in_channels
 
     def reset_parameters(self) -> None:
+        """Gives all weights new start values."""
         reset_parts(self)
         with torch.no_grad():
             self._start()
