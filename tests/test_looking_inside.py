@@ -1,5 +1,6 @@
 """Every sheaf model's states, maps, disagreements, energies and Laplacians."""
 
+import re
 import threading
 import warnings
 
@@ -303,6 +304,18 @@ def test_a_graph_without_edges(name):
     assert not dense(model.laplacian_operator(X, none, layer=1)).any()
 
 
+def test_the_docs_examples():
+    def blocks(page):
+        text = (support.ROOT / "docs" / page).read_text(encoding="utf-8")
+        return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+
+    names = {}
+    exec("".join(blocks("api.md")), names)
+    assert names["logits"].shape == (100, 5) and names["out"].shape == (100, 64)
+    exec(blocks("inspect.md")[-1], names)
+    assert names["a"].shape == (3, 4, 4) and (names["lowest"] > 0).all()
+
+
 def test_mistakes_are_named():
     model = built("NSPModel")
     with pytest.raises(ValueError, match="layer must be one of 0, 1, not 2"):
@@ -318,6 +331,9 @@ def test_mistakes_are_named():
     with pytest.raises(ValueError, match="weight is negative"):
         negative = torch.full((38,), -100.0).double()
         built("dnsd_diag").laplacian_operator(X, EDGES, layer=0, edge_weight=negative)
+    model.forward = lambda x, edges: type(model).forward(model, x, edges[:, 1:])
+    with pytest.raises(ValueError, match="leaves out some of the edges"):
+        model.restriction_maps(X, EDGES, layer=0)
     overridden = built("sheaf_diagonal")
     overridden.layers[1].get_map_products = overridden.layers[1].get_map_products
     with pytest.raises(TypeError, match="layer 1 shows no maps"):

@@ -120,7 +120,9 @@ def draw_embeddings(table: pd.DataFrame, classes: Classes) -> Figure:
         size = np.clip(12_000 / points.pc_1.round(4).nunique(), 1, 25)
         where = points.pc_1, points.pc_2
         panel.scatter(*where, size, colours, alpha=0.7, linewidths=0, rasterized=True)
-        panel.set(title=state, xlabel="first principal component", ylabel="second")
+        panel.set(
+            title=state, xlabel="first principal component", ylabel="second principal component"
+        )
     if named:
         if not table["class"].isin(named).all():
             colour_of |= {"other, or no label": OTHERS}

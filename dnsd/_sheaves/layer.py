@@ -131,7 +131,12 @@ class OnAGraph(LayerSheaf):
         if own[:, : given.shape[1]].equal(given):  # any loops were appended
             return self.every_edge[: given.shape[1]]
         keys, order = (own[0] * self.num_nodes + own[1]).sort(stable=True)
-        return order[torch.searchsorted(keys, given[0] * self.num_nodes + given[1])]
+        wanted = given[0] * self.num_nodes + given[1]
+        if not torch.isin(wanted, keys).all():
+            raise ValueError(
+                "the model's forward leaves out some of the edges, so they have no maps"
+            )
+        return order[torch.searchsorted(keys, wanted)]
 
     def learned_maps(self, edges: Tensor) -> list[tuple[slice, EdgeMaps]]:
         return [(part.stalks, part.of_edges(edges)) for part in self._learned]
