@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import sys
 import time
 import uuid
@@ -144,19 +145,50 @@ def note(scores):
 
 epochs, flags = [], {"epochs": 5, "layers": 1, "device": "cpu", "out": sys.argv[2], "resume": True}
 try:
-    dnsd.fit(sys.argv[1], **flags, callbacks=[note])
-except LookupError:
-    dnsd.fit(sys.argv[1], **flags, callbacks=[note])
-    sys.stdout.write(f"{os.environ['RANK']}: {epochs}\\n")
+    dnsd.fit(sys.argv[1], **flags, split=7)
+except ValueError:
+    try:
+        dnsd.fit(sys.argv[1], **flags, callbacks=[note])
+    except LookupError:
+        dnsd.fit(sys.argv[1], **flags, callbacks=[note])
+        sys.stdout.write(f"{os.environ['RANK']}: {epochs}\\n")
 """
 
 
 @pytest.mark.full
-def test_a_callback_stops_every_rank_and_they_can_go_on(graph, tmp_path):
+def test_the_ranks_can_go_on_after_an_error_or_a_callbacks_stop(graph, tmp_path):
     (script := tmp_path / "script.py").write_text(STOPPED_AND_RESUMED)
     with torchrun(tmp_path, 2, command=[script, graph, tmp_path / "run"]) as job:
         out, error = job.communicate(timeout=300)
     assert sorted(out.splitlines()) == ["0: [1, 2, 3, 4, 5]", "1: [1, 2, 3, 4, 5]"], error
+
+
+SEVERAL_RUNS = """
+import os, time, dnsd
+
+for run in range(4):
+    time.sleep(0.5 * (run % 2 == int(os.environ["RANK"])))  # so the other finds its old address
+    print(dnsd.fit("G1", epochs=1, layers=1, device="cpu", timeout=60).metrics["ranks"])
+"""
+
+
+@pytest.mark.full
+def test_several_runs_in_a_store_that_outlives_them():
+    """By default torchrun hosts the store. Here the test does, on the loopback address."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    host, port = listener.getsockname()
+    store = torch.distributed.TCPStore(
+        host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+    )
+    job = {"MASTER_ADDR": host, "MASTER_PORT": str(store.port), "WORLD_SIZE": "2", **LOOPBACK}
+    job |= {"TORCHELASTIC_RUN_ID": "test", "TORCHELASTIC_USE_AGENT_STORE": "True"}
+    with (
+        started("-c", SEVERAL_RUNS, RANK="0", **job) as first,
+        started("-c", SEVERAL_RUNS, RANK="1", **job) as second,
+    ):
+        for process in (first, second):
+            out, error = process.communicate(timeout=300)
+            assert out.split() == ["2"] * 4, error
 
 
 def test_a_share_needs_a_process_group():

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import os
 import signal
 import socket
@@ -11,6 +12,8 @@ import torch
 import torch.distributed as dist
 
 from .group import LostRank, Ranks, talking
+
+_RUN_NUMBERS = itertools.count()  # of this process's runs
 
 
 def under_torchrun() -> bool:
@@ -44,23 +47,31 @@ def joining(device: torch.device, seconds: float) -> Iterator[Ranks]:
         torch.cuda.set_device(device)
         os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")  # so that a timeout raises
         backend = "cpu:gloo,cuda:nccl"  # on ROCm, nccl is RCCL
-    store = _loopback_store(rank, count, timeout)
+    # torchrun's store outlives a run, and still holds the addresses of the last one's group.
+    store = dist.PrefixStore(f"dnsd/{next(_RUN_NUMBERS)}", _store(rank, count, timeout))
     dist.init_process_group(backend, timeout=timeout, world_size=count, rank=rank, store=store)
+    del store  # or an error's traceback would keep it, and its port, from the next run
     before = signal.signal(signal.SIGTERM, stop)
     try:
         yield Ranks()
         with talking():
             dist.all_reduce(torch.zeros(1))  # none leaves while another still needs it
+    except BaseException:
+        if device.type == "cuda" and dist.group.WORLD is not None:
+            dist.group.WORLD.abort()  # or NCCL would wait for ranks that may never come
+        raise
     finally:
         signal.signal(signal.SIGTERM, before)
-    dist.destroy_process_group()
+        dist.destroy_process_group()  # the caller may well start another run
 
 
-def _loopback_store(rank: int, count: int, timeout: datetime.timedelta) -> "dist.TCPStore | None":
-    """For a job on 127.0.0.1 whose store rank 0 hosts, a store that listens on that address alone.
-    torch's own would listen on every interface. None for any other job."""
+def _store(rank: int, count: int, timeout: datetime.timedelta) -> "dist.Store":
+    """The store in which the ranks meet. If rank 0 hosts it for a job on 127.0.0.1, it listens on
+    that address alone, where torch's own would listen on every interface."""
     host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     if host != "127.0.0.1" or os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
-        return None
+        store, _, _ = next(dist.rendezvous("env://", rank, count, timeout=timeout))
+        store.set_timeout(timeout)
+        return store
     listener = socket.create_server((host, port)).detach() if rank == 0 else None
     return dist.TCPStore(host, port, count, rank == 0, timeout, master_listen_fd=listener)

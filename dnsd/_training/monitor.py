@@ -37,7 +37,7 @@ class TrialName(NamedTuple):
         return label if self.preset is None else f"{self.preset}-{label}"
 
 
-class CallbackRaised(KeyboardInterrupt):
+class _CallbackRaised(KeyboardInterrupt):
     """Carries a callback's exception out of the run, which ends as it does on Ctrl-C. Nothing on
     the way can then take that exception for the failure of a recipe."""
 
@@ -73,7 +73,7 @@ class Monitor:
         """Returns the result of `run`, or raises what a callback has raised in it."""
         try:
             result = run()
-        except CallbackRaised as carrier:
+        except _CallbackRaised as carrier:
             error = carrier.error
         else:
             if self.is_active and not self._has_reported:
@@ -132,7 +132,7 @@ class Monitor:
                 for callback in reversed(self._callbacks):
                     calls.callback(callback, dict(entry))
         except Exception as error:
-            raise CallbackRaised(error) from None
+            raise _CallbackRaised(error) from None
 
 
 def _defined(columns: Mapping[str, Sequence[float]], row: int) -> dict[str, float]:

@@ -29,7 +29,6 @@ from .._tasks.table import kind_of_task
 from .._tasks.task import Goal, Task
 from .devices import Device
 from .experiment import TaskMaker
-from .monitor import CallbackRaised
 from .recipe import Recipe
 from .source import Source, drawn_graphs, goal_of
 
@@ -55,9 +54,6 @@ def joined_ranks(
             if len(set(backends)) > 1:  # they would not all exchange the same rows
                 raise ValueError(f"the ranks' back ends differ ({backends}); choose one --backend")
             yield ranks, device
-    except CallbackRaised:
-        torch.distributed.destroy_process_group()  # the caller may well start another run
-        raise
     except LostRank as error:
         advice = "--resume goes on from the last checkpoint" if is_kept else "nothing is kept"
         raise LostRank(f"{error}; {advice}") from error
