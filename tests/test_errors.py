@@ -72,6 +72,8 @@ BAD_CALLS = {
     "edge_attr needs .* edge_dim": lambda: NSD(X, STATE, EDGES, edge_attr=X),
     r"x_stalk must have shape \[3, 4, 3\], not \[3, 3, 4\]": lambda: NSD(X, STATE.mT, EDGES),
     r"hidden_dim \(7\) must be divisible by num_stalks \(3\)": lambda: model(hidden=7),
+    "keeps its width, .* num_stalks=": lambda: dnsd.DNSDConv(16, 16),
+    "takes one number of channels": lambda: dnsd.DNSDConv(in_channels=16, out_channels=16),
     r"channels \(8\) must be divisible": lambda: dnsd.DNSDConv(8, num_stalks=3),
     "num_stalks must be at least 1, not 0": lambda: model(num_stalks=0),
     "num_layers must be a whole number, not 2.5": lambda: model(num_layers=2.5),

@@ -1,6 +1,8 @@
 """`DNSDConv`: one self-contained DNSD layer for PyG models."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +14,24 @@ from .._parts import reset_parts
 from ..ops import Graph, bipartite_graph, weighted_graph
 from .diffusion import ALIASES, Builder, Diffusion, LayerParts, Options, make_norm
 from .inputs import weight_and_attr
+
+P = ParamSpec("P")
+
+
+def _refusing_two_widths(init: Callable[P, None]) -> Callable[P, None]:
+    """Explains the call `DNSDConv(in_channels, out_channels)`, which suits most layers of PyG."""
+
+    @functools.wraps(init)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> None:
+        if len(args) > 2 or kwargs.keys() & {"in_channels", "out_channels"}:  # args[0] is self
+            raise TypeError(
+                "DNSDConv keeps its width, so it takes one number of channels, and num_stalks= "
+                "that divides it, as in DNSDConv(16, num_stalks=4); to change the width, put a "
+                "Linear before or after it"
+            )
+        init(*args, **kwargs)
+
+    return checked
 
 
 class DNSDConv(nn.Module):
@@ -52,6 +72,7 @@ class DNSDConv(nn.Module):
     num_edge_types: int | None = None
     _output_layer = None  # it is one layer, so its output is its embedding
 
+    @_refusing_two_widths
     def __init__(
         self,
         channels: int,
