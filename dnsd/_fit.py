@@ -23,6 +23,7 @@ from ._data.options import (
 from ._json import JsonObject
 from ._nn.factory import FLAGS
 from ._training.devices import Device
+from ._training.ignored import warn_of_ignored
 from ._training.leaderboard import leaderboard_text
 from ._training.monitor import Monitor
 from ._training.presets import read_preset
@@ -266,12 +267,15 @@ def fit(
         ensemble=ensemble,
         monitor=Monitor(callbacks, tensorboard, reuse=resume or overwrite),
     )
-    settings = merged(
-        {} if preset is None else {"model": DEFAULT_MODEL} | read_preset(str(preset)),
+    of_preset = {} if preset is None else {"model": DEFAULT_MODEL} | read_preset(str(preset))
+    own_settings = merged(
         {"options": {name: given[name] for name in FLAGS if name in given}},
         {name: given[name] for name in SETTINGS if name in given},
         {"options": _parsed_options(option)},
     )
+    settings = merged(of_preset, own_settings)
+    if not isinstance(model, nn.Module):  # which refuses such settings
+        warn_of_ignored([(settings.get("model", DEFAULT_MODEL), own_settings)])
     of_reading = {name: given[name] for name in OPTIONS if name in given}
     reading = read_options(settings.get("task"), **of_reading, split_file=splits)
     location = "G5" if path is None else path

@@ -1,6 +1,7 @@
 """What the tests of sweeps share."""
 
 import csv
+import re
 
 import numpy as np
 
@@ -63,6 +64,10 @@ def sweep(config, out, *flags, command="sweep"):
 def table(path):
     with path.open(newline="") as stream:
         return list(csv.DictReader(stream))
+
+
+def unpadded(markdown):
+    return re.sub(" +", " ", re.sub(":?-{3,}", "---", markdown))
 
 
 def stored(out):

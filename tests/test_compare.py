@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from .sweeps import InProcess, stored, sweep, table, write_sweep
+from .sweeps import InProcess, stored, sweep, table, unpadded, write_sweep
 
 CONFIG = """
 graphs: [noisy.npz, {path: noisy.npz, name: ../a|b, metric: roc_auc}]
@@ -35,8 +35,9 @@ def test_equal_searches_choose_on_validation_alone(engine, tmp_path, capsys):
     assert [(job.tested, job.split) for job in engine.made] == 4 * (
         [(False, 0)] * 3 + [(True, 0), (True, 1)]
     )
-    lines = capsys.readouterr().out.splitlines()
-    assert "\n".join(lines) + "\n" == (out / "comparison.md").read_text()
+    printed = capsys.readouterr().out
+    assert printed == (out / "comparison.md").read_text()
+    lines = unpadded(printed).splitlines()
     assert lines[0] == r"| model | noisy | ../a\|b |" and lines[2].startswith("| gcn or sage |")
     rows = [r for r in table(out / "runs.csv") if (r["graph"], r["model"]) == ("noisy", "CSNN")]
     mean = statistics.mean(100 * float(row["test_accuracy"]) for row in rows)
@@ -73,5 +74,6 @@ def test_a_cell_that_fails_leaves_the_others(engine, tmp_path, capsys):
     config = write_sweep(tmp_path, CONFIG.replace("dropout: [0, 0.5]", "gnn_default: [3, 4]"))
     assert compare(config, tmp_path / "out", 1, "--search-splits", 2) == 1
     out, error = capsys.readouterr()
-    assert "| CSNN | failed | failed |" in out and "failed in 2 of the table's cells" in error
+    assert "| CSNN | failed | failed |" in unpadded(out) and "in 1 trial of" in out
+    assert "failed in 2 of the table's cells" in error
     assert [job.split for job in engine.made if not job.tested] == [0, 1] * 2

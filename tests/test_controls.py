@@ -16,7 +16,7 @@ from dnsd._sweep.summary import Cell, Run
 
 from .layers import simple_graph
 from .support import assert_same, randomise
-from .sweeps import table, write_sweep
+from .sweeps import table, unpadded, write_sweep
 from .test_compare import compare, engine  # noqa: F401 (a fixture)
 from .test_zoo import given, make
 
@@ -161,7 +161,9 @@ def test_the_command(engine, tmp_path, capsys):  # noqa: F811
 
     text = (out / "comparison.md").read_text()
     assert text.startswith(without) and capsys.readouterr().out == 2 * text
-    rows = [line for line in text.removeprefix(without).splitlines() if "| noisy |" in line]
+    rows = [
+        line for line in unpadded(text.removeprefix(without)).splitlines() if "| noisy |" in line
+    ]
     assert len(rows) == 4 and all(row.endswith(", over 2 splits |") for row in rows)
     assert len(table(out / "runs.csv")) == len(winners)
 

@@ -189,3 +189,23 @@ def test_it_is_saved_and_loaded_on_other_tasks(place):
     loaded = dnsd.load_model("run", model=type(trained.model.body))
     assert torch.equal(*(model.predict("noisy.npz").scores for model in (trained, loaded)))
     assert loaded.embed("noisy.npz").shape == (40, 6)
+
+
+def test_a_comparison_names_its_rows_and_what_has_no_controls(place, monkeypatch, threads, capsys):
+    InProcess(monkeypatch)
+    entries = [f"{{model: mine.py:Mine, options: {{width: {width}}}}}" for width in (4, 5, 5)]
+    models = ", ".join([*entries, "{model: IdentitySheafModel, hidden: 4, stalks: 2}", "mlp"])
+    (place / "sweep.yaml").write_text(f"graphs: noisy.npz\nepochs: 1\nmodels: [{models}]")
+    assert sweep("sweep.yaml", "out", "--controls", command="compare") == 0
+    lines = capsys.readouterr().out.splitlines()
+    names = [line.split("|")[1].strip() for line in lines[2:5]]
+    assert names == ["mine.py:Mine width=4", "mine.py:Mine width=5", "mine.py:Mine width=5 (3)"]
+    assert len({line.rindex("|") for line in lines[:7]}) == 1
+    assert lines[-1].endswith("so there are none for mine.py:Mine, mlp.")
+
+    runs = table(place / "out" / "runs.csv")
+    assert {run["model"]: (run["hidden"], run["stalks"], run["layers"]) for run in runs} == {
+        "mine.py:Mine": ("", "", ""),
+        "IdentitySheafModel": ("4", "2", "2"),
+        "mlp": ("64", "8", "2"),
+    }

@@ -12,7 +12,7 @@ from dnsd._cli.main import main
 
 from .stored.make_release2 import EXPORTED, TRAINING, cases, step
 from .support import ROOT, assert_same, device_for
-from .sweeps import InProcess, stored, sweep
+from .sweeps import InProcess, stored, sweep, unpadded
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -81,7 +81,9 @@ def test_runs_resume(name, state, tmp_path, threads):
 
 def test_a_sweep_is_reported(tmp_path, capsys):
     assert main(["report", str(STORED / "sweep"), "--out", str(tmp_path)]) == 0
-    assert capsys.readouterr().out == (STORED / "sweep" / "report.md").read_text()
+    assert unpadded(capsys.readouterr().out) == unpadded(
+        (STORED / "sweep" / "report.md").read_text()
+    )
 
 
 def test_a_sweep_says_what_now_reads_differently_before_it_trains(

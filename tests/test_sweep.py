@@ -18,7 +18,7 @@ from dnsd._sweep.driver import Graphs, Narrowing, plan_jobs
 from dnsd._sweep.store import Store
 
 from .support import ROOT, children, started, wait_for
-from .sweeps import CONFIG, InProcess, stored, sweep, table, write_sweep
+from .sweeps import CONFIG, InProcess, stored, sweep, table, unpadded, write_sweep
 from .test_cli import train
 
 
@@ -33,7 +33,7 @@ def jobs_of(config, **only):
 
 def test_a_run_is_dnsd_trains(engine, tmp_path, capsys):
     assert sweep(write_sweep(tmp_path), tmp_path / "out") == 0
-    assert "| noisy | dnsd_diag adj+odd+gate | accuracy |" in capsys.readouterr().out
+    assert "| noisy | dnsd_diag adj+odd+gate | accuracy |" in unpadded(capsys.readouterr().out)
     runs = table(tmp_path / "out" / "runs.csv")
     assert len(runs) == len(engine.made) == 8
     for run in runs[::3]:
@@ -75,7 +75,7 @@ def test_failures_are_recorded_and_the_rest_go_on(engine, tmp_path, capsys):
     assert sweep(config, out) == 1
     report, error = capsys.readouterr()
     assert "missing cannot be read" in error and "24 of the runs failed" in error
-    assert "| noisy | mlp lr=0.01 | accuracy |" in report and "| 0 of 2 |" in report
+    assert "| noisy | mlp lr=0.01 | accuracy |" in unpadded(report) and "| 0 of 2 " in report
     assert all(run["error"] for run in table(out / "runs.csv") if run["status"] == "failed")
     engine.made.clear()
     assert sweep(config, out) == 1 and not engine.made
@@ -153,7 +153,7 @@ def test_depth_is_chosen_on_validation_with_every_seed(tmp_path, capsys):
     text = capsys.readouterr().out
     assert (
         "| G5 | dnsd_diag adj+odd+gate | accuracy | 4 | 3 | 70.0 | 63.3 ± 15.3 | 83.9 ± 2.9 (12) |"
-        in text
+        in unpadded(text)
     )
     assert "16 of 18 runs are done, in 16.0 CPU minutes" in text and "]: no memory" in text
     row = table(tmp_path / "report" / "report.csv")[1]
@@ -221,7 +221,7 @@ BOMB = "a: &a [1,1,1,1,1,1,1,1,1,1]\n" + "".join(f"k{k}: *a\n" for k in range(9)
         ("graphs: G5\nhidden: [18, 20]", "", "must be divisible"),
         ("graphs: G5\noptions: {droput: 0.1}", "", "Did you mean 'dropout'"),
         ("graphs: G5\noptions: {1: 2, dropout: 0}", "", "options must be lines"),
-        ("graphs: G5\nsplits: [3]", "", "G5 has no split 3"),
+        ("graphs: G5\nsplits: [3]", "", "no split 3: it has 1; to repeat its runs, give its"),
         ("graphs: G5\nseeds: 10000000000", "", "more than 1,000,000 runs"),
         ("graphs: G5\noptions:\n " + BOMB.replace("\n", "\n "), "", "more than 1,000,000 runs"),
         ("graphs: [a/g.npz, b/g.npz]", "", "two graphs are called g"),

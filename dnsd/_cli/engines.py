@@ -8,6 +8,7 @@ from .._sweep import engines
 from .._sweep.config import Config, nested, read_config
 from .._sweep.driver import Engine
 from .._sweep.job import Resources
+from .._training.ignored import warn_of_ignored
 from .._training.settings import SETTINGS, Settings, parse_assignment
 
 
@@ -20,7 +21,9 @@ def config_of(arguments: argparse.Namespace) -> Config:
         check_options("--set", changes, (*SETTINGS, "seeds", "splits"))
     except TypeError as error:
         raise ValueError(str(error)) from error
-    return read_config(arguments.config, arguments.data, changes)
+    config = read_config(arguments.config, arguments.data, changes)
+    warn_of_ignored((model, grid.settings) for grid in config.grids for model in grid.models())
+    return config
 
 
 def start_engine(arguments: argparse.Namespace) -> Engine:

@@ -30,7 +30,8 @@ def summary(metrics: JsonObject) -> str:
 def _work(metrics: JsonObject) -> str:
     """What ran and for how long, and which preset won if it had the choice."""
     rows, trials = metrics.get("leaderboard", []), len(metrics["runs"])
-    work = f"{metrics['epochs']} epochs (best: {metrics['best_epoch']})"
+    epochs = metrics["epochs"]
+    work = f"{epochs} epoch{'s' * (epochs != 1)} (best: {metrics['best_epoch']})"
     if members := sum(row.get("share", 0) > 0 for row in rows):
         work = f"an average of {members} of {len(rows)} runs"
         if trials > 1:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from .dataset import Dataset, Edges, Labels, Name
+from .edges import note_on_direction
 from .encoding import Encoding
 from .files import FileError, Place, warn
 from .label_rules import MOST_CLASSES, infer_form
@@ -53,7 +54,7 @@ def dataset_from_arrays(place: Place, arrays: Arrays, request: Request) -> Datas
     edges = arrays.edges._replace(ends=arrays.edges.ends.astype(np.int64, order="C"))
     merging = Merging(options.how_to_merge, both_ways=not options.directed)
     edges, of_merging = merged(edges, arrays.num_nodes, merging, place)
-    notes = ["edges as given" if options.directed else "edges symmetrised", *of_merging]
+    notes = [note_on_direction(options.directed), *of_merging]
     return _with_labels(place, arrays._replace(edges=edges), request, notes)
 
 

@@ -15,6 +15,7 @@ from .arrays import Request, stand_in_features
 from .dataset import Dataset, Edges, Labels, Name
 from .edge_doubts import check_for_non_edges
 from .edge_list import EdgeList
+from .edges import note_on_direction
 from .encoding import Encoding
 from .feature_file import read_features
 from .feature_matrix import Block, as_features, side_by_side
@@ -83,7 +84,7 @@ class Builder:
     def note_ids(self, table: Table, key: int) -> None:
         """Notes and records that the nodes' ids are at that position."""
         format = f"{table.format}; " if table.width > 1 else ""  # one column shows no separator
-        self.notes.append(f"{format}id {table.names[key]}")
+        self.notes.append(f"{format}node ids: {table.names[key]}")
         self.record(id=table.names[key])
 
     def add_groups(self, table: Table) -> set[int]:
@@ -109,7 +110,7 @@ class Builder:
             found.add(names)
         found -= set(taken)
         visible = sorted(position for position in found if position >= table.unnumbered)
-        self.notes += listed("names left out:", table.names_of(visible))
+        self.notes += listed("names left out", table.names_of(visible))
         return found
 
     def add_labels(self, table: Table, taken: set[int], ignored: Sequence[str] = ()) -> set[int]:
@@ -126,7 +127,7 @@ class Builder:
         if not positions and (usual := labels.usual_label(table, no_features)) is not None:
             positions = [usual]
         if self.options.learns_edges:
-            self.notes += listed("links need no label:", table.names_of(positions))
+            self.notes += listed("links need no label", table.names_of(positions))
         elif positions:
             are_categories = bool(self._categorical_among(table, positions))
             self.labels, note = labels.read_labels(table, positions, self.options, are_categories)
@@ -158,7 +159,7 @@ class Builder:
         encoder = self._encoder(table, positions)
         self._blocks, columns = encoder.encode(self._stored.columns if self._stored else None)
         self.record(columns=columns)
-        self.notes += notes_on(columns)
+        self.notes += notes_on(columns, "features")
 
     def edges_of(self, edges: EdgeList, other_roles: Collection[int] = ()) -> Edges:
         """The edges, with the weights and features that the user or the run names."""
@@ -178,9 +179,9 @@ class Builder:
             used.add(position := table.position(self.options.time))
             times, self.times_are_dates = self._encoder(table, [position]).times(position)
             found = found.at_times(times)
-            self.notes.append(f"time {table.names[position]}")
+            self.notes.append(f"edge times: {table.names[position]}")
         unused = [k for k in table.used if k not in used and not table.is_index(k)]
-        self.notes += listed("edge columns not used:", table.names_of(unused))
+        self.notes += listed("edge columns not used", table.names_of(unused))
         return found
 
     def edge_features(self, table: Table, positions: Sequence[int]) -> np.ndarray | None:
@@ -195,7 +196,7 @@ class Builder:
         check_claim(table.place, f"its {width:,} edge features", 8 * len(table) * width)
         self.record(edge_columns=columns)
         self.origins = origins_of(columns, blocks)
-        self.notes += [f"edge features {note}" for note in notes_on(columns)]
+        self.notes += notes_on(columns, "edge features")
         return side_by_side(blocks)
 
     def dataset(
@@ -210,7 +211,7 @@ class Builder:
         options = self.options
         merging = Merging(options.how_to_merge, not options.directed, self.origins)
         edges, of_merging = merged(edges, len(node_ids), merging, place)
-        self.notes += ["edges as given" if options.directed else "edges symmetrised", *of_merging]
+        self.notes += [note_on_direction(options.directed), *of_merging]
         self.record(merge=options.merge)
         if not (blocks := self._given_blocks(node_ids)):
             block, note = stand_in_features(node_ids, options.learns_edges)
@@ -276,7 +277,7 @@ class Builder:
         weights = NumberReader(table, [position], self.options).numbers(position)
         table.refuse(~(np.abs(weights) < 1e30), "is no weight", position)
         self.record(weight=table.names[position])
-        self.notes.append(f"weight {table.names[position]}")
+        self.notes.append(f"edge weights: {table.names[position]}")
         return weights.astype(np.float32)
 
     def _given_blocks(self, node_ids: Sequence[str]) -> list[Block]:

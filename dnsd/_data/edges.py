@@ -10,6 +10,11 @@ from .files import Place, warn
 CANCELLED = 0.01
 
 
+def note_on_direction(is_directed: bool) -> str:
+    """Says for the summary which way the messages go."""
+    return "edges go one way" if is_directed else "edges go both ways"
+
+
 def symmetrised(ends: np.ndarray, num_nodes: int) -> np.ndarray:
     """Each of the edges [2, E] in both directions, once, sorted."""
     keys, bits = _keys_both_ways(ends, num_nodes)

@@ -28,9 +28,9 @@ from .table import Table, plain
 # What the summary says of each kind of column.
 _WORDS = {
     NumberColumn: "standardised",
-    DateColumn: "dates",
+    DateColumn: "date",
     CategoryColumn: "one-hot",
-    ListColumn: "lists",
+    ListColumn: "list",
 }
 # A value that lies this many times as far out as any other leaves the rest equal in float32.
 SWAMPING_GAP = 1e8
@@ -221,7 +221,8 @@ class FeatureEncoder:
         if column.kind is Kind.WRITTEN:
             kind = self._inferred_kind(position)
             if kind in (CategoryColumn, ListColumn):
-                warn_of_unread_negatives(self._table, position, _WORDS[kind])
+                read_as = "lists" if kind is ListColumn else "one-hot"
+                warn_of_unread_negatives(self._table, position, read_as)
         elif column.kind is Kind.TEXT and self._warn_if_text_is_more(position):
             return kind
         if kind is CategoryColumn and self._is_free_text(position):
@@ -357,11 +358,12 @@ def origins_of(encodings: Sequence[ColumnEncoding], blocks: Sequence[Block]) -> 
     return np.repeat(list(map(origin, encodings)), [block.shape[1] for block in blocks])
 
 
-def notes_on(encodings: Sequence[ColumnEncoding]) -> list[str]:
-    """Says for the summary which columns were encoded in which way."""
+def notes_on(encodings: Sequence[ColumnEncoding], role: str) -> list[str]:
+    """Says for the summary which columns were encoded in which way, and in what `role`."""
     notes = []
     for kind, words in _WORDS.items():
-        notes += listed(words, [each.name for each in encodings if isinstance(each, kind)])
+        names = [each.name for each in encodings if isinstance(each, kind)]
+        notes += listed(f"{words} {role}", names)
     return notes
 
 

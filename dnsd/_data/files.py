@@ -91,4 +91,4 @@ def listed(what: str, names: list[str]) -> list[str]:
     if not names:
         return []
     more = f" and {len(names) - 6} more" if len(names) > 6 else ""
-    return [f"{what} {', '.join(names[:6])}{more}"]
+    return [f"{what}: {', '.join(names[:6])}{more}"]

@@ -118,7 +118,7 @@ def _add_graph_labels(
         taken |= builder.add_groups(table)
     used = builder.add_labels(table, taken)
     unused = [position for position in table.used if position not in used]
-    builder.notes += listed("graph columns not used:", table.names_of(unused))
+    builder.notes += listed("graph columns not used", table.names_of(unused))
 
     if builder.labels is not None:
         given = builder.labels.y

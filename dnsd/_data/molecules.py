@@ -65,11 +65,11 @@ def read_molecules(source: GraphSource, smiles_column: str, request: Request) ->
     table = table.only(is_valid)
 
     key = table.position(options.id) if options.id else position
-    builder.notes.append(f"{table.format}; SMILES {table.names[position]}")
+    builder.notes.append(f"{table.format}; SMILES: {table.names[position]}")
     builder.record(smiles=table.names[position])
     used = builder.add_labels(table, {position, key, *builder.add_groups(table)})
     unused = [k for k in table.used if k not in used and not table.is_index(k)]
-    builder.notes += listed("columns not used:", table.names_of(unused))
+    builder.notes += listed("columns not used", table.names_of(unused))
 
     builder.add_features(molecules.atoms.as_table(table.place), ())
     bond_features = builder.edge_features(molecules.bonds.as_table(table.place), range(len(BOND)))

@@ -48,7 +48,7 @@ def read_one_graph(source: GraphSource, request: Request) -> Dataset:
         builder.add_features(nodes, builder.add_labels(nodes, taken, options.ignore))
         edges = with_known_ends(edges, nodes, key, builder)
     if edges.table.header:
-        builder.notes += listed("ends", edges.table.names_of(edges.end_columns))
+        builder.notes += listed("edge ends", edges.table.names_of(edges.end_columns))
     warn_of_two_kinds_of_node(edges)
     node_ids = list(map(str, rows.text))
     return builder.dataset(edges.table.place, builder.edges_of(edges), node_ids, rows)

@@ -52,10 +52,10 @@ def _add_labels(builder: Builder, files: "_Files", num_graphs: int) -> None:
     if labels is None or (unused is not None and builder.options.label_form == "regression"):
         labels, unused = unused, None
     if unused is not None:
-        builder.notes += listed("not used:", [Path(unused.place).name])
+        builder.notes += listed("not used", [Path(unused.place).name])
     if labels is not None and builder.request.wants_labels:
         builder.labels, note = read_labels(labels, list(range(labels.width)), builder.options)
-        builder.notes.append(note.replace("label", f"{Path(labels.place).name}, column", 1))
+        builder.notes.append(note.replace("label:", f"label: {Path(labels.place).name}, column", 1))
 
 
 class _Files:

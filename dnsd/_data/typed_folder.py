@@ -119,7 +119,7 @@ def read_typed_folder(folder: Path, request: Request) -> Dataset:
         for triple in relations
         for name in triple[::2]
     }
-    notes = listed("files not read:", contents.others)
+    notes = listed("files not read", contents.others)
     return read_typed_tables(folder, types, relations, request, notes)
 
 

@@ -85,7 +85,7 @@ def joined(
     parts, of_relations = _edges_of(relations, dict(zip(names, starts, strict=False)), request)
     edges = _as_one(parts, relations[0].place, options.directed)
     first = sets[0]
-    direction = "edges as given" if options.directed else "each relation also goes backwards"
+    direction = "edges go one way" if options.directed else "each relation also goes backwards"
     if options.directed and not options.learns_edges:
         _warn_if_nothing_reaches(names[0], relations)
     if options.hyperedges:

@@ -288,6 +288,8 @@ def _with_known_ends(
         if is_many:
             how_many = f"{is_lost.sum():,} of {len(table):,} edges have such an id"
             advice = f"{how_many}, so look at --id, and at the order of the two ends"
+        if is_lost[0] and table.header is None and options.header is None:
+            advice = f"pass --header (header=True) if this row names the columns; if not, {advice}"
         where = f"column {known.names[sides[end].key]} of {known.place}"
         problem = f"is no {triple[::2][end]}, as it is not in {where}; {advice}"
         table.refuse(is_lost, problem, end_columns[end])

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._checks import check_options
 from .._declaration import BuiltInModel, Declaration, takes
 from .._json import JsonObject
 from .calling import Inputs, call, ends_in_log_softmax, has_lazy_parts
@@ -138,9 +139,19 @@ class NamedPlan(ModelPlan):
             options["edge_dim"] = edge_dim
         sizes = {"num_layers": self.layers, "num_stalks": self.stalks}
         try:
+            self._check_options_of_a_baseline()
             return build_model(self.name, inputs, self.hidden, outputs, **sizes, **options)
         except TypeError as error:  # here it is a mistake in the user's options
             raise ValueError(str(error)) from error
+
+    def _check_options_of_a_baseline(self) -> None:
+        """For an unknown option, it suggests one that acts, and not one that would be ignored."""
+        ignored = self.model_class._ignored_options
+        if "num_stalks" in ignored:
+            parameters = inspect.signature(self.model_class).parameters.values()
+            own = [each.name for each in parameters if each.default is not each.empty]
+            given = [name for name in self.options if name not in ignored]
+            check_options(self.model_class.__name__, given, own)
 
     def network(self, shape: Shape, seed: int = 0) -> nn.Module:
         """For the classes of nodes that is the model itself, with its published checkpoint keys."""

@@ -8,8 +8,23 @@ from .group import group_rows, is_symmetric
 from .operator import define
 
 
+class NotSimple(ValueError):
+    """A graph is not simple. `fault` says what is wrong with the `edge`, and `cure` names the
+    function of PyG's that mends it."""
+
+    def __init__(self, edge: tuple[int, ...], fault: str, cure: str) -> None:
+        super().__init__(edge, fault, cure)
+        self.edge, self.fault, self.cure = edge, fault, cure
+
+    def __str__(self) -> str:
+        return (
+            "this model needs a symmetric graph without loops or repeated edges, but the edge "
+            f"{self.edge} {self.fault}; see torch_geometric.utils.{self.cure}"
+        )
+
+
 def check_simple(incidence: Incidence) -> None:
-    """Raises a ValueError that names an edge at fault. The receivers must be edge_index[0]."""
+    """Raises a `NotSimple` that names an edge at fault. The receivers must be edge_index[0]."""
     rows = incidence.by_receiver
     ordered = group_rows(rows.other, rows.owners(), rows.size)  # by both ends
     ends = torch.stack([ordered.other, ordered.owners()])
@@ -24,10 +39,7 @@ def check_simple(incidence: Incidence) -> None:
     for found, fault, cure in faults:
         if found.any():
             edge = tuple(ends[:, int(found.nonzero()[0])].tolist())
-            raise ValueError(
-                "this model needs a symmetric graph without loops or repeated edges, but the edge "
-                f"{edge} {fault}; see torch_geometric.utils.{cure}"
-            )
+            raise NotSimple(edge, fault, cure)
 
 
 def _run_check(*arrays: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """A comparison: the same search for each model on each graph, then each winner on all splits."""
 
 import dataclasses
-from collections import Counter
 from pathlib import Path
 
 from .._nn.controls import controls_of
@@ -15,10 +14,11 @@ from .config import Config, Grid
 from .driver import Engine, Graphs, full_settings, run_jobs
 from .job import Job
 from .paired import CONFIDENCE, paired_difference
+from .row_names import row_names
 from .search import Search
 from .store import Store
 from .summary import Cell, Run
-from .writers import markdown
+from .writers import escaped, markdown
 
 SEARCHES, CONTROLS, TABLE = "searches", "controls", "comparison.md"
 
@@ -49,6 +49,7 @@ class Comparison:
         self._graphs = Graphs()
         self._identity = f"{config.fingerprint}/{trials}/{splits}/{seed}"
         self._searches = [self._search(grid, seed) for grid in config.grids]
+        self._row_names = row_names(config.grids)
         self._cells: dict[int, Cell | None] = {}  # by their grid's index; None: every trial failed
         self._controls: dict[int, dict[str, Cell]] = {}  # likewise, and then by their names
 
@@ -116,18 +117,30 @@ class Comparison:
 
     def table(self) -> str:
         """The comparison so far, as Markdown."""
-        return self._table_of_models() + self._table_of_controls()
+        return self._table_of_models() + self._table_of_controls() + self._note_on_no_controls()
+
+    def _winner_name(self, position: int, winner: Cell) -> str:
+        """The name of its row, and its model if the row has a choice of them."""
+        name = self._row_names[position]
+        has_choice = len(self._config.grids[position].models()) > 1
+        return f"{name}: {winner.settings['model']}" if has_choice else name
+
+    def _note_on_no_controls(self) -> str:
+        """Names the winners for which controls were asked for, but cannot be made."""
+        if self._control_store is None:
+            return ""
+        winners = [cell.settings["model"] for cell in self._cells.values() if cell is not None]
+        names = ", ".join(escaped(name) for name in dict.fromkeys(winners) if not _controls(name))
+        if not names:
+            return ""
+        return f"\nOnly dnsd's own sheaf models get controls, so there are none for {names}.\n"
 
     def _table_of_controls(self) -> str:
         lines = []
-        times_seen: Counter[tuple[str, str]] = Counter()
         for position, controls in self._controls.items():
             winner = self._cells[position]
             assert winner is not None
-            model = winner.settings["model"]
-            times_seen[model, winner.graph] += 1
-            if (times := times_seen[model, winner.graph]) > 1:
-                model += f" ({times})"
+            model = self._winner_name(position, winner)
             for name, cell in controls.items():
                 scores = [_score(winner), _score(cell), *_difference(winner, cell)]
                 lines.append([model, winner.graph, name, *scores])
@@ -152,23 +165,16 @@ class Comparison:
         """A row for each entry of the models."""
         grids = self._config.grids
         graphs = list(dict.fromkeys(grid.graph.name for grid in grids))
-        rows: dict[tuple[str, int], dict[str, str]] = {}
-        times_seen: Counter[tuple[str, str]] = Counter()  # two entries may have the same models
-        for position, grid in enumerate(grids):
-            name, graph = " or ".join(map(str, grid.models())), grid.graph.name
-            row = rows.setdefault((name, times_seen[name, graph]), {})
-            times_seen[name, graph] += 1
-            if position in self._cells:
-                row[graph] = _score(self._cells[position])
-        lines = [
-            [name, *(row.get(graph, "") for graph in graphs)] for (name, _), row in rows.items()
-        ]
+        rows: dict[str, dict[str, str]] = {name: {} for name in self._row_names}
+        for position, cell in self._cells.items():
+            rows[self._row_names[position]][grids[position].graph.name] = _score(cell)
+        lines = [[name, *(row.get(graph, "") for graph in graphs)] for name, row in rows.items()]
         note = "Test accuracy in percent, or the score that is marked: "
         note += "mean ± standard deviation (runs)."
         if any(self._searches):
             splits = f"{self._splits} split{'s' * (self._splits > 1)}"
             note += " Each cell with a choice has the settings that scored best on validation in "
-            note += f"{self._trials} trials of up to {splits} each."
+            note += f"{self._trials} trial{'s' * (self._trials > 1)} of up to {splits} each."
         return f"{markdown(['model', *graphs], lines)}\n{note}\n"
 
 

@@ -101,7 +101,10 @@ class Graphs:
         splits = grid.splits or list(range(source.split_count))
         if max(splits) >= source.split_count:
             name, count = grid.graph.name, source.split_count
-            raise ValueError(f"{name} has no split {max(splits)}: it has {count}")
+            advice = "`splits: all` takes as many as each graph has"
+            if count == 1:
+                advice = f"to repeat its runs, give its entry `splits: 1, seeds: {max(splits) + 1}`"
+            raise ValueError(f"{name} has no split {max(splits)}: it has {count}; {advice}")
         return splits
 
     def jobs(

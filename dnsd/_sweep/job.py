@@ -20,6 +20,7 @@ from .._training.cutoff import NO_CUTOFF, Cutoff
 from .._training.devices import choose_device
 from .._training.recipe import Recipe
 from .._training.settings import Settings
+from .._training.simple_graphs import explaining_refused_edges
 from .._training.source import Source, completed_for, task_of
 from .._training.trial import run_trial
 from .kept_model import KeptModel
@@ -101,7 +102,11 @@ def execute(job: Job, source: Source, resources: Resources) -> Outcome:
         device = choose_device(resources.device)
         if _gpus.is_gpu(device) and resources.memory_share is not None:
             _gpus.runtime().set_per_process_memory_fraction(resources.memory_share)
-        with warnings.catch_warnings(), use_backend(resources.backend):
+        with (
+            warnings.catch_warnings(),
+            use_backend(resources.backend),
+            explaining_refused_edges(source),
+        ):
             warnings.simplefilter("ignore", UserWarning)  # the driver has shown the settings' own
             recipe = completed_for(source, Recipe.of(job.settings, synthetic=False, code=job.code))
             if job.control is not None:

@@ -6,6 +6,8 @@ from pathlib import Path
 from .._json import JsonObject
 from .._nn.model_code import is_reference
 from .._tasks.metrics import WORDS, is_score
+from .._tasks.table import kind_of_task
+from .._training.settings import Settings
 from .._training.stored_files import write_text
 from . import plots
 from .store import Store
@@ -95,7 +97,7 @@ def _record(cell: Cell) -> JsonObject:
         "graph": cell.graph,
         "model": cell.variant,
         "score": cell.score,
-        "layers": cell.depth,
+        "layers": None if is_reference(cell.settings["model"]) else cell.depth,
         "runs": cell.done,
         "planned": len(cell.trials),
         "validation": cell.validation(),
@@ -110,5 +112,15 @@ def _record_of_run(run: Run) -> JsonObject:
     job = run.job
     outcome = run.outcome or {"status": "waiting"}
     settings = job.settings | {"options": json.dumps(job.settings["options"])}
+    settings |= dict.fromkeys(_unused_sizes(settings))
     results = {name: outcome.get(name) for name in (*_OUTCOME, *filter(is_score, outcome))}
     return {"graph": job.graph, **settings, "seed": job.seed, "split": job.split, **results}
+
+
+def _unused_sizes(settings: Settings) -> list[str]:
+    """Those that a run of a user's class stores, although the class does not get them."""
+    if not is_reference(settings["model"]):
+        return []
+    # For whole graphs and links, a user's class is asked for states that are `hidden` wide.
+    gives_states = "pool" in settings or kind_of_task(settings.get("task")).label_form is None
+    return ["stalks", "layers"] if gives_states else ["hidden", "stalks", "layers"]

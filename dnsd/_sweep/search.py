@@ -119,9 +119,8 @@ class Search:
             settings["model"] = self._config.codes[settings["model"]].named_from(self._store.place)
         score = -best["validation"] if settings["metric"] in ERRORS else best["validation"]
         graph = " ".join(self._grid.graph.name.split())  # it must stay in the comment
-        comment = (
-            f"The best of {len(self.trials)} trials on {graph}: validation {settings['metric']}"
-        )
+        trials = f"{len(self.trials)} trial{'s' * (len(self.trials) > 1)}"
+        comment = f"The best of {trials} on {graph}: validation {settings['metric']}"
         text = f"# {comment} {score:.4f}.\n"
         text += yaml.safe_dump({"format": 1, **settings}, sort_keys=False)
         stored_files.write_text(self._store.place / BEST, text)

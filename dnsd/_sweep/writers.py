@@ -24,8 +24,9 @@ def escaped(text: str) -> str:
 
 
 def markdown(header: Sequence[str], rows: list[list[str]]) -> str:
+    """A table whose cells are padded, so that it also reads well in a terminal."""
     frame = _frame(list(map(escaped, header)), [list(map(escaped, row)) for row in rows])
-    return f"{frame.to_markdown(index=False, disable_numparse=True, stralign=None)}\n"
+    return f"{frame.to_markdown(index=False, disable_numparse=True)}\n"
 
 
 def latex(header: Sequence[str], rows: list[list[str]], alignment: str) -> str:

@@ -39,6 +39,7 @@ from .run_folder import RunFolder, locked
 from .seeds import MOST_SEEDS, check_seed, restoring_generators
 from .settings import Settings, given_names
 from .sharing import joined_ranks, shared_tasks
+from .simple_graphs import explaining_refused_edges
 from .source import Source, communities, open_source, splits_digest, task_of
 from .trained import TrainedModel
 
@@ -78,7 +79,9 @@ class RunOptions:
         if self.split == "all":
             return list(range(count))
         if not str(self.split).isdecimal() or int(self.split) >= count:
-            raise ValueError(f"--split must be all or from 0 to {count - 1}, not {self.split}")
+            problem = f"--split must be all or from 0 to {count - 1}, not {self.split}"
+            advice = "; this data has one split, so repeat a run with --seeds" if count == 1 else ""
+            raise ValueError(problem + advice)
         return [int(self.split)]
 
 
@@ -127,6 +130,8 @@ def set_up(
         stage = Stage(source, run.splits_of(source), device, ranks, resumed, speaks)
         if speaks and isinstance(source, Dataset):
             print(kind_of_task(source.task).summary(source), file=sys.stderr)
+        if not isinstance(ranks, Ranks):  # models that span ranks take any graph
+            stack.enter_context(explaining_refused_edges(source))
         del source  # a rank keeps only its share
         yield stage
 
