@@ -39,9 +39,7 @@ def _cause(dataset: Dataset) -> str | None:
         source, target = (_node_name(dataset, node) for node in error.edge)
         fault = f"the edge from {source} to {target} {error.fault}"
     else:
-        if not dataset.encoding.directed:
-            return None
-        fault = "holding out a link leaves only its reverse"
+        return None
     if dataset.encoding.directed:
         return f"{fault}; leave out --directed (directed=True)"
     if dataset.types is None:
