@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.18)
 project(dnsd LANGUAGES CXX)
 
+if(MSVC)
+  message(FATAL_ERROR "MSVC cannot build the kernels, which use the vector types of GCC and Clang")
+endif()
+
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -22,24 +26,19 @@ pybind11_add_module(_cpu NO_EXTRAS csrc/bindings.cpp csrc/cpu/runtime.cpp)
 target_include_directories(_cpu PRIVATE csrc)
 
 # The same kernel source once per instruction set; bindings.cpp picks one at run time.
-function(add_instruction_set name)
-  set(sources aggregate distance dnsd_layer dropout edges_diagonal edges_function edges_identity
-              edges_matrix edges_unpacked inverse_root node_maps nsd_layer polynomial product
-              softmax square_maths)
-  list(TRANSFORM sources REPLACE "(.+)" "csrc/cpu/\\1.cpp")
-  add_library(kernels_${name} OBJECT ${sources})
-  target_include_directories(kernels_${name} PRIVATE csrc)
-  target_compile_definitions(kernels_${name} PRIVATE DNSD_ISA=${name})
-  # Never -ffast-math: NaN must spread, and the exponential relies on exact rounding.
-  target_compile_options(kernels_${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
-  target_link_libraries(_cpu PRIVATE kernels_${name})
-endfunction()
-
-add_instruction_set(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+include(csrc/cpu/kernels.cmake)
+add_instruction_set(_cpu baseline)
+# The compiler is asked, since on a Mac CMAKE_SYSTEM_PROCESSOR is the host's and not the target's.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ cstddef DNSD_TARGET_IS_X86)
+# On Windows, GCC does not align the stack for the wider vectors (its bug 54412).
+if(DNSD_TARGET_IS_X86 AND NOT WIN32)
   target_compile_definitions(_cpu PRIVATE DNSD_X86)
-  add_instruction_set(avx2 -mavx2 -mfma -mtune=haswell)
-  add_instruction_set(avx512 -mavx512f -mavx512vl -mavx512dq -mfma -mtune=skylake-avx512)
+  add_instruction_set(_cpu avx2 -mavx2 -mfma -mtune=haswell)
+  add_instruction_set(_cpu avx512 -mavx512f -mavx512vl -mavx512dq -mfma -mtune=skylake-avx512)
+endif()
+if(MINGW)
+  target_link_options(_cpu PRIVATE -static)  # Python does not look on PATH for MinGW's libraries
 endif()
 
 set(DNSD_GPU none CACHE STRING "Also build the GPU kernels: hip, cuda or none")

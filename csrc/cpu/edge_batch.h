@@ -212,9 +212,16 @@ class EdgeBatch {
     if constexpr (kWidth == 16) {
       using Half = Vector<T, 32>;
       if (k < f && f - k <= 8)
-        return apply_span<Rows, Half>(blocks, first_row, k, Prefix<Half>(f - k));
+        return apply_last_span<Rows, Half>(blocks, first_row, k);
     }
-    if (k < f) apply_span<Rows, V>(blocks, first_row, k, Prefix<V>(f - k));
+    if (k < f) apply_last_span<Rows, V>(blocks, first_row, k);
+  }
+
+  template <int Rows, class W>
+  DNSD_INLINE void apply_last_span(const V* blocks, Index first_row, Index k) const {
+    with_prefix<W>(view_->f - k, [&](auto lanes) DNSD_LAMBDA {
+      apply_span<Rows, W>(blocks, first_row, k, lanes);
+    });
   }
 
   template <int Rows, class W, class Lanes>

@@ -85,7 +85,7 @@ class IdentityKernel {
     for (; k + Vectors * kWidth <= channels; k += Vectors * kWidth) add_span(Whole<V>());
     if (k == channels) return;
     if constexpr (Vectors > 1) add_rows<Vectors / 2>(out, rows, nodes, factors, count, channels, k);
-    else add_span(Prefix<V>(channels - k));
+    else with_prefix<V>(channels - k, add_span);
   }
 
   const WalkView<T> view_;

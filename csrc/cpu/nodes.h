@@ -47,7 +47,9 @@ struct NodeBatch {
     if (count == kLanes<V>)
       for (Index k = 0; k < n; ++k) store(to + k * kLanes<V>, tile[k]);
     else
-      for (Index k = 0; k < n; ++k) Prefix<V>(count).store(to + k * count, tile[k]);
+      for (Index k = 0; k < n; ++k)
+        with_prefix<V>(count,
+                       [&](auto lanes) DNSD_LAMBDA { lanes.store(to + k * count, tile[k]); });
   }
 
   __attribute__((noinline)) void unstash(V* tile, const void* array, Index n) const {
@@ -55,7 +57,9 @@ struct NodeBatch {
     if (count == kLanes<V>)
       for (Index k = 0; k < n; ++k) tile[k] = load<V>(from + k * kLanes<V>);
     else
-      for (Index k = 0; k < n; ++k) tile[k] = Prefix<V>(count).load(from + k * count);
+      for (Index k = 0; k < n; ++k)
+        with_prefix<V>(count,
+                       [&](auto lanes) DNSD_LAMBDA { tile[k] = lanes.load(from + k * count); });
   }
 
   // Their rows of an array [nodes, n]. Later batches' will be prefetched.

@@ -6,6 +6,13 @@
 namespace dnsd::DNSD_ISA {
 namespace {
 
+// Blocks of 4 x 6 and 1 x 16 sums also fit Arm's registers, and take fewer instructions there.
+#ifdef __aarch64__
+constexpr bool kLargeBlocks = true;
+#else
+constexpr bool kLargeBlocks = false;
+#endif
+
 template <int M, int N, class V, class A, class B>
 DNSD_INLINE void product_block(V* c, Index n, Matrix<A> a, Matrix<B> b, Index k, bool add,
                                Lookahead* ahead) {
@@ -17,7 +24,7 @@ DNSD_INLINE void product_block(V* c, Index n, Matrix<A> a, Matrix<B> b, Index k,
     do {
 #pragma GCC unroll 4
       for (int i = 0; i < M; ++i)
-#pragma GCC unroll 8
+#pragma GCC unroll 16
         for (int j = 0; j < N; ++j) sum[i][j] += a.data[i * a.row_step] * b.data[j * b.column_step];
       a.data += a.column_step;
       b.data += b.row_step;
@@ -26,14 +33,16 @@ DNSD_INLINE void product_block(V* c, Index n, Matrix<A> a, Matrix<B> b, Index k,
   if (add) {
 #pragma GCC unroll 4
     for (int i = 0; i < M; ++i)
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int j = 0; j < N; ++j) sum[i][j] += c[i * n + j];
   }
 #pragma GCC unroll 4
   for (int i = 0; i < M; ++i)
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int j = 0; j < N; ++j) c[i * n + j] = sum[i][j];
 }
+
+constexpr int narrower(int columns) { return columns - (columns > 8 ? 4 : columns > 4 ? 2 : 1); }
 
 // M rows: as many blocks of N columns as fit, and then narrower ones.
 template <int M, int N, class V, class A, class B>
@@ -46,8 +55,7 @@ __attribute__((noinline)) void product_rows(V* c, Index n, const Matrix<A>& left
   for (; first + N <= n; first += N, b.data += N * b.column_step)
     product_block<M, N>(c + first, n, a, b, k, add, ahead);
   if constexpr (N > 1)
-    if (first < n)
-      product_rows<M, (N > 4 ? N - 2 : N - 1)>(c, n, left, right, first, k, add, ahead);
+    if (first < n) product_rows<M, narrower(N)>(c, n, left, right, first, k, add, ahead);
 }
 
 // sums [M, N vectors] += the products of the tile's lanes with the rows.
@@ -80,7 +88,10 @@ DNSD_INLINE void outer_rows(Scalar<V>* sums, Index n, const V* tile, const Scala
   for (; k + N * kLanes<V> <= n; k += N * kLanes<V>)
     outer_block<M, N>(sums + k, n, tile, rows + k, stride, count, Whole<V>());
   if constexpr (N > 1) outer_rows<M, N / 2>(sums, n, tile, rows, stride, count, k);
-  else if (k < n) outer_block<M, 1>(sums + k, n, tile, rows + k, stride, count, Prefix<V>(n - k));
+  else if (k < n)
+    with_prefix<V>(n - k, [&](auto lanes) DNSD_LAMBDA {
+      outer_block<M, 1>(sums + k, n, tile, rows + k, stride, count, lanes);
+    });
 }
 
 }  // namespace
@@ -94,10 +105,16 @@ void blocked_product(V* c, const Matrix<A>& left, const Matrix<B>& b, Index m, I
     run(c, n, a, b, 0, k, add, ahead);
     m -= count, c += count * n, a.data += count * a.row_step;
   };
+  if constexpr (kLargeBlocks) {
+    if (n % 6 == 0) {  // blocks of 4 columns could leave a narrow one
+      while (m >= 4 && m != 5) rows(product_rows<4, 6, V, A, B>, 4);
+      if (m >= 3) rows(product_rows<3, 6, V, A, B>, 3);
+    }
+  }
   while (m >= 4 && m != 5) rows(product_rows<4, wide, V, A, B>, 4);
   if (m >= 3) rows(product_rows<3, wide, V, A, B>, 3);
   if (m == 2) rows(product_rows<2, (kRegisters == 32 ? 8 : 4), V, A, B>, 2);
-  if (m == 1) rows(product_rows<1, 8, V, A, B>, 1);
+  if (m == 1) rows(product_rows<1, (kLargeBlocks ? 16 : 8), V, A, B>, 1);
 }
 
 template <class V>

@@ -11,8 +11,10 @@
 
 #include "problem.h"
 
-#ifdef __SSE2__
+#if defined(__SSE2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 namespace dnsd::DNSD_ISA {
@@ -24,7 +26,13 @@ constexpr int kVectorBytes = 32;
 #else
 constexpr int kVectorBytes = 16;
 #endif
-constexpr int kRegisters = kVectorBytes == 64 ? 32 : 16;
+
+// The vector registers, which bound the blocks of sums that a loop can keep in them.
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
+#endif
 
 // For a lambda in an inner loop.
 #define DNSD_LAMBDA __attribute__((always_inline))
@@ -75,6 +83,7 @@ DNSD_INLINE void store(Scalar<V>* to, V v) {
 }
 
 // The first `count` lanes of a vector in memory. The rest read as zero and are never touched.
+#ifdef __AVX2__
 template <class V>
 struct Prefix {
   using T = Scalar<V>;
@@ -93,7 +102,7 @@ struct Prefix {
     else if constexpr (kSingle<V>) _mm512_mask_storeu_ps(to, mask, v);
     else _mm512_mask_storeu_pd(to, mask, v);
   }
-#elif defined(__AVX2__)
+#else
   __m256i mask;
   DNSD_INLINE explicit Prefix(Index count)
       : count(count),
@@ -107,22 +116,49 @@ struct Prefix {
     if constexpr (kSingle<V>) _mm256_maskstore_ps(to, mask, v);
     else _mm256_maskstore_pd(to, mask, v);
   }
+#endif
+};
+
+// Calls body(lanes) for the first `count` lanes, which are some but not all.
+template <class V, class Body>
+DNSD_INLINE void with_prefix(Index count, Body body) {
+  body(Prefix<V>(count));
+}
 #else
-  DNSD_INLINE explicit Prefix(Index count) : count(count) {}
+// Arm's NEON and SSE2 have no masked loads. With the count known to the compiler, the first 8 bytes
+// move as one piece, and no lane is tested inside a loop.
+template <class V, int Count>
+struct Prefix {
+  using T = Scalar<V>;
+  using Halves = Vector<double, 16>;
+  static constexpr bool kHasHalf = Count >= kLanes<V> / 2;
+  DNSD_INLINE bool has(int lane) const { return lane < Count; }
   DNSD_INLINE V load(const T* from) const {
-    V v{};
-#pragma GCC unroll 4
-    for (int lane = 0; lane < kLanes<V>; ++lane)
-      if (lane < count) v[lane] = from[lane];
+    if constexpr (!kHasHalf) return V{from[0]};
+    double half;
+    std::memcpy(&half, from, sizeof half);
+    V v = V(Halves{half, 0});
+    if constexpr (Count == 3) v[2] = from[2];
     return v;
   }
   DNSD_INLINE void store(T* to, V v) const {
-#pragma GCC unroll 4
-    for (int lane = 0; lane < kLanes<V>; ++lane)
-      if (lane < count) to[lane] = v[lane];
+    if constexpr (kHasHalf) {
+      const double half = Halves(v)[0];
+      std::memcpy(to, &half, sizeof half);
+    } else {
+      to[0] = v[0];
+    }
+    if constexpr (Count == 3) to[2] = v[2];
   }
-#endif
 };
+
+template <class V, int Count = kLanes<V> - 1, class Body>
+DNSD_INLINE void with_prefix(Index count, Body body) {
+  if constexpr (Count > 1)
+    if (count < Count) return with_prefix<V, Count - 1>(count, body);
+  body(Prefix<V, Count>());
+}
+#endif
 
 // Prefix's interface for all lanes.
 template <class V>
@@ -137,15 +173,19 @@ template <class V, class Body>
 DNSD_INLINE void over_vectors(Index n, Body body) {
   Index k = 0;
   for (; k + kLanes<V> <= n; k += kLanes<V>) body(k, Whole<V>());
-  if (k < n) body(k, Prefix<V>(n - k));
+  if (k < n) with_prefix<V>(n - k, [&](auto lanes) DNSD_LAMBDA { body(k, lanes); });
 }
 
 // Whether a comparison holds in some lane.
 template <class Mask>
 DNSD_INLINE bool any(Mask mask) {
+#ifdef __aarch64__
+  return vmaxvq_u32(uint32x4_t(mask)) != 0;
+#else
   Scalar<Mask> found = 0;
   for (int lane = 0; lane < kLanes<Mask>; ++lane) found |= mask[lane];
   return found != 0;
+#endif
 }
 
 template <class Pattern, class V, int... Lane>
