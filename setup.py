@@ -1,7 +1,9 @@
-"""Builds the kernels with CMake. Without a compiler the package installs without them."""
+"""Builds the kernels with CMake. Without a compiler the package installs without them, and on
+Windows also if their build fails."""
 
 import importlib.util
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -15,6 +17,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
 ROOT = Path(__file__).resolve().parent
+WINDOWS = platform.system() == "Windows"
 # For each GPU stack, its compiler, the variables that may name its home, and its usual folder.
 GPU_COMPILERS = {
     "hip": ("hipcc", ("ROCM_PATH", "HIP_PATH"), "/opt/rocm/bin"),
@@ -22,12 +25,19 @@ GPU_COMPILERS = {
 }
 
 
+def words_of(command: str) -> list[str]:
+    """A command's program and arguments. A path may hold spaces, and on Windows backslashes."""
+    if shutil.which(command):
+        return [command]
+    return [word.strip('"') for word in shlex.split(command, posix=not WINDOWS)]
+
+
 def find_compiler() -> str | None:
     """The first C++ compiler that starts. macOS has a `c++` that fails until Xcode is installed."""
     chosen = os.environ.get("CXX")
     for command in [chosen] if chosen else ["c++", "g++", "clang++"]:
         try:
-            subprocess.run([*shlex.split(command), "--version"], check=True, capture_output=True)
+            subprocess.run([*words_of(command), "--version"], check=True, capture_output=True)
         except (OSError, subprocess.CalledProcessError):
             continue
         return command
@@ -43,7 +53,7 @@ def torch_stack() -> tuple[str, str] | None:
         folders.append(Path(sysconfig.get_path("platlib", scheme), "torch"))
     base = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
     settings = Path(sys.prefix, "pyvenv.cfg")
-    if settings.is_file() and "include-system-site-packages = true" in settings.read_text():
+    if settings.is_file() and b"include-system-site-packages = true" in settings.read_bytes():
         folders.append(Path(sysconfig.get_path("platlib", vars=base), "torch"))
     for path in (folder / "version.py" for folder in folders):
         if path.is_file():
@@ -74,6 +84,8 @@ def choose_gpu_stack(asked: str | None) -> str:
     """Unasked, torch's, if a compiler of the same major version is here. PyPI's torch is a CUDA
     build even on a machine without a GPU, so that stack also needs its driver."""
     stack, major = torch_stack() or ("none", "")
+    if WINDOWS and not asked:  # the GPU library's build has a Linux compiler's flags
+        return "none"
     unused = stack == "cuda" and not asked and not shutil.which("nvidia-smi")
     if stack == "none" or unused or asked not in (None, stack):
         return asked or "none"
@@ -109,6 +121,9 @@ class CMakeBuild(build_ext):
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
         ]
+        # A Mac's build tools name the target so, and CMake does not read it.
+        if architectures := re.findall(r"-arch +(\S+)", os.environ.get("ARCHFLAGS", "")):
+            configure.append(f"-DCMAKE_OSX_ARCHITECTURES={';'.join(architectures)}")
         if name == "_hip":
             configure += [
                 f"-DDNSD_GPU={GPU}",
@@ -129,6 +144,7 @@ class CMakeBuild(build_ext):
                 f"dnsd: the {kind} kernels failed to build ({error}). The cause is printed above."
             )
             if ext.optional:  # setuptools prints it, and goes on
+                target.unlink(missing_ok=True)  # an earlier build's
                 raise CompileError(f"{problem} The install goes on without them.") from error
             raise SystemExit(f"{problem} To install without them, set {way_out}.") from error
 
@@ -145,7 +161,7 @@ if ASKED in GPU_COMPILERS and not (COMPILER and gpu_compiler(ASKED)):
     raise SystemExit(f"dnsd: DNSD_GPU={ASKED} needs {needed}")
 GPU = choose_gpu_stack(ASKED)
 
-extensions = [Extension("dnsd._cpu", sources=[])]
+extensions = [Extension("dnsd._cpu", sources=[], optional=WINDOWS)]
 if GPU != "none":
     extensions.append(Extension("dnsd._hip", sources=[], optional=ASKED is None))
 setup(ext_modules=extensions if COMPILER else [], cmdclass={"build_ext": CMakeBuild})

@@ -1,12 +1,16 @@
 """The build, with compilers that are missing or fail. .ci/wheel checks an ordinary install."""
 
+import importlib
 import json
 import os
+import platform
 import shutil
 import subprocess
 import zipfile
 
 import pytest
+
+from dnsd._backends import cpp
 
 from .support import ROOT, python
 
@@ -25,9 +29,12 @@ def source(tmp_path):
     return folder
 
 
-def build_wheel(source, **environment):
-    code = "from setuptools import build_meta; build_meta.build_wheel('dist')"
-    return python("-c", code, cwd=source, **environment)
+def build_wheel(source, system=None, **environment):
+    """`system` is what setup.py is told that it runs on."""
+    code = "import platform; from setuptools import build_meta\n"
+    if system:
+        code += f"platform.system = lambda: {system!r}\n"
+    return python("-c", f"{code}build_meta.build_wheel('dist')", cwd=source, **environment)
 
 
 def test_without_a_compiler_it_installs_and_warns_once(source, tmp_path):
@@ -54,6 +61,24 @@ def test_a_compiler_error_fails_the_install(source):
     assert built.returncode != 0
     assert "the C++ kernels failed to build" in built.stderr
     assert "broken on purpose" in built.stdout + built.stderr
+
+
+def test_on_windows_a_failed_build_leaves_the_kernels_out(source, tmp_path):
+    compiler = tmp_path / r"mingw\bin\g++"
+    compiler.write_text('#!/bin/sh\n[ "$2" = --version ]\n')  # it starts, and compiles nothing
+    compiler.chmod(0o755)
+    built = build_wheel(source, "Windows", CXX=f"{compiler} -O2")
+    assert built.returncode == 0, built.stderr
+    assert "The install goes on without them" in built.stdout + built.stderr
+    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
+        assert "dnsd/__init__.py" in wheel.namelist()
+        assert not any(name.startswith("dnsd/_cpu") for name in wheel.namelist())
+
+
+def test_on_windows_the_warning_says_how_to_get_the_kernels(monkeypatch):
+    monkeypatch.setattr(platform, "system", lambda: "Windows")
+    monkeypatch.setattr(cpp, "_extension", lambda: importlib.import_module("dnsd._not_built"))
+    assert "install it under WSL" in cpp.missing.__wrapped__()
 
 
 def gpu_machine(folder, torch_version, programs):

@@ -5,6 +5,7 @@ import functools
 import importlib
 import math
 import os
+import platform
 import types
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,7 +35,11 @@ def _extension() -> types.ModuleType:
 @functools.cache
 def _parallel_for() -> int:
     """The address of the C function through which torch lends its threads."""
-    function = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+    # Linux and macOS also search the libraries that this one needs. Windows does not.
+    library = torch._C.__file__
+    if platform.system() == "Windows":
+        library = str(Path(library).parent / "lib" / "torch_cpu.dll")
+    function = ctypes.CDLL(library).torch_parallel_for
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
@@ -46,6 +51,11 @@ def missing() -> str | None:
             raise ImportError("it is from another version of dnsd")
         _parallel_for()
     except ModuleNotFoundError:
+        if platform.system() == "Windows":
+            return (
+                "dnsd was installed without its C++ kernels, as is usual on Windows; "
+                "install it under WSL to have them"
+            )
         root = Path(__file__).resolve().parents[2]
         if (root / "CMakeLists.txt").exists():
             return (
