@@ -121,7 +121,7 @@ class CMakeBuild(build_ext):
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
         ]
-        # A Mac's build tools name the target so, and CMake does not read it.
+        # On a Mac, cibuildwheel names the target in ARCHFLAGS, which CMake does not read.
         if architectures := re.findall(r"-arch +(\S+)", os.environ.get("ARCHFLAGS", "")):
             configure.append(f"-DCMAKE_OSX_ARCHITECTURES={';'.join(architectures)}")
         if name == "_hip":

@@ -19,7 +19,7 @@ DNSD_INLINE V clamp(V x, Scalar<V> limit) {
 #if defined(__SSE2__)
   if constexpr (sizeof(V) == 16 && kSingle<V>) return _mm_max_ps(low, _mm_min_ps(high, x));
 #endif
-  // Arm's return NaN when either is.
+  // Arm's min and max return NaN when either operand is NaN.
 #if defined(__aarch64__)
   if constexpr (kSingle<V>) return vmaxq_f32(low, vminq_f32(high, x));
   else return vmaxq_f64(low, vminq_f64(high, x));

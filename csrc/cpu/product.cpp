@@ -42,6 +42,7 @@ DNSD_INLINE void product_block(V* c, Index n, Matrix<A> a, Matrix<B> b, Index k,
     for (int j = 0; j < N; ++j) c[i * n + j] = sum[i][j];
 }
 
+// The width of the next block to try, for the columns that are left.
 constexpr int narrower(int columns) { return columns - (columns > 8 ? 4 : columns > 4 ? 2 : 1); }
 
 // M rows: as many blocks of N columns as fit, and then narrower ones.
