@@ -97,6 +97,7 @@ class _Recorder(threading.local):
 
 
 _recorder = _Recorder()
+_one_at_a_time = threading.RLock()  # the compiler's stance is one for all threads
 
 
 @contextlib.contextmanager
@@ -106,7 +107,7 @@ def recording() -> Iterator[list[Step]]:
     steps: list[Step] = []
     _recorder.steps, _recorder.has_states = steps, False
     try:
-        with torch.compiler.set_stance("force_eager"):  # compiled code notes nothing
+        with _one_at_a_time, torch.compiler.set_stance("force_eager"):  # compiled code is silent
             yield steps
     finally:
         _recorder.steps, _recorder.has_states = earlier
@@ -151,7 +152,8 @@ def note_sheaf(x: Tensor, describe: Describe) -> None:
     steps = _recorder.steps
     assert steps is not None
     if not _recorder.has_states:
-        steps.append(Step(x, describe))
+        described = describe()  # such a model may go on to change x in place
+        steps.append(Step(x.clone(), lambda: described))
     elif steps[-1].describe is None:
         steps[-1].describe = describe
 

@@ -73,11 +73,14 @@ def test_the_command(planted, capsys):
     expected = model.explain(edges.target[ill], edges, nodes=nodes).importance
     np.testing.assert_allclose(pd.read_csv(folder / "why.csv").importance, expected, rtol=1e-4)
     capsys.readouterr()
+    (folder / "notes.csv").write_text("\nmine\n")
     mistakes = {
+        "notes.csv holds something else": [*command, "--out", str(folder / "notes.csv")],
         "holds something else": [*command, "--out", files[3]],
         "no node has the id 'p3'; the first ids are": ["explain", *files[:2], "p3", *files[2:]],
         "the target must be one of ill, well, not 'sick'": [*command, "--target", "sick"],
         "one prediction is explained at a time": ["explain", *files[:2], "+p1", "+p2", *files[2:]],
+        "steps must be at most": [*command, "--steps", "5000"],
         "--top must be": [*command, "--top", "0"],
     }
     for words, arguments in mistakes.items():
@@ -85,10 +88,10 @@ def test_the_command(planted, capsys):
         assert words in capsys.readouterr().err
 
 
-def assert_adds_up(table, sign=1):
+def assert_adds_up(table):
     change = table.attrs["value"] - table.attrs["baseline"]
     total = table.importance.abs().sum()
-    assert total > 0 and abs(sign * table.importance.sum() - change) <= 0.021 * total
+    assert total > 0 and abs(table.attrs["sign"] * table.importance.sum() - change) <= 0.021 * total
 
 
 @pytest.mark.parametrize("name", with_others_in_full(KINDS, "values", "graphs", "two-sided"))
@@ -99,7 +102,8 @@ def test_each_kind_of_data_in_its_own_names(name):
     assert set(table.feature) == kind.features and not table.duplicated(["id", "feature"]).any()
     assert table.importance.is_monotonic_decreasing and model.training
     has_fallen = model.task == "regression" and table.attrs["value"] < table.attrs["baseline"]
-    assert_adds_up(table, -1 if has_fallen else 1)
+    assert table.attrs["sign"] == (-1 if has_fallen else 1)
+    assert_adds_up(table)
     assert set(table.id) == set("abc") if name == "graphs" else table.id.dtype == np.int64
 
     if model.task == "link":
@@ -134,7 +138,7 @@ def test_each_model_on_sparse_and_normalised_features(name, recwarn):
         else {}
     )
     model = dnsd.fit(data, **TINY | {"model": name, "sparse": True, "normalize": "rows"} | settings)
-    table = model.explain(5, data)
+    table = model.explain(5, data, steps=4 if name in ROUGH else None)
     if name not in ROUGH:
         assert_adds_up(table)
     for row in table.itertuples():
@@ -166,8 +170,10 @@ class Jumping(nn.Module):
 def test_importances_that_do_not_add_up_are_warned_of():
     data = KINDS["arrays"]().source
     model = dnsd.fit(data, model=Jumping(), epochs=1, verbose=False)
-    with pytest.warns(UserWarning, match="the importances add up to .* so they are rough"):
-        assert set(model.explain(3, data).id) == {3}
+    with pytest.warns(
+        UserWarning, match="the importances add up to .* rough; try more than 4 --steps"
+    ):
+        assert set(model.explain(3, data, steps=4).id) == {3}
 
 
 @pytest.mark.parametrize("name", ["dnsd_diag", "sage"])

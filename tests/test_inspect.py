@@ -63,7 +63,7 @@ def test_the_tables_hold_the_models_own_numbers(run):
     expected = np.linalg.eigvalsh(laplacian[has_edges][:, has_edges])[:5]
     np.testing.assert_allclose(lowest.query("layer == 1").eigenvalue, expected, atol=1e-12)
     assert found.notes == [
-        "the spectrum is that of the largest connected component, which has 38 of the 40 nodes"
+        "the spectrum is that of the largest component of the graph, with 38 nodes"
     ]
 
     last = points[points.state == "embedding"]
@@ -104,22 +104,32 @@ def test_the_command_writes_figures_and_replaces_only_its_own(run, tmp_path, cap
     assert set(pd.read_csv(out / "embeddings.csv")["class"].dropna()) == {r"'=$\up$", "_<b>"}
     assert set(pd.read_csv(out / "maps.csv").layer) == {1}
 
-    (out / "mine.png").write_text("kept")
+    (out / "spectrum.svg").write_text("mine")
     baseline = dnsd.fit(edges, nodes=nodes, label="kind", model="mlp", epochs=1, verbose=False)
     found = baseline.inspect(edges, nodes=nodes)
     assert "this MLP has no sheaf layers" in repr(found)
     found.save(out, "svg")
     found.save(out, "pdf")
-    kept = {"embeddings.csv", "embeddings.svg", "embeddings.pdf", "mine.png"}
+    kept = {"embeddings.csv", "embeddings.svg", "embeddings.pdf", "spectrum.svg"}
     assert {path.name for path in out.iterdir()} == kept
     legend = found.figures["embeddings"].legends[0]
     assert [text.get_text() for text in legend.get_texts()][:2] == [r"=$\up$", "_<b>"]
 
+    found.tables["embeddings"] = found.tables["embeddings"].head()
+    found.save(out, "png")  # the earlier pictures are of other numbers
+    assert {path.name for path in out.iterdir()} == {
+        "embeddings.csv",
+        "embeddings.png",
+        "spectrum.svg",
+    }
+
     (out / "depth.csv").write_text("metres\n4\n")
+    (tmp_path / "spectrum.svg").write_text("mine")
     mistakes = {
         "depth.csv holds something else": [],
-        "is a file": ["--out", str(out / "mine.png")],
-        "each of the layers must be one of 0, 1, not 2": ["--overwrite", "--layers", "2"],
+        "spectrum.svg holds something else": ["--format", "svg", "--out", str(tmp_path)],
+        "is a file": ["--out", str(out / "depth.csv")],
+        "the layers count from 0 to 1, so there is no 2": ["--overwrite", "--layers", "2"],
         "at most 256": ["--overwrite", "--eigenvalues", "257"],
         "this is one model": ["--overwrite", "--member", "0"],
         "sort": ["--overwrite", "--label", "sort"],
@@ -138,6 +148,10 @@ def test_another_column_or_the_predictions_group_the_nodes(run):
         return list(found.tables["embeddings"]["class"][:40]), found
 
     assert classes(nodes, label="colour")[0] == list(nodes.colour)
+    quarters = pd.Series(classes(nodes.assign(w=20_000 + nodes.id / 39), label="w")[0])
+    assert list(quarters.value_counts()) == [10] * 4 and quarters[0] == "20,000 to 20,000.2"
+    misspelt = nodes.replace({"_<b>": "b"})
+    assert classes(misspelt)[1].notes == ["the run never saw the classes: b"]
     shown, found = classes(nodes.drop(columns="kind"))
     assert shown == model.predict(edges, nodes=nodes).labels
     assert "what the model predicts" in found.notes[0] and "spectrum" not in found.tables
@@ -167,6 +181,11 @@ def test_each_kind_of_data(name, request):
     assert found.tables["depth"].class_separation.isna().all() == (model.task == "link")
     if name == "graphs":
         assert list(points["class"]) == ["odd" if graph % 2 else "even" for graph in points.id]
+    if name == "hypergraph":  # each club has one kind of member
+        counts = (
+            found.tables["maps"].query("quantity == 'strength'").groupby("edges")["count"].sum()
+        )
+        assert counts.to_dict() == {tables.WITHIN: len(kind.source)}
     if request.config.getoption("--full"):
         for figure in found.figures.values():
             figure.savefig(io.BytesIO())
@@ -194,11 +213,12 @@ class Own(nn.Module):
         self.convs = nn.ModuleList(dnsd.DNSDConv(6, num_stalks=3) for _ in range(2))
 
     def forward(self, x, edge_index):
-        states = [self.first(x)]
+        h, self.taken = self.first(x), []
         for conv in self.convs:
-            states.append(conv(states[-1].relu(), edge_index))
-        self.taken = [states[0].relu().detach(), states[1].relu().detach(), states[2].detach()]
-        return self.last(states[-1])
+            self.taken.append(h.detach().clone())
+            step = conv(h, edge_index)
+            h = h + step if torch.is_grad_enabled() else h.add_(step)
+        return self.last(h)
 
 
 def test_the_layers_of_a_users_own_model():
@@ -206,8 +226,12 @@ def test_the_layers_of_a_users_own_model():
     model = dnsd.fit(data, model=Own(), epochs=1, verbose=False)
     depth = model.inspect(data, eigenvalues=0).tables["depth"]
     edges = model.encode(data).edge_index
-    expected = [float(dnsd.ops.dirichlet_energy(h, edges)) for h in model.model.body.taken]
-    np.testing.assert_allclose(depth.dirichlet_energy, expected)
+    own = model.model.body
+    for row, conv, h in zip(depth.itertuples(), own.convs, own.taken, strict=True):
+        (a, b), (sent, received) = conv.restriction_maps(h, edges), h.view(30, 3, 2)[edges]
+        assert row.sheaf_energy == pytest.approx(
+            (a @ received - b @ sent).square().sum().item() / 30, 1e-4
+        )
 
 
 def test_an_ensemble_shows_its_largest_sheaf_model():

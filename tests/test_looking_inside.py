@@ -3,6 +3,7 @@
 import re
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -316,6 +317,28 @@ def test_the_docs_examples():
     assert names["a"].shape == (3, 4, 4) and (names["lowest"] > 0).all()
 
 
+def test_an_override_of_forward_may_look_inside_even_under_autocast_and_the_compiler():
+    class Penalised(dnsd.zoo.SheafAttnModel):
+        def forward(self, x, edge_index):
+            return self.sheaf_energies(x, edge_index)
+
+    model, x = Penalised(FEATURES, 3, D, WIDTH), X.float()
+    expected = model(x, EDGES)
+    assert expected.shape == (2,) and torch.compile(model, backend="eager")(x, EDGES).equal(
+        expected
+    )
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(model(x, EDGES), expected, rtol=0.1, atol=0)
+
+
+def test_threads_that_look_inside_leave_the_compiler_on():
+    model, traced = built("IdentitySheafModel"), []
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: states_of(model), range(40)))
+    torch.compile(lambda x: x + 1, backend=lambda graph, _: traced.append(1) or graph)(X)
+    assert traced
+
+
 def test_mistakes_are_named():
     model = built("NSPModel")
     with pytest.raises(ValueError, match="layer must be one of 0, 1, not 2"):
@@ -331,7 +354,7 @@ def test_mistakes_are_named():
     with pytest.raises(ValueError, match="weight is negative"):
         negative = torch.full((38,), -100.0).double()
         built("dnsd_diag").laplacian_operator(X, EDGES, layer=0, edge_weight=negative)
-    model.forward = lambda x, edges: type(model).forward(model, x, edges[:, 1:])
+    model.layers[0].register_forward_pre_hook(lambda _, given: (*given[:2], EDGES[:, 1:]))
     with pytest.raises(ValueError, match="leaves out some of the edges"):
         model.restriction_maps(X, EDGES, layer=0)
     overridden = built("sheaf_diagonal")

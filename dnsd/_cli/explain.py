@@ -23,14 +23,16 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError(f"one prediction is explained at a time, not {len(arguments.ids)}")
     wanted = arguments.ids if is_a_pair else arguments.ids[0]
     with use_backend(arguments.backend) as backends_that_ran:
-        options = reading_options(arguments)
-        table = model.explain(wanted, arguments.path, target=arguments.target, **options)
+        options = {"target": arguments.target, "steps": arguments.steps}
+        table = model.explain(wanted, arguments.path, **options, **reading_options(arguments))
 
     top = arguments.top or (TOP_ON_STDOUT if arguments.out is None else len(table))
     strongest = table.loc[table.importance.abs().nlargest(top).index.sort_values()]
     with opened(arguments.out) as stream:
         write_frame(stream, strongest)
     score, value, baseline = (table.attrs[name] for name in ("score", "value", "baseline"))
-    print(f"{score} is {value:.4g}, and {baseline:.4g} with all features empty", file=sys.stderr)
+    effect = "raises" if table.attrs["sign"] > 0 else "lowers"
+    scores = f"{score} is {value:,.6g}, and {baseline:,.6g} with all features empty"
+    print(f"{scores}; a positive importance {effect} it", file=sys.stderr)
     listed = f"listed {len(strongest):,} of the {len(table):,} features that play a part"
     print(f"{listed}, {backend_words(backends_that_ran)}", file=sys.stderr)

@@ -42,7 +42,7 @@ def check_can_write(
         return
     inputs = (getattr(arguments, name, None) for name in ("path", "nodes", "features", "pairs"))
     is_an_input = any(name and Path(name).resolve() == path.resolve() for name in inputs)
-    found = first_row(path) or header
+    found = first_row(path) if path.stat().st_size else header
     if is_an_input or (found[: len(header)] if is_its_start else found) != header:
         raise FileExistsError(f"{path} holds something else; --overwrite replaces it")
 

@@ -25,8 +25,12 @@ from . import names
 if TYPE_CHECKING:
     from .._training.trained import TrainedModel
 
-STEPS = (32, 256)  # of the integral; the second is tried if the first misses by more than the gap
-GAP = 0.02  # of the sum of the importances' sizes
+# The integral takes these numbers of steps in turn, until it misses the score's change by at most
+# GAP times the sum of the importances' sizes. Only a small graph goes on to the last.
+STEPS = (32, 256, 2048)
+GAP = 0.02
+SMALL = 20_000  # nodes and edges
+MOST_STEPS = 4096
 
 
 class _Entries(NamedTuple):
@@ -38,7 +42,9 @@ class _Entries(NamedTuple):
     values: Tensor
 
 
-def explain(model: TrainedModel, wanted: object, dataset: Dataset, target: object) -> pd.DataFrame:
+def explain(
+    model: TrainedModel, wanted: object, dataset: Dataset, target: object, steps: int | None
+) -> pd.DataFrame:
     """Explains the prediction for the node, graph or pair with the id `wanted`."""
     rows = _rows_of(wanted, dataset, is_a_pair=model._kind.label_form is None)
     graph = rows.pop() if dataset.has_whole_graphs else None
@@ -56,11 +62,13 @@ def explain(model: TrainedModel, wanted: object, dataset: Dataset, target: objec
         empty = empty.double().unsqueeze(0)
         with torch.no_grad():
             value, baseline = float(score_of(predicted)), float(score_of(outputs(empty)))
-        shares = _attributions(lambda fade: score_of(outputs(fade)), empty, value - baseline)
-    if model._kind.label_form == "regression" and value < baseline:
-        shares = -shares  # so that what pushed the value the way it went comes first
-    table = _table(dataset, entries, shares)
-    table.attrs = {"score": words, "value": value, "baseline": baseline}
+        is_small = graph is not None or dataset.num_nodes + dataset.edges.num_edges <= SMALL
+        tried = (STEPS if is_small else STEPS[:-1]) if steps is None else (steps,)
+        shares = _attributions(lambda fade: score_of(outputs(fade)), empty, value - baseline, tried)
+    # What pushed a value the way that it went comes first.
+    sign = -1 if model._kind.label_form == "regression" and value < baseline else 1
+    table = _table(dataset, entries, sign * shares)
+    table.attrs = {"score": words, "value": value, "baseline": baseline, "sign": sign}
     return table
 
 
@@ -178,16 +186,19 @@ def _column_of(target: object, outputs: Sequence[Name]) -> int:
     return texts.index(str(target))
 
 
-def _attributions(score: Callable[[Tensor], Tensor], empty: Tensor, change: float) -> np.ndarray:
+def _attributions(
+    score: Callable[[Tensor], Tensor], empty: Tensor, change: float, tried: Sequence[int]
+) -> np.ndarray:
     """Each entry's share of the score's `change` from the `empty` factors to factors of 1."""
     if not empty.numel():
         return np.zeros(0)
-    for steps in STEPS:
+    for steps in tried:
         with progress_bar(True, total=steps, unit="pass", delay=0.5, leave=False) as bar:
 
             def counted(factors: Tensor) -> Tensor:
                 bar.update()
-                return score(factors).reshape(1)
+                # The second term gives a gradient of 0 to a model that passes none on.
+                return score(factors).reshape(1) + 0 * factors.sum()
 
             explainer = IntegratedGradients(counted)
             whole = torch.ones_like(empty)
@@ -199,7 +210,8 @@ def _attributions(score: Callable[[Tensor], Tensor], empty: Tensor, change: floa
             return shares
     warnings.warn(
         f"the importances add up to {shares.sum():.3g}, but the score changes by {change:.3g}, so "
-        "they are rough; the model jumps, or passes no gradient through some of its parts",
+        f"they are rough; try more than {steps:,} --steps (steps=), unless the model has "
+        "thresholds or holds back a gradient",
         stacklevel=4,
     )
     return shares

@@ -24,8 +24,7 @@ ENERGIES = {
     "sheaf_energy": ("sheaf energy, in the next layer", "s-"),
     "sheaf_energy_in_layer_before": ("sheaf energy, in the layer before", "^--"),
 }
-NAMED_CLASSES = 10  # the largest; any others share a colour
-LONGEST_NAME = 28  # characters in a legend
+CLASS_COLOURS = [f"C{k}" for k in range(10) if k != 7]  # of the largest; C7 is grey
 
 
 def _panels(rows: int, columns: int, height: float = PANEL_HEIGHT) -> tuple[Figure, np.ndarray]:
@@ -37,10 +36,10 @@ def _legend_below(figure: Figure, panel: Axes) -> None:
     figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
 
-def _short(text: str) -> str:
-    """A user's text for a legend."""
+def _short(text: str, most: int = 32) -> str:
+    """A user's text, on one line of at most that many characters."""
     text = " ".join(text.split())
-    return text if len(text) <= LONGEST_NAME else f"{text[: LONGEST_NAME - 1]}…"
+    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def draw_depth(table: pd.DataFrame, classes: Classes) -> Figure:
@@ -57,9 +56,10 @@ def draw_depth(table: pd.DataFrame, classes: Classes) -> Figure:
     panels[0].set(title="Energy", ylabel="sum over edges, per node")
     panels[1].set(title="Energy relative to the state's size", ylabel="energy / mean squared norm")
     if has_classes:
+        top = 1.06 * max(table.class_separation.max(), 0.01)
         panels[2].plot(table.state, table.class_separation, "o-", color="C3", markersize=4)
-        panels[2].set_title(f"Separation by {_short(classes.title)}", parse_math=False)
-        panels[2].set(ylabel="share of variance between groups", ylim=(0, None))
+        panels[2].set_title(f"Separation by {_short(classes.title, 18)}", parse_math=False)
+        panels[2].set(ylabel="share of variance between groups", ylim=(0, top))
         panels[2].yaxis.set_major_formatter(PercentFormatter(1))
     for panel in panels:
         panel.set_xlabel("layers passed")
@@ -110,9 +110,9 @@ def draw_spectrum(table: pd.DataFrame, classes: Classes) -> Figure:
 def draw_embeddings(table: pd.DataFrame, classes: Classes) -> Figure:
     states = table.groupby("state", sort=False)
     figure, (panels,) = _panels(1, len(states), height=3.6)
-    largest = set(table["class"].value_counts().index[:NAMED_CLASSES])
+    largest = set(table["class"].value_counts().index[: len(CLASS_COLOURS)])
     named = [name for name in dict.fromkeys(classes.names) if name in largest]
-    colour_of = {name: f"C{number}" for number, name in enumerate(named)}
+    colour_of = dict(zip(named, CLASS_COLOURS, strict=False))
     for panel, (state, points) in zip(panels, states, strict=True):
         # In the order of the rows, the last class of a sorted table would cover the others.
         points = points.sample(frac=1, random_state=0)

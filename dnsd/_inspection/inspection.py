@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ from .._nn.draws import draw_count, in_each_draw
 from .._nn.network import body_of, embed
 from .._recording import Step, recording
 from . import names, tables
-from .classes import Classes
+from .classes import Classes, classes_of_nodes
 from .figures import DRAW
 from .result import Inspection
 from .spectrum import TOLERANCE
@@ -50,19 +50,23 @@ def inspect(
 
     found: dict[str, pd.DataFrame] = {}
     states = {"embedding": embedding[: len(ids)]}
+    if any(len(step.state) != dataset.num_nodes for step in steps):
+        steps, lack = [], "runs its sheaf layers on other nodes than the data's"
+    else:
+        lack = "has no sheaf layers"
     with_sheaves = {number: step for number, step in enumerate(steps) if step.describe is not None}
     if with_sheaves:
         chosen = {layer: with_sheaves[layer] for layer in _chosen(layers, list(with_sheaves))}
         found["depth"] = tables.depth_table(steps, rows)
-        found["maps"] = tables.maps_table(chosen, rows)
+        found["maps"] = tables.maps_table(chosen, classes_of_nodes(classes, dataset))
         if eigenvalues:
-            found["spectrum"] = _spectrum(chosen, eigenvalues, dataset, notes)
+            found["spectrum"] = _spectrum(model, dataset, chosen, eigenvalues, notes)
         states = {"before the first layer": rows.states(steps[0].state), **states}
     else:
         name = type(body_of(model.model)).__name__
         if layers is not None:
-            raise ValueError(f"this {name} has no sheaf layers to choose from")
-        notes.append(f"this {name} has no sheaf layers, so there is only its embedding to draw")
+            raise ValueError(f"this {name} {lack}, so there are none to choose")
+        notes.append(f"this {name} {lack}, so there is only its embedding to draw")
     found["embeddings"] = tables.embeddings_table(states, rows)
 
     found = {name: table for name, table in found.items() if len(table)}
@@ -99,10 +103,14 @@ def _pass_of_a_member(
     return chosen, steps, embedding
 
 
-def _recorded_pass(model: TrainedModel, dataset: Dataset) -> tuple[list[Step], Tensor]:
-    """The steps that have a state for each node, and the embedding. Many graphs pass as one."""
+def _recorded_pass(
+    model: TrainedModel, dataset: Dataset, graph: int | None = None
+) -> tuple[list[Step], Tensor]:
+    """The steps and the embedding, for all the data or for that one of its graphs."""
     feeder = model._prepared_feeder(dataset)
-    if dataset.has_whole_graphs:
+    if graph is not None:
+        inputs = feeder.batch(torch.tensor([graph]))
+    elif dataset.has_whole_graphs:
         inputs = feeder.batch(torch.arange(len(dataset.ids)))
     else:
         inputs = feeder.inputs(feeder.ends)
@@ -110,16 +118,7 @@ def _recorded_pass(model: TrainedModel, dataset: Dataset) -> tuple[list[Step], T
         (embedding,) = in_each_draw(model.model, lambda: embed(model.model, inputs), count=1)
     if not embedding.isfinite().all():
         raise FloatingPointError("the model gave NaN; look for features far outside training's")
-    steps = [step for step in steps if len(step.state) == dataset.num_nodes]
-    if steps and steps[-1].describe is not None and len(embedding) == dataset.num_nodes:
-        steps.append(_as_a_last_state(embedding, like=steps[-1].state))
     return steps, embedding
-
-
-def _as_a_last_state(embedding: Tensor, like: Tensor) -> Step:
-    """A user's model notes only the states that its layers take, so its embedding ends them."""
-    has_those_stalks = embedding.shape[1] == math.prod(like.shape[1:])
-    return Step(embedding.reshape(like.shape) if has_those_stalks else embedding.unsqueeze(1))
 
 
 def _chosen(layers: int | Sequence[int] | None, possible: list[int]) -> list[int]:
@@ -130,22 +129,27 @@ def _chosen(layers: int | Sequence[int] | None, possible: list[int]) -> list[int
     if not listed:
         raise ValueError("layers must name at least one layer")
     for layer in listed:
-        check_choice("each of the layers", layer, possible)
+        if layer not in possible:
+            raise ValueError(f"the layers count from 0 to {possible[-1]}, so there is no {layer!r}")
     return sorted(set(map(int, listed)))
 
 
 def _spectrum(
-    steps: dict[int, Step], count: int, dataset: Dataset, notes: list[str]
+    model: TrainedModel, dataset: Dataset, steps: dict[int, Step], count: int, notes: list[str]
 ) -> pd.DataFrame:
     weights = dataset.edges.weight
     if weights is not None and weights.min(initial=0) < 0:
         notes.append("there is no spectrum, since some edges have negative weights")
         return pd.DataFrame()
+    where = "the graph"
+    if dataset.graph_of_node is not None:
+        largest = int(np.bincount(dataset.graph_of_node).argmax())
+        own_steps, _ = _recorded_pass(model, dataset, largest)
+        steps, where = {layer: own_steps[layer] for layer in steps}, "the largest graph"
     table = tables.spectrum_table(steps, count)
     if (nodes := table.nodes.min()) < dataset.num_nodes:
         notes.append(
-            f"the spectrum is that of the largest connected component, which has {nodes:,} of the "
-            f"{dataset.num_nodes:,} nodes"
+            f"the spectrum is that of the largest component of {where}, with {nodes:,} nodes"
         )
     if table.residual.max() > max(ROUGH * table.eigenvalue.max(), 2 * TOLERANCE):
         notes.append(

@@ -46,7 +46,9 @@ def node_ids(dataset: Dataset) -> pd.Series:
 
 def position_of(wanted: object, ids: Sequence[Name], own: OwnIds, what: str) -> int:
     """Where a user's id is among those of some nodes or graphs."""
-    if getattr(wanted, "shape", None) == ():  # a scalar of NumPy's or torch's
+    if hasattr(wanted, "shape"):  # it is NumPy's or torch's
+        if wanted.shape != ():
+            raise ValueError(f"one {what} is explained at a time, so its id cannot be {wanted!r}")
         wanted = wanted.item()  # type: ignore[attr-defined]
     if own is not None and wanted in list(own):
         return list(own).index(wanted)

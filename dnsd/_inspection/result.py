@@ -7,6 +7,7 @@ import dataclasses
 import html
 import io
 import itertools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-FORMATS = ("png", "pdf", "svg")
+FORMATS = {"png": "Software", "pdf": "Creator", "svg": "Creator"}  # and where each names its maker
+MAKER = "dnsd inspect"
 DOTS_PER_INCH = 150
 COLUMNS = {
     "depth": [
@@ -58,7 +60,7 @@ class Inspection:
             overwrite: also replace other files that have these names.
         """
         place = Path(folder)
-        check_can_save(place, format, overwrite)
+        check_can_save(place, format, overwrite, self.tables)
         place.mkdir(parents=True, exist_ok=True)
         outdated = {name: _earlier_files(place, name) for name in COLUMNS}
         written = []
@@ -66,11 +68,14 @@ class Inspection:
             picture, numbers = place / f"{name}.{format}", place / f"{name}.csv"
             text = io.StringIO(newline="")
             write_frame(text, table)
-            if outdated[name] and numbers.read_bytes() == text.getvalue().encode():
+            if numbers in outdated[name] and numbers.read_bytes() == text.getvalue().encode():
                 del outdated[name]
             write_text(numbers, text.getvalue())
             with replacing(picture) as partial:
-                self.figures[name].savefig(partial, format=format, dpi=DOTS_PER_INCH)
+                stamp = {FORMATS[format]: MAKER}
+                self.figures[name].savefig(
+                    partial, format=format, dpi=DOTS_PER_INCH, metadata=stamp
+                )
             written += [picture, numbers]
         for path in set(itertools.chain(*outdated.values())) - set(written):
             path.unlink()
@@ -91,12 +96,14 @@ class Inspection:
         return f"<div>{''.join(parts)}</div>"
 
 
-def check_can_save(folder: Path, format: str, overwrite: bool) -> None:
-    """Without `overwrite`, only what an inspection wrote may be replaced."""
+def check_can_save(
+    folder: Path, format: str, overwrite: bool, figures: Iterable[str] = COLUMNS
+) -> None:
+    """Without `overwrite`, those figures may replace only what an inspection wrote."""
     check_choice("format", format, FORMATS)
     if folder.exists() and not folder.is_dir():
         raise FileExistsError(f"{folder} is a file, but the figures need a folder")
-    for name in () if overwrite else COLUMNS:
+    for name in () if overwrite else figures:
         ours = _earlier_files(folder, name)
         for path in (folder / f"{name}.csv", folder / f"{name}.{format}"):
             if path.exists() and path not in ours:
@@ -105,9 +112,8 @@ def check_can_save(folder: Path, format: str, overwrite: bool) -> None:
 
 
 def _earlier_files(folder: Path, name: str) -> list[Path]:
-    """Those of the figure of that name, if the header of its CSV shows that we wrote them."""
+    """Those of that figure which we wrote: a CSV with our header, and pictures with our stamp."""
+    pictures = filter(Path.is_file, (folder / f"{name}.{format}" for format in FORMATS))
+    ours = [path for path in pictures if MAKER.encode() in path.read_bytes()]
     table = folder / f"{name}.csv"
-    if not table.is_file() or first_row(table) != COLUMNS[name]:
-        return []
-    pictures = (folder / f"{name}.{format}" for format in FORMATS)
-    return [table, *filter(Path.is_file, pictures)]
+    return [*ours, table] if table.is_file() and first_row(table) == COLUMNS[name] else ours

@@ -68,14 +68,16 @@ def class_separation(states: Tensor, classes: np.ndarray) -> float:
     return float(between.sum() / (centred.square().sum() + TINY))
 
 
-def maps_table(steps: Mapping[int, Step], rows: Rows) -> pd.DataFrame:
-    """For each of those layers, histograms over the edges within and between classes."""
+def maps_table(steps: Mapping[int, Step], classes: np.ndarray) -> pd.DataFrame:
+    """For each of those layers, histograms over the edges within and between the classes that
+    the nodes have, [N]."""
     records = []
     for layer, step in steps.items():
         sheaf = LayerSheaf.of(step)
         assert sheaf is not None
-        edges = sheaf.edges_but_loops()
-        groups = dict(_groups_of_edges(sheaf.ends[:, edges].cpu().numpy(), rows))
+        # A data set's loop at a node is, to a hypergraph's model, a hyperedge with its number.
+        edges = (sheaf.ends[0] != sheaf.ends[1]).nonzero().flatten()
+        groups = dict(_groups_of_edges(classes[sheaf.ends[:, edges].cpu().numpy()]))
         for quantity, values in _of_edges(sheaf, step.state, edges).items():
             span = (-1, 1) if quantity == "alignment" else (0, values.max(initial=0) or 1)
             for group, is_member in groups.items():
@@ -85,13 +87,9 @@ def maps_table(steps: Mapping[int, Step], rows: Rows) -> pd.DataFrame:
     return pd.DataFrame(records, columns=COLUMNS["maps"])
 
 
-def _groups_of_edges(ends: np.ndarray, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields the name and the mask of each group that has some of those edges."""
-    classes = np.full(ends.max(initial=0) + 1, -1)
-    if rows.graph_of_node is None:
-        known = rows.classes.of_rows[: len(classes)]
-        classes[: len(known)] = known
-    of_receivers, of_senders = classes[ends]
+def _groups_of_edges(classes: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields the name and the mask of each group of edges, whose ends have those classes [2, n]."""
+    of_receivers, of_senders = classes
     is_labelled = (of_receivers >= 0) & (of_senders >= 0)
     groups = {
         WITHIN: is_labelled & (of_receivers == of_senders),

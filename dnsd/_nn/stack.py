@@ -26,7 +26,7 @@ class Edges(NamedTuple):
 class SheafStack(SheafModel):
     """A model of sheaf layers. A subclass gives the states, the read-out and the maps.
 
-    Three of the ways to look inside it do not call `forward`, so an override of that may use them.
+    Its states and maps need no recording, so those methods also work under the compiler.
     """
 
     num_layers: int

@@ -49,9 +49,6 @@ class LayerSheaf(abc.ABC):
     def every_edge(self) -> Tensor:
         return torch.arange(self.ends.shape[1], device=self.ends.device)
 
-    def edges_but_loops(self) -> Tensor:
-        return (self.joined_ends[0] != self.joined_ends[1]).nonzero().flatten()
-
     @property
     def joined_ends(self) -> Tensor:
         """`ends` in one numbering, in which any hyperedges follow the nodes."""

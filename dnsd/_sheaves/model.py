@@ -26,8 +26,10 @@ class SheafModel(BuiltInModel):
     """A model whose layers apply sheaves.
 
     Each method here runs one forward pass, and also takes the further arguments of `forward`, such
-    as `edge_weight` or `edge_type`. Call `eval()` first, or that pass has dropout. Layers count
-    from 0. An edge has a receiver i with the map A, and a sender j with the map B.
+    as `edge_weight` or `edge_type`. Call `eval()` first, or that pass has dropout. If a subclass
+    overrides `forward`, the pass is still that of dnsd's class, so the override may call them.
+
+    Layers count from 0. An edge has a receiver i with the map A, and a sender j with the map B.
     """
 
     def forward_with_intermediates(
@@ -126,11 +128,13 @@ class SheafModel(BuiltInModel):
         return laplacian_operator(self._layer(layer, x, edge_index, named)[1], normalize)
 
     def _recorded(self, *arguments: Any, **named: Any) -> tuple[Tensor, list[Step]]:
-        """The output of a forward pass, and its steps."""
+        """The output of dnsd's own `forward`, and its steps."""
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self._recorded)(*arguments, **named)
+        own_classes = (each for each in type(self).__mro__ if each.__module__.startswith("dnsd."))
+        owner: type[SheafModel] = next(own_classes)
         with recording() as steps:
-            out = self(*arguments, **named)
-        if not steps:
-            raise TypeError(f"the forward of {type(self).__name__} runs none of its sheaf layers")
+            out = owner.forward(self, *arguments, **named)
         return out, steps
 
     def _layer(

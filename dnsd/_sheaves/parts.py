@@ -13,7 +13,7 @@ from .. import ops
 from .._backends import noise
 from .._parts import weight_and_bias
 from .._recording import HeldMaps, Pair, RawMaps
-from .._tensors import cast, shrinking_spans, sum_type, take
+from .._tensors import cast, shrinking_spans, sum_type, take, without_autocast
 
 CHUNK_NUMBERS = 2**20  # in the maps or the states of one chunk of edges
 OPPOSITE = {"source_to_target": "target_to_source", "target_to_source": "source_to_target"}
@@ -56,7 +56,8 @@ class Part:
             a, b = (cast(take(held, edges), sum_type(held.dtype)) for held in (maps.a, maps.b))
             weight = a.new_ones(len(edges), 1)
         else:
-            a, b, weight = self._built(maps, edges)
+            with without_autocast(edges):
+                a, b, weight = self._built(maps, edges)
         if maps.edge_weight is not None:
             weight = weight * cast(take(maps.edge_weight, edges), a.dtype).unsqueeze(1)
         return EdgeMaps(a, b, weight)

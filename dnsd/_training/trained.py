@@ -206,8 +206,8 @@ class TrainedModel(nn.Module):
             eigenvalues: how many of the lowest to find, up to 256. 0 leaves the spectrum out.
             member: which of an ensemble's models to look at, counted from 0. By default it is the
                 sheaf model with the largest share.
-            label: the column that groups the nodes, by default the run's own label. Where the data
-                has no labels, the model's predictions stand in for them.
+            label: any column by which to group the nodes, by default the run's own label. Where
+                the data has no labels, the model's predictions stand in for them.
             graph_labels: as for `fit`, the table that has the labels of whole graphs.
             **options: as for `predict`.
 
@@ -230,7 +230,14 @@ class TrainedModel(nn.Module):
             return inspect(self, dataset, classes, layers, eigenvalues, member)
 
     def explain(
-        self, id: object, /, path: GraphSource, *, target: object = None, **options: object
+        self,
+        id: object,
+        /,
+        path: GraphSource,
+        *,
+        target: object = None,
+        steps: int | None = None,
+        **options: object,
     ) -> pd.DataFrame:
         """Says which features of which nodes one prediction rests on, by integrated gradients.
 
@@ -239,18 +246,26 @@ class TrainedModel(nn.Module):
             path: as for `inspect`.
             target: the class or label whose score is explained. By default it is the likeliest,
                 and for a regression the first.
+            steps: how many passes the integral takes, up to 4,096. By default it takes 32, and
+                more if the importances do not add up.
             **options: as for `predict`.
 
         Returns:
             A DataFrame with the columns `id`, `feature` and `importance`, largest first. A positive
             importance speaks for the prediction, and a negative one against it. Together they are
             how far the score is from what it would be with all features empty. Its `attrs` has
-            words for that `score`, its `value`, and that `baseline`.
+            words for that `score`, its `value`, that `baseline`, and a `sign`. The sign is -1 for a
+            regression whose value lies below the baseline: a positive importance then lowers it.
         """
-        from .._inspection.explanation import explain
+        from .._inspection.explanation import MOST_STEPS, explain
 
+        if steps is not None:
+            check_count("steps", steps, least=2)
+            if steps > MOST_STEPS:
+                raise ValueError(f"steps must be at most {MOST_STEPS:,}, not {steps:,}")
         with torch.inference_mode(False):
-            return explain(self, id, self._read(self._test_graphs_for(path), **options), target)
+            dataset = self._read(self._test_graphs_for(path), **options)
+            return explain(self, id, dataset, target, steps)
 
     def encode(self, path: GraphSource, **options: object) -> Data:
         """A PyG `Data` with the features scaled as in training, to call this model on."""
@@ -390,12 +405,13 @@ class TrainedModel(nn.Module):
     @contextlib.contextmanager
     def _evaluating(self) -> Iterator[None]:
         """Puts the model in evaluation mode for a while."""
-        was_training = self.training
+        modes = [(module, module.training) for module in self.modules()]
         self.eval()
         try:
             yield
         finally:
-            self.train(was_training)
+            for module, was_training in modes:
+                module.training = was_training
 
     def _outputs(self, model: nn.Module, inputs: Inputs) -> Tensor:
         return self._kind.in_own_units(model, run(model, inputs))

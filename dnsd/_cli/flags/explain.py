@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--target", metavar="NAME", help="the class or label to explain (default: the predicted)")
     top = "keep the K strongest, for and against (default: 20 on stdout, and all in a file)"
     add("--top", type=int, metavar="K", help=top)
+    add("--steps", type=int, metavar="N", help="of the integral (default: 32, and more if needed)")
     add("--out", type=Path, help="the CSV to write (default: stdout)")
     add("--overwrite", action="store_true", help="even if that is some other file")
     add_table_flags(parser)
