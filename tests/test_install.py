@@ -15,6 +15,7 @@ from dnsd._backends import cpp
 from .support import ROOT, python
 
 SOURCES = ("setup.py", "pyproject.toml", "CMakeLists.txt", "README.md", "LICENSE", "MANIFEST.in")
+SOURCES += ("_dnsd_launcher.py",)
 
 
 @pytest.fixture

@@ -106,12 +106,14 @@ class _Worker:
         except (EOFError, OSError):
             self.process.join()
         code = self.process.exitcode or 0
+        if code >= 0:
+            return failure(f"its process ended with status {code}")
         # A scheduler or a terminal that stops the sweep signals the workers too.
-        if code in (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP):
+        hang_up = getattr(signal, "SIGHUP", None)  # Windows has none
+        if -code in (signal.SIGINT, signal.SIGTERM, hang_up):
             raise KeyboardInterrupt
-        end = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
         hint = "; it may have run out of memory" if code == -signal.SIGKILL else ""
-        return failure(f"its process {end}{hint}")
+        return failure(f"its process was killed by signal {-code}{hint}")
 
 
 @contextlib.contextmanager
