@@ -62,14 +62,18 @@ def explain(
         empty = empty.double().unsqueeze(0)
         with torch.no_grad():
             value, baseline = float(score_of(predicted)), float(score_of(outputs(empty)))
-        is_small = graph is not None or dataset.num_nodes + dataset.edges.num_edges <= SMALL
-        tried = (STEPS if is_small else STEPS[:-1]) if steps is None else (steps,)
+        tried = _default_steps(dataset) if steps is None else (steps,)
         shares = _attributions(lambda fade: score_of(outputs(fade)), empty, value - baseline, tried)
     # What pushed a value the way that it went comes first.
     sign = -1 if model._kind.label_form == "regression" and value < baseline else 1
     table = _table(dataset, entries, sign * shares)
     table.attrs = {"score": words, "value": value, "baseline": baseline, "sign": sign}
     return table
+
+
+def _default_steps(dataset: Dataset) -> Sequence[int]:
+    is_small = dataset.has_whole_graphs or dataset.num_nodes + dataset.edges.num_edges <= SMALL
+    return STEPS if is_small else STEPS[:-1]
 
 
 def _rows_of(wanted: object, dataset: Dataset, is_a_pair: bool) -> list[int]:

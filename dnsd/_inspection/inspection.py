@@ -85,14 +85,12 @@ def _pass_of_a_member(
     if member is not None:
         check_choice("member", member, range(len(members)))
     candidates = by_share if member is None else [int(member)]
+    if len(candidates) > 1:
+        candidates.append(candidates[0])  # it is taken after all if none has a sheaf
     for number in candidates:
         steps, embedding = _recorded_pass(members[number][0], dataset)
         if any(step.describe for step in steps):
             break
-    else:
-        if number != candidates[0]:
-            number = candidates[0]
-            steps, embedding = _recorded_pass(members[number][0], dataset)
     chosen, share = members[number]
     if len(members) > 1:
         name = type(body_of(chosen.model)).__name__
