@@ -3,6 +3,7 @@
 import base64
 import html.parser
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,6 +12,7 @@ from dnsd._training.curves import curves_figure
 
 from .quick_recipes import data_for, shorten
 from .support import ROOT, case, python
+from .tables import TINY, random_graph
 
 STORED = ROOT / "tests" / "stored"
 SMALL = {"model": "mlp", "hidden": 4, "epochs": 3, "verbose": False, "device": "cpu"}
@@ -101,3 +103,10 @@ print("matplotlib" in sys.modules)
 print("<img" in model._repr_html_(), "matplotlib.pyplot" in sys.modules)
 """
     assert python("-c", code).stdout.split() == ["False", "True", "False"]
+
+
+def test_predictions_show_as_a_short_table():
+    edges, nodes = random_graph()
+    nodes = nodes.assign(label=np.where(nodes.u > 0, "<up>", "down"))
+    page = dnsd.fit(edges, nodes=nodes, **TINY).predict(edges, nodes=nodes)._repr_html_()
+    assert "p_&lt;up&gt;" in page and "90 rows" in page and page.count("<tr") < 15

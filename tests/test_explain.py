@@ -52,6 +52,8 @@ def test_a_cause_on_a_neighbour_is_found(planted):
 
     chance = float(model.predict(edges, nodes=nodes).probabilities[ill, 0].double().logit())
     assert table.attrs["value"] == pytest.approx(chance, rel=0.01)
+    with pytest.raises(TypeError, match="the id comes before the data"):
+        model.explain(edges, person, nodes=nodes)
     against = model.explain(person, edges, nodes=nodes, target="well")
     np.testing.assert_allclose(against.importance, -table.importance[::-1], rtol=1e-4, atol=1e-6)
 
@@ -81,6 +83,8 @@ def test_the_command(planted, capsys):
         "the target must be one of ill, well, not 'sick'": [*command, "--target", "sick"],
         "one prediction is explained at a time": ["explain", *files[:2], "+p1", "+p2", *files[2:]],
         "steps must be at most": [*command, "--steps", "5000"],
+        "the data comes before the id": ["explain", files[0], "+p1", *files[1:]],
+        "is a file, but a run is a folder": ["explain", files[1], files[0], "+p1"],
         "--top must be": [*command, "--top", "0"],
     }
     for words, arguments in mistakes.items():

@@ -1,6 +1,7 @@
 """`inspect`: the figures of a trained model, and their numbers."""
 
 import io
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -66,7 +67,7 @@ def test_the_tables_hold_the_models_own_numbers(run):
         "the spectrum is that of the largest component of the graph, with 38 nodes"
     ]
 
-    last = points[points.state == "embedding"]
+    last = points[points.state == "after the last layer"]
     assert list(last.id) == list(nodes.id)
     assert list(last["class"].fillna("")) == list(nodes.kind.fillna(""))
     centred = model.embed(edges, nodes=nodes).double()
@@ -108,20 +109,15 @@ def test_the_command_writes_figures_and_replaces_only_its_own(run, tmp_path, cap
     baseline = dnsd.fit(edges, nodes=nodes, label="kind", model="mlp", epochs=1, verbose=False)
     found = baseline.inspect(edges, nodes=nodes)
     assert "this MLP has no sheaf layers" in repr(found)
-    found.save(out, "svg")
-    found.save(out, "pdf")
-    kept = {"embeddings.csv", "embeddings.svg", "embeddings.pdf", "spectrum.svg"}
-    assert {path.name for path in out.iterdir()} == kept
+    with pytest.warns(UserWarning, match=r"inspection: depth.png, .*spectrum.csv, embeddings.png$"):
+        found.save(out, "svg")
+    assert all(path.exists() for path in written) and (out / "spectrum.svg").read_text() == "mine"
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)  # the same numbers may be in several formats
+        for format in ("svg", "pdf", "svg"):
+            found.save(tmp_path / "formats", format)
     legend = found.figures["embeddings"].legends[0]
     assert [text.get_text() for text in legend.get_texts()][:2] == [r"=$\up$", "_<b>"]
-
-    found.tables["embeddings"] = found.tables["embeddings"].head()
-    found.save(out, "png")  # the earlier pictures are of other numbers
-    assert {path.name for path in out.iterdir()} == {
-        "embeddings.csv",
-        "embeddings.png",
-        "spectrum.svg",
-    }
 
     (out / "depth.csv").write_text("metres\n4\n")
     (tmp_path / "spectrum.svg").write_text("mine")
@@ -147,6 +143,8 @@ def test_another_column_or_the_predictions_group_the_nodes(run):
         found = model.inspect(edges, nodes=table, eigenvalues=0, layers=[0], **options)
         return list(found.tables["embeddings"]["class"][:40]), found
 
+    with pytest.raises(TypeError, match="inspect has no out=; call save"):
+        classes(nodes, out="figures")
     assert classes(nodes, label="colour")[0] == list(nodes.colour)
     quarters = pd.Series(classes(nodes.assign(w=20_000 + nodes.id / 39), label="w")[0])
     assert list(quarters.value_counts()) == [10] * 4 and quarters[0] == "20,000 to 20,000.2"
@@ -161,6 +159,7 @@ def test_another_column_or_the_predictions_group_the_nodes(run):
 def test_a_notebook_shows_the_figures_and_the_notes_as_text():
     kind = KINDS["classes"]()
     found = kind.trained(model="gcn").inspect(kind.source, **kind.reading)
+    assert found.figures["embeddings"]._repr_png_().startswith(b"\x89PNG")
     found.notes.append("<script>")
     page = found._repr_html_()
     assert page.count("data:image/png;base64,") == 1 and "&lt;script&gt;" in page
@@ -175,7 +174,7 @@ def test_each_kind_of_data(name, request):
     model = kind.trained()
     found = model.inspect(kind.source, eigenvalues=2, **kind.reading)
     assert list(found.tables) == ALL_FOUR and not any("predicts" in note for note in found.notes)
-    points = found.tables["embeddings"].query("state == 'embedding'")
+    points = found.tables["embeddings"].query("state == 'after the last layer'")
     assert len(points) == len(model.embed(kind.source, **kind.reading))
     assert points["class"].nunique() == CLASS_COUNTS.get(name, 2)
     assert found.tables["depth"].class_separation.isna().all() == (model.task == "link")

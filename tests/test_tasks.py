@@ -321,7 +321,7 @@ def test_a_module_of_ones_own(tmp_path):
     assert isinstance(module.convs[0].lin.weight, torch.nn.UninitializedParameter)
     assert model.metrics["test_rmse_std"] > 0 and model.embed(EDGES, nodes=FEATURES).shape == (N, 8)
     model.save(tmp_path / "run")
-    with pytest.raises(ValueError, match="is of a GCN, so load_model needs one"):
+    with pytest.raises(ValueError, match=r"is of a GCN, .* load_model needs one"):
         dnsd.load_model(tmp_path / "run")
     loaded = dnsd.load_model(tmp_path / "run", model=GCN(2, 8, 2))
     assert torch.equal(*(m.predict(EDGES, nodes=FEATURES).values for m in (model, loaded)))

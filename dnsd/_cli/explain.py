@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 from .._backends.choice import use_backend
 from .._checks import check_count
@@ -17,6 +18,8 @@ def run(arguments: argparse.Namespace) -> None:
         check_count("--top", arguments.top)
     if arguments.out is not None:
         check_can_write(arguments.out, HEADER, arguments)
+    if not Path(arguments.path).exists() and Path(arguments.ids[-1]).is_file():
+        raise ValueError("the data comes before the id: dnsd explain RUN DATA ID")
     model = model_of(arguments)
     is_a_pair = model._kind.label_form is None
     if len(arguments.ids) > 1 and not is_a_pair:
@@ -34,5 +37,5 @@ def run(arguments: argparse.Namespace) -> None:
     effect = "raises" if table.attrs["sign"] > 0 else "lowers"
     scores = f"{score} is {value:,.6g}, and {baseline:,.6g} with all features empty"
     print(f"{scores}; a positive importance {effect} it", file=sys.stderr)
-    listed = f"listed {len(strongest):,} of the {len(table):,} features that play a part"
+    listed = f"listed {len(strongest):,} of the {len(table):,} values that play a part"
     print(f"{listed}, {backend_words(backends_that_ran)}", file=sys.stderr)

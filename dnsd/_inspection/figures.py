@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from .classes import Classes
+from .result import as_png
 from .tables import ALL, BETWEEN, UNLABELLED, WITHIN
 
 PANEL_WIDTH, PANEL_HEIGHT = 4.0, 3.2  # inches
@@ -27,8 +28,15 @@ ENERGIES = {
 CLASS_COLOURS = [f"C{k}" for k in range(10) if k != 7]  # of the largest; C7 is grey
 
 
+class ShownFigure(Figure):
+    """A figure that a notebook shows, although pyplot does not know of it."""
+
+    def _repr_png_(self) -> bytes:
+        return as_png(self)
+
+
 def _panels(rows: int, columns: int, height: float = PANEL_HEIGHT) -> tuple[Figure, np.ndarray]:
-    figure = Figure(figsize=(PANEL_WIDTH * columns, height * rows + 0.4), layout="constrained")
+    figure = ShownFigure(figsize=(PANEL_WIDTH * columns, height * rows + 0.4), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
@@ -78,6 +86,9 @@ def draw_maps(table: pd.DataFrame, classes: Classes) -> Figure:
                 bounds = [*bins["from"], bins.to.iloc[-1]]
                 name = f"{group} ({bins['count'].sum():,} edges)"
                 colour = EDGE_COLOURS[group]
+                if group == UNLABELLED:
+                    panel.stairs(bins.share, bounds, color=colour, label=name, linestyle=":")
+                    continue
                 panel.stairs(bins.share, bounds, fill=True, alpha=0.3, color=colour)
                 panel.stairs(bins.share, bounds, color=colour, label=name)
             panel.set_xlabel(label)
@@ -91,7 +102,7 @@ def draw_maps(table: pd.DataFrame, classes: Classes) -> Figure:
 
 
 def draw_spectrum(table: pd.DataFrame, classes: Classes) -> Figure:
-    figure = Figure(figsize=(1.4 * PANEL_WIDTH, 1.15 * PANEL_HEIGHT), layout="constrained")
+    figure = ShownFigure(figsize=(1.4 * PANEL_WIDTH, 1.15 * PANEL_HEIGHT), layout="constrained")
     panel = figure.subplots()
     for layer, found in table.groupby("layer", sort=False):
         (line,) = panel.plot(found["rank"], found.eigenvalue, "o-", markersize=4)

@@ -49,7 +49,7 @@ def inspect(
     rows = tables.Rows(ids, classes, graph_of_node)
 
     found: dict[str, pd.DataFrame] = {}
-    states = {"embedding": embedding[: len(ids)]}
+    states = {"after the last layer": embedding[: len(ids)]}
     if any(len(step.state) != dataset.num_nodes for step in steps):
         steps, lack = [], "runs its sheaf layers on other nodes than the data's"
     else:

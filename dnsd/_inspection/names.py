@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from .._checks import suggestion
 from .._data.cells import as_cells
 from .._data.dataset import Dataset, Name
 from .._data.encoding import CategoryColumn, Encoding, ListColumn
@@ -56,8 +55,7 @@ def position_of(wanted: object, ids: Sequence[Name], own: OwnIds, what: str) -> 
     (position,) = rows_of(as_cells([str(wanted)]), as_cells(texts))
     if position < 0:
         examples = ", ".join(map(repr, texts[:3]))
-        advice = suggestion(wanted, texts[:10_000])
-        raise ValueError(f"no {what} has the id {wanted!r}; the first ids are {examples}.{advice}")
+        raise ValueError(f"no {what} has the id {wanted!r}; the first ids are {examples}")
     return int(position)
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from .._checks import check_choice
 from .._data.csv_writer import first_row, write_frame
+from .._data.files import warn
 from .._data.options import Location
 from .._training.stored_files import replacing, write_text
 
@@ -52,8 +53,8 @@ class Inspection:
     def save(self, folder: Location, /, format: str = "png", overwrite: bool = False) -> list[Path]:
         """Writes each figure and its CSV into the folder, and returns their paths.
 
-        An earlier inspection in the folder is replaced as a whole, so that no figure stands beside
-        other numbers. Saving the same one in another format keeps both.
+        It replaces the files of an earlier inspection that have the same names. It deletes none,
+        but warns of those that are left and show other numbers.
 
         Args:
             format: `"png"`, `"pdf"` or `"svg"`.
@@ -77,8 +78,10 @@ class Inspection:
                     partial, format=format, dpi=DOTS_PER_INCH, metadata=stamp
                 )
             written += [picture, numbers]
-        for path in set(itertools.chain(*outdated.values())) - set(written):
-            path.unlink()
+        if left := [
+            path.name for path in itertools.chain(*outdated.values()) if path not in written
+        ]:
+            warn(place, f"still holds these from an earlier inspection: {', '.join(left)}")
         return written
 
     def __repr__(self) -> str:
@@ -89,11 +92,15 @@ class Inspection:
         texts = (html.escape(note).replace("$", "<span>$</span>") for note in self.notes)
         parts = [f"<p>{text}</p>" for text in texts]
         for name, figure in self.figures.items():
-            png = io.BytesIO()
-            figure.savefig(png, format="png")
-            source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+            source = f"data:image/png;base64,{base64.b64encode(as_png(figure)).decode()}"
             parts.append(f'<p><img src="{source}" alt="{name}" style="max-width:100%"></p>')
         return f"<div>{''.join(parts)}</div>"
+
+
+def as_png(figure: Figure) -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png")
+    return png.getvalue()
 
 
 def check_can_save(

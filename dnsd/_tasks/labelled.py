@@ -50,9 +50,9 @@ class LabelledKind(TaskKind):
         if len(dataset.classes) < (2 if self.objective.ARE_CLASSES else 1):
             raise ValueError(
                 f"training needs labels, with two classes or more, but found "
-                f"{len(dataset.classes)} ({dataset.inferred}); a table needs --label COLUMN, an "
-                "edge list also --nodes FILE, a typed graph --label TYPE.COLUMN, molecules "
-                "--smiles COLUMN, and --task link needs none"
+                f"{len(dataset.classes)}; name their column with --label COLUMN. An edge list "
+                "also needs --nodes FILE, a typed graph --label TYPE.COLUMN, and molecules "
+                f"--smiles COLUMN; --task link needs none. It was read as: {dataset.inferred}"
             )
 
     def summary(self, dataset: Dataset) -> str:

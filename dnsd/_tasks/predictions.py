@@ -69,6 +69,15 @@ class _WithNaming:
     spread: Tensor | None = None
     _naming: Naming | None = None
 
+    def _repr_html_(self) -> str | None:
+        """A notebook shows its table, in place of every id."""
+        if self._naming is None:
+            return None
+        return str(self.to_frame().to_html(notebook=True, max_rows=10, show_dimensions=True))
+
+    def to_frame(self) -> pd.DataFrame:
+        raise NotImplementedError
+
     def _named(self: Self, naming: Naming) -> Self:
         self._naming = naming
         return self

@@ -33,6 +33,10 @@ def load_model(folder_path: Location, /, model: OwnModel | None = None) -> Train
             `"mine.py:Mine"`, or an instance. A folder holds no code, and imports none by itself.
     """
     folder = RunFolder(Path(folder_path))
+    if folder.place.is_file():
+        raise FileError(
+            folder.place, "is a file, but a run is a folder; that comes before the data"
+        )
     run = folder.description()
     with folder.reading_description():
         name, is_built_in = run.model["name"], "stalks" in run.model or run.is_of_a_list
@@ -40,8 +44,8 @@ def load_model(folder_path: Location, /, model: OwnModel | None = None) -> Train
         kind = f"model that was {name}" if run.is_of_a_list else name
         raise FileError(folder.place, f"is of a {kind}, so load_model takes no model=")
     if not is_built_in and model is None:
-        how = "needs one as its model=, and `dnsd predict` needs --model FILE.py:CLASS"
-        raise FileError(folder.place, f"is of a {name}, so load_model {how}")
+        how = "the command needs --model FILE.py:CLASS, and load_model needs one as its model="
+        raise FileError(folder.place, f"is of a {name}, whose code it does not hold; {how}")
     outcome = folder.outcome(run)
 
     with restoring_generators(torch.device("cpu")):

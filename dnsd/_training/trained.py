@@ -218,6 +218,8 @@ class TrainedModel(nn.Module):
         from .._inspection.classes import classes_of
         from .._inspection.inspection import MOST_EIGENVALUES, inspect
 
+        if misplaced := sorted(options.keys() & {"out", "format", "overwrite"}):
+            raise TypeError(f"inspect has no {misplaced[0]}=; call save(folder, ...) on its result")
         check_count("eigenvalues", eigenvalues, least=0)
         if eigenvalues > MOST_EIGENVALUES:
             raise ValueError(f"eigenvalues must be at most {MOST_EIGENVALUES}, not {eigenvalues}")
@@ -259,6 +261,8 @@ class TrainedModel(nn.Module):
         """
         from .._inspection.explanation import MOST_STEPS, explain
 
+        if hasattr(id, "columns") or hasattr(id, "edge_index"):  # a DataFrame, or PyG's data
+            raise TypeError("the id comes before the data: explain(id, edges, nodes=...)")
         if steps is not None:
             check_count("steps", steps, least=2)
             if steps > MOST_STEPS:

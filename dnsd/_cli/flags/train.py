@@ -113,6 +113,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _model_name(text: str) -> str:
     """Checks the value of --model, as argparse's `choices` would if all names could be listed."""
+    if text.endswith(".py"):
+        raise argparse.ArgumentTypeError(f"name the class too, as in {text}:CLASS")
     if text not in MODELS and ":" not in text:
         names = ", ".join(map(repr, MODELS))
         raise argparse.ArgumentTypeError(
