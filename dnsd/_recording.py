@@ -11,7 +11,7 @@ import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -107,7 +107,8 @@ def recording() -> Iterator[list[Step]]:
     steps: list[Step] = []
     _recorder.steps, _recorder.has_states = steps, False
     try:
-        with _one_at_a_time, torch.compiler.set_stance("force_eager"):  # compiled code is silent
+        # Compiled code would note nothing, so it runs uncompiled.
+        with _one_at_a_time, torch.compiler.set_stance("force_eager"):
             yield steps
     finally:
         _recorder.steps, _recorder.has_states = earlier
@@ -118,7 +119,7 @@ def is_recording() -> bool:
 
 
 def note_state(state: Tensor) -> None:
-    """Notes a model's state [N, d, f] before its first layer, or after any but its last."""
+    """Notes a model's state [N, d, f] before its first layer, or after a layer."""
     if is_recording():
         assert _recorder.steps is not None
         _recorder.steps.append(Step(state))
@@ -156,6 +157,16 @@ def note_sheaf(x: Tensor, describe: Describe) -> None:
         steps.append(Step(x.clone(), lambda: described))
     elif steps[-1].describe is None:
         steps[-1].describe = describe
+
+
+def symmetric_maps(ends: Pair, edge_linear: Tensor | None = None, **fields: Any) -> RawMaps:
+    """NSD's part, in which A = map(P_i + Q_j) and B = map(P_j + Q_i) for `ends` = (P, Q).
+
+    The one `edge_linear` serves both maps. The other `fields` are those of `RawMaps`.
+    """
+    p, q = ends
+    for_both = None if edge_linear is None else (edge_linear, edge_linear)
+    return RawMaps((p, q), (q, p), edge_linear=for_both, **fields)
 
 
 def maps_of_nodes(of_receivers: Tensor, of_senders: Tensor, first_stalk: int = 0) -> RawMaps:

@@ -1,7 +1,7 @@
 """A DataFrame as a `Table`, in which each column keeps its type."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 
 import numpy as np
@@ -198,6 +198,11 @@ def in_own_type(names: Iterable[object], own_type: str | None) -> list[object]:
         else:
             own_type = "boolean" if set(listed) <= {"True", "False"} else "string"
     return [_FROM_TEXT[own_type](str(name)) for name in listed]
+
+
+def own_ids(ids: Iterable[object], own: pd.Series | Sequence[object] | None) -> pd.Series:
+    """The ids in the types that the user's data has for them. `own` is None for a text file's."""
+    return pd.Series(in_own_type(ids, None) if own is None else own).reset_index(drop=True)
 
 
 def is_list(value: object) -> bool:

@@ -124,9 +124,8 @@ def _options_of_the_run(encoding: Encoding, source: GraphSource) -> dict[str, ob
     options: dict[str, object] = {"directed": encoding.directed}
     if not encoding.node_types:
         names = ("id", "graph", "smiles", "unlabelled")
-        return (
-            options | {name: getattr(encoding, name) for name in names} | {"label": encoding.labels}
-        )
+        options |= {name: getattr(encoding, name) for name in names}
+        return options | {"label": encoding.labels}
     predicted = encoding.node_types[0]
     if encoding.source != "tables":
         return options | ({"hyperedges": True} if encoding.hyperedges else {})
@@ -152,7 +151,8 @@ def _of_one_label(form: LabelForm | None, values: np.ndarray, name: str) -> Clas
 def _told_apart(numbers: np.ndarray) -> list[str]:
     """Different numbers, with three digits or as many more as they need to look different."""
     for digits in range(3, 18):
-        texts = [f"{float(f'{number:.{digits}g}'):,.15g}" for number in numbers]
+        rounded = (float(f"{number:.{digits}g}") for number in numbers)
+        texts = [f"{number:,.15g}" for number in rounded]  # as 22,100 and not 2.21e+04
         if len(set(texts)) == len(texts):
             break
     return texts

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from .._notebook import as_png
 from .classes import Classes
-from .result import as_png
 from .tables import ALL, BETWEEN, UNLABELLED, WITHIN
 
 PANEL_WIDTH, PANEL_HEIGHT = 4.0, 3.2  # inches

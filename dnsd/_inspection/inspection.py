@@ -13,10 +13,11 @@ from torch import Tensor
 
 from .._checks import check_choice
 from .._data.dataset import Dataset
+from .._data.frames import own_ids
 from .._nn.draws import draw_count, in_each_draw
 from .._nn.network import body_of, embed
 from .._recording import Step, recording
-from . import names, tables
+from . import tables
 from .classes import Classes, classes_of_nodes
 from .figures import DRAW
 from .result import Inspection
@@ -45,7 +46,7 @@ def inspect(
         notes.append("the model draws its sheaves at random, and this is its first draw")
     graphs = dataset.graph_of_node
     graph_of_node = None if graphs is None else torch.from_numpy(graphs).sort().values
-    ids = names.own_ids(dataset.ids, dataset.own_ids)
+    ids = own_ids(dataset.ids, dataset.own_ids)
     rows = tables.Rows(ids, classes, graph_of_node)
 
     found: dict[str, pd.DataFrame] = {}

@@ -11,7 +11,8 @@ import pandas as pd
 from .._data.cells import as_cells
 from .._data.dataset import Dataset, Name
 from .._data.encoding import CategoryColumn, Encoding, ListColumn
-from .._data.frames import in_own_type
+from .._data.facebook import LABEL_COLUMN
+from .._data.frames import own_ids
 from .._data.ids import rows_of
 
 OwnIds: TypeAlias = "pd.Series | Sequence[object] | None"
@@ -23,11 +24,6 @@ class _Span(NamedTuple):
     name: str
     width: int
     are_numbered: bool = False  # otherwise they are one column's, such as its categories
-
-
-def own_ids(ids: Sequence[Name], own: OwnIds) -> pd.Series:
-    """The ids in the types that the user's data has for them."""
-    return pd.Series(in_own_type(ids, None) if own is None else own).reset_index(drop=True)
 
 
 def node_ids(dataset: Dataset) -> pd.Series:
@@ -93,9 +89,10 @@ def _spans_of(encoding: Encoding, width: int) -> list[_Span]:
     """Those of one type's features, of which there are that many."""
     if encoding.one_hot_ids is not None:
         return [_Span("id", width)]
-    if encoding.categories is not None:  # of a Facebook100 file, whose column 1 has the labels
-        counts = enumerate(map(len, encoding.categories))
-        return [_Span(f"local_info[{k + (k > 0)}]", count) for k, count in counts]
+    if encoding.categories is not None:  # it is of a Facebook100 file
+        columns = (k for k in itertools.count() if k != LABEL_COLUMN)
+        named = zip(columns, encoding.categories, strict=False)
+        return [_Span(f"local_info[{k}]", len(categories)) for k, categories in named]
     if encoding.source != "tables":
         return [_Span("x", width, are_numbered=True)]
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import base64
 import dataclasses
-import html
 import io
 import itertools
 from collections.abc import Iterable
@@ -15,13 +13,15 @@ from .._checks import check_choice
 from .._data.csv_writer import first_row, write_frame
 from .._data.files import warn
 from .._data.options import Location
+from .._notebook import element, picture
 from .._training.stored_files import replacing, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-FORMATS = {"png": "Software", "pdf": "Creator", "svg": "Creator"}  # and where each names its maker
+# Each format, and the field of its metadata in which we write MAKER, to know our own pictures.
+FORMATS = {"png": "Software", "pdf": "Creator", "svg": "Creator"}
 MAKER = "dnsd inspect"
 DOTS_PER_INCH = 150
 COLUMNS = {
@@ -66,21 +66,20 @@ class Inspection:
         outdated = {name: _earlier_files(place, name) for name in COLUMNS}
         written = []
         for name, table in self.tables.items():
-            picture, numbers = place / f"{name}.{format}", place / f"{name}.csv"
+            drawing, numbers = place / f"{name}.{format}", place / f"{name}.csv"
             text = io.StringIO(newline="")
             write_frame(text, table)
             if numbers in outdated[name] and numbers.read_bytes() == text.getvalue().encode():
                 del outdated[name]
             write_text(numbers, text.getvalue())
-            with replacing(picture) as partial:
+            with replacing(drawing) as partial:
                 stamp = {FORMATS[format]: MAKER}
                 self.figures[name].savefig(
                     partial, format=format, dpi=DOTS_PER_INCH, metadata=stamp
                 )
-            written += [picture, numbers]
-        if left := [
-            path.name for path in itertools.chain(*outdated.values()) if path not in written
-        ]:
+            written += [drawing, numbers]
+        left = [path.name for path in itertools.chain(*outdated.values()) if path not in written]
+        if left:
             warn(place, f"still holds these from an earlier inspection: {', '.join(left)}")
         return written
 
@@ -88,19 +87,9 @@ class Inspection:
         return "\n".join([f"Inspection({', '.join(self.tables)})", *self.notes])
 
     def _repr_html_(self) -> str:
-        # Jupyter would typeset what lies between two dollar signs.
-        texts = (html.escape(note).replace("$", "<span>$</span>") for note in self.notes)
-        parts = [f"<p>{text}</p>" for text in texts]
-        for name, figure in self.figures.items():
-            source = f"data:image/png;base64,{base64.b64encode(as_png(figure)).decode()}"
-            parts.append(f'<p><img src="{source}" alt="{name}" style="max-width:100%"></p>')
-        return f"<div>{''.join(parts)}</div>"
-
-
-def as_png(figure: Figure) -> bytes:
-    png = io.BytesIO()
-    figure.savefig(png, format="png")
-    return png.getvalue()
+        notes = [element("p", note) for note in self.notes]
+        pictures = [f"<p>{picture(figure, name)}</p>" for name, figure in self.figures.items()]
+        return f"<div>{''.join(notes + pictures)}</div>"
 
 
 def check_can_save(

@@ -75,7 +75,8 @@ def maps_table(steps: Mapping[int, Step], classes: np.ndarray) -> pd.DataFrame:
     for layer, step in steps.items():
         sheaf = LayerSheaf.of(step)
         assert sheaf is not None
-        # A data set's loop at a node is, to a hypergraph's model, a hyperedge with its number.
+        # This leaves out loops. In a hypergraph, it leaves out the hyperedge that dnsd adds for
+        # each node, since that has the node's own number.
         edges = (sheaf.ends[0] != sheaf.ends[1]).nonzero().flatten()
         groups = dict(_groups_of_edges(classes[sheaf.ends[:, edges].cpu().numpy()]))
         for quantity, values in _of_edges(sheaf, step.state, edges).items():

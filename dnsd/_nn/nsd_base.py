@@ -225,7 +225,7 @@ class BaseNSDConv(nn.Module):
         edge_attr: Tensor | None,
     ) -> Tensor:
         """The layer through `get_map_products`, with memory for each edge."""
-        if is_recording() and self._has_own_products():
+        if is_recording() and self._inherits_map_products():
             arguments = x_feat, graph, edge_weight, edge_attr
             note_sheaf(x_stalk, functools.partial(self._held_sheaf, *arguments))
         given = {"edge_attr": edge_attr, "edge_type": graph.edge_type}  # an override may lack these
@@ -306,14 +306,14 @@ class BaseNSDConv(nn.Module):
         gate_is_plain = not self._family().gated or is_plain(self.weight_generator, nn.Linear)
         return gate_is_plain and plain_layers(self.map_generator, nn.Linear)
 
-    def _has_own_products(self) -> bool:
+    def _inherits_map_products(self) -> bool:
         """Whether `get_map_products` is this class's, and no override."""
         is_inherited = type(self).get_map_products is BaseNSDConv.get_map_products
         return is_inherited and "get_map_products" not in self.__dict__
 
     def _can_fuse(self) -> bool:
         """Whether nobody could tell the fused operator from calls of the layer's own parts."""
-        if not self._has_own_products():
+        if not self._inherits_map_products():
             return False
         if not self._generators_are_plain():
             warn_called("a layer's map_generator or weight_generator")

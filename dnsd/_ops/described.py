@@ -8,23 +8,17 @@ from torch import Tensor
 
 from .._backends.maps import Maps
 from .._graph import Graph, edge_ends
-from .._recording import GraphSheaf, HeldMaps, Pair, RawMaps
+from .._recording import GraphSheaf, HeldMaps, Pair, RawMaps, symmetric_maps
 from .._tensors import cast, node_raw, pairs, sum_type
 
 Builder = Callable[[Tensor], Tensor]
 
 
 def symmetric_sheaf(
-    graph: Graph,
-    ends: Pair,
-    flow: str,
-    fixed_stalks: Sequence[float],
-    edge_linear: Tensor | None,
-    **fields: Any,
+    graph: Graph, ends: Pair, flow: str, fixed_stalks: Sequence[float], **fields: Any
 ) -> GraphSheaf:
-    """NSD's, with A = map(P_i + Q_j) and B = map(P_j + Q_i). `fields` are those of `RawMaps`."""
-    for_both = None if edge_linear is None else (edge_linear, edge_linear)
-    part = RawMaps(ends, ends[::-1], edge_linear=for_both, **fields)
+    """The sheaf of `symmetric_maps(ends, **fields)`, whose weights also hold for fixed stalks."""
+    part = symmetric_maps(ends, **fields)
     return GraphSheaf(graph, [part], flow, fixed_stalks, part.edge_weight)
 
 

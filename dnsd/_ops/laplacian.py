@@ -148,7 +148,7 @@ class SheafLaplacian:
                 (p, q),
                 flow,
                 self._signs,
-                edge_linear,
+                edge_linear=edge_linear,
                 maps=family,
                 num_stalks=num_stalks,
                 edge_weight=weight,
@@ -292,7 +292,7 @@ class SheafLaplacian:
             return cast(torch.cat(parts, dim=1), x.dtype)
 
     def _accept(self, x: Tensor) -> None:
-        """Checks a state. To a recording, each one is that of a layer."""
+        """Checks a state that L is applied to, and during a recording notes the sheaf for it."""
         check_state(x, self._graph.num_nodes, self._d + len(self._signs))
         check_matches("x", x, "a[0]", self._like)
         if self._describe is not None and is_recording():

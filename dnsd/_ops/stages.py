@@ -55,7 +55,7 @@ def stages_of(
     wide, table_width = sum_type(like.dtype), like.shape[1]
     stages = Stages(tanh=bool(tanh))
     if hidden is not None:
-        weight, bias = _hidden_weights(hidden)
+        weight, bias = hidden_weights(hidden)
         check_count("with a hidden layer, the width of P and Q", table_width)
         check_tensor("the hidden layer's weight", weight, "width", table_width)
         bias = weight.new_zeros(weight.shape[0]) if bias is None else bias
@@ -89,7 +89,8 @@ def with_types(
     )
 
 
-def _hidden_weights(hidden: Hidden) -> tuple[Tensor, Tensor | None]:
+def hidden_weights(hidden: Hidden) -> tuple[Tensor, Tensor | None]:
+    """The weight and the bias of an operator's `hidden`, in either of its forms."""
     if isinstance(hidden, (tuple, list)) and len(hidden) == 2:
         return hidden
     if is_plain(hidden, nn.Linear):

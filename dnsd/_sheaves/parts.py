@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import ops
 from .._backends import noise
-from .._parts import weight_and_bias
+from .._ops.stages import hidden_weights
 from .._recording import HeldMaps, Pair, RawMaps
 from .._tensors import cast, shrinking_spans, sum_type, take, without_autocast
 
@@ -97,9 +97,11 @@ class Part:
     def for_sums(self) -> Part:
         """The same part in the form that `cross` takes, which is in float64 if it can be."""
         maps = self._maps
-        if isinstance(maps, RawMaps) and not callable(maps.maps):  # that may hold float32 weights
+        # A user's function for the maps may hold float32 weights, so its values keep their type.
+        if isinstance(maps, RawMaps) and not callable(maps.maps):
             maps = _in_float64(maps)
-        if isinstance(maps, RawMaps) and maps.draw is not None:  # no sum draws against the flow
+        # `ops.aggregate` takes no draw, so random maps are drawn once and held.
+        if isinstance(maps, RawMaps) and maps.draw is not None:
             drawn = Part(maps, self._graph, self._ends, self._flow)
             every_edge = torch.arange(self._graph.num_edges, device=self._graph.device)
             pieces = map(drawn.of_edges, chunks_of(every_edge, 2 * self.num_stalks**2))
@@ -137,8 +139,7 @@ def _hidden_layer(maps: RawMaps, dtype: torch.dtype) -> tuple[Tensor, Tensor | N
     """Its weight and bias in that type, if the maps have one."""
     if maps.hidden is None:
         return None
-    is_module = isinstance(maps.hidden, nn.Linear)
-    weight, bias = weight_and_bias(maps.hidden) if is_module else maps.hidden  # type: ignore[arg-type, misc]
+    weight, bias = hidden_weights(maps.hidden)
     return cast(weight, dtype), cast(bias, dtype)
 
 

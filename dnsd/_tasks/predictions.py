@@ -40,12 +40,9 @@ class Naming:
         )
 
     def all_own_ids(self) -> pd.Series:
-        import pandas as pd
+        from .._data.frames import own_ids
 
-        from .._data.frames import in_own_type
-
-        own = in_own_type(self.ids, None) if self.own_ids is None else self.own_ids
-        return pd.Series(own).reset_index(drop=True)
+        return own_ids(self.ids, self.own_ids)
 
     def own_classes(self) -> dict[Name, object]:
         from .._data.frames import in_own_type

@@ -1,11 +1,9 @@
 """How a trained model shows its scores and curves, in a notebook and in its `repr`."""
 
-import base64
-import html
-import io
 from collections.abc import Sequence
 
 from .._json import JsonObject
+from .._notebook import element, picture
 from .._tasks.metrics import RECOMMENDING, WORDS, score_text
 from .._tasks.table import DEFAULT_TASK
 from .curves import Curves, curves_figure
@@ -30,19 +28,15 @@ def scores_line(task: str, metrics: JsonObject | None) -> str:
 def model_html(task: str, metrics: JsonObject | None, curves: Curves | None) -> str:
     """What was trained, its test scores, how the recipes ranked, and a picture of the curves."""
     if metrics is None:
-        return f"<div>{_element('p', f'A trained model for {task}. {_NO_SCORES}')}</div>"
-    parts = [_element("p", _what_was_trained(metrics)), _scores_table(metrics)]
+        return f"<div>{element('p', f'A trained model for {task}. {_NO_SCORES}')}</div>"
+    parts = [element("p", _what_was_trained(metrics)), _scores_table(metrics)]
     if "preset" in metrics:
-        parts.append(_element("pre", leaderboard_text(metrics)))
+        parts.append(element("pre", leaderboard_text(metrics)))
     if curves and curves["train_loss"]:
-        parts += [_element("p", _whose_curves(metrics)), _picture(curves, metrics["best_epoch"])]
+        figure = curves_figure(curves, metrics["best_epoch"])
+        parts.append(element("p", _whose_curves(metrics)))
+        parts.append(picture(figure, "The loss and the score in each epoch"))
     return f"<div>{''.join(parts)}</div>"
-
-
-def _element(tag: str, text: str) -> str:
-    """All text goes through here. Jupyter would typeset what lies between two dollar signs."""
-    escaped = html.escape(text).replace("$", "<span>$</span>")
-    return f"<{tag}>{escaped}</{tag}>"
 
 
 def _what_was_trained(metrics: JsonObject) -> str:
@@ -84,7 +78,7 @@ def _mean(metrics: JsonObject, whose: str, name: str) -> str:
 def _scores_table(metrics: JsonObject) -> str:
     names = _tested(metrics)
     if not names:
-        return _element("p", "It has no test scores.")
+        return element("p", "It has no test scores.")
     rows = [_row("th", ["test score", "this model", "a trivial guess"])]
     for name in names:
         guess = _mean(metrics, "majority", name) or _mean(metrics, "baseline", name)
@@ -95,7 +89,7 @@ def _scores_table(metrics: JsonObject) -> str:
 
 
 def _row(tag: str, cells: Sequence[str]) -> str:
-    return f"<tr>{''.join(_element(tag, cell) for cell in cells)}</tr>"
+    return f"<tr>{''.join(element(tag, cell) for cell in cells)}</tr>"
 
 
 def _whose_curves(metrics: JsonObject) -> str:
@@ -105,10 +99,3 @@ def _whose_curves(metrics: JsonObject) -> str:
     if len(metrics["runs"]) > 1 or "leaderboard" in metrics:
         return f"The curves are those of the run that is best on validation. {text}"
     return text
-
-
-def _picture(curves: Curves, best_epoch: int) -> str:
-    png = io.BytesIO()
-    curves_figure(curves, best_epoch).savefig(png, format="png")
-    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-    return f'<img src="{source}" alt="The loss and the score in each epoch" style="max-width:100%">'

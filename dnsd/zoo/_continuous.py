@@ -71,7 +71,7 @@ class ContinuousSheafDiffusion(SheafDiffusion):
         self.odeblock = nn.ModuleDict({"odefunc": parts})
 
     def _diffuse(self, x: Tensor, graph: ops.Graph) -> Tensor:
-        """To a recording all of it is one layer, with the sheaf at the time 0."""
+        """The state at `max_t`. A recording sees the solve as one layer, with its first sheaf."""
         if is_recording():
             learners = self.sheaf_learner, self.weight_learner
             note_sheaf(x, functools.partial(self._described, x.flatten(1), graph, *learners))

@@ -13,7 +13,7 @@ from .. import ops
 from .._checks import check_choice
 from .._edge_types import new_type_weight, reset_type_weight, type_terms, typed_graph
 from .._parts import belongs_to, reset_parts
-from .._recording import GraphSheaf, RawMaps, note_end, note_state
+from .._recording import GraphSheaf, note_end, note_state, symmetric_maps
 from .._tensors import constants
 from ._model import Dropout, Model, StalkOptions
 from ._orthogonal import ORTHOGONAL, lower_triangle, orthogonal_width
@@ -235,15 +235,8 @@ class SheafDiffusion(Model):
             edge_weight = (p[receivers, -2:] + q[senders, -2:]).sigmoid().prod(1).square()
             maps, p, q = self._build_ungated, p[:, :-2], q[:, :-2]
         terms = type_terms(graph, sheaf.of_types, p.shape[1])
-        of_types = terms.get("edge_linear")
-        part = RawMaps(
-            (p, q),
-            (q, p),
-            maps,
-            self.options.d,
-            edge_weight=edge_weight,
-            edge_type=terms.get("edge_type"),
-            edge_linear=None if of_types is None else (of_types, of_types),
+        part = symmetric_maps(
+            (p, q), maps=maps, num_stalks=self.options.d, edge_weight=edge_weight, **terms
         )
         return GraphSheaf(graph, [part], fixed_stalks=self._signs)
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ... import ops
 from ..._checks import check_choice, check_count, check_flags
 from ..._edge_types import EdgeTerms, new_type_weight, reset_type_weight, type_terms
-from ..._recording import RawMaps
+from ..._recording import RawMaps, symmetric_maps
 from ..._tensors import cast, node_raw, sum_type
 
 Choice = TypeVar("Choice", bound=enum.Enum)
@@ -141,19 +141,14 @@ class Sheaf(NamedTuple):
         self, graph: ops.Graph, u: Tensor, d: int, edge_weight: Tensor | None = None
     ) -> RawMaps:
         """Its maps on d stalks, for a recording."""
-        p, q = self.ends(u)
-        terms = self.terms(graph)
-        of_types = terms.get("edge_linear")
-        return RawMaps(
-            (p, q),
-            (q, p),
-            self.maps,
-            d,
+        return symmetric_maps(
+            self.ends(u),
+            maps=self.maps,
+            num_stalks=d,
             edge_weight=edge_weight,
-            edge_linear=None if of_types is None else (of_types, of_types),
-            edge_type=terms.get("edge_type"),
             hidden=self.hidden,
             tanh=self.tanh,
+            **self.terms(graph),
         )
 
     def aggregate(
